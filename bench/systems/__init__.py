@@ -1,0 +1,27 @@
+"""The systems that can be measured, by the names that `--systems` takes.
+
+A system added to `DEFAULT_DURABILITY` joins the `latency` workload and the chart. To run it in
+other workloads, name it in their cases in `bench.workloads`.
+"""
+
+from bench.systems.base import System
+from bench.systems.floor import Floor
+from bench.systems.hubbub_local import Hubbub
+from bench.systems.jetstream import JetStream
+from bench.systems.redis_streams import RedisStreams
+
+DEFAULT_DURABILITY: dict[str, System] = {
+    "hubbub": Hubbub(),
+    "redis": RedisStreams(),
+    "nats": JetStream(),
+    "floor": Floor(),
+    "hubbub-aio": Hubbub(use_asyncio=True),
+    "redis-aio": RedisStreams(use_asyncio=True),
+}
+
+FSYNC_BEFORE_ACK: dict[str, System] = {
+    "hubbub-fsync": Hubbub(broker_toml='fsync = "always"\n'),
+    "redis-fsync": RedisStreams(appendfsync="always"),
+}
+
+SYSTEMS = DEFAULT_DURABILITY | FSYNC_BEFORE_ACK

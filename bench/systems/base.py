@@ -1,0 +1,108 @@
+"""What a system must offer in order to be measured.
+
+Every client method is a coroutine, so that each workload is written once. A blocking client simply
+blocks inside it and never reaches the event loop; an agent has its process to itself.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.messages import Body, numbered_texts
+from bench.server import Server
+
+JOB_LEASE_S = 60
+# How long a worker waits before it takes the queue to be empty. This wait is never timed.
+EMPTY_QUEUE_WAIT_S = 0.25
+
+
+class Reader(ABC):
+    @abstractmethod
+    async def take(self, count: int) -> list[Body]:
+        """Wait for the next `count` messages."""
+
+
+class PagedReader(Reader):
+    """A reader whose client hands over several messages at a time."""
+
+    def __init__(self) -> None:
+        self._arrived: list[Body] = []
+
+    @abstractmethod
+    async def _fetch(self) -> None:
+        """Wait for more messages and add them to `_arrived`."""
+
+    async def take(self, count: int) -> list[Body]:
+        while len(self._arrived) < count:
+            await self._fetch()
+        taken = self._arrived[:count]
+        del self._arrived[:count]
+        return taken
+
+
+class Worker(ABC):
+    @abstractmethod
+    async def claim_and_ack(self) -> Body | None:
+        """Take one job, and return its body once the server has confirmed it as finished.
+
+        Return None if no job is left.
+        """
+
+
+class Client(ABC):
+    async def create(self, channel: str) -> None:  # noqa: B027 - most systems need nothing here
+        """Prepare a channel before its first use."""
+
+    @abstractmethod
+    async def send(self, channel: str, body: Body) -> None:
+        """Return once the server has acknowledged the message."""
+
+    @abstractmethod
+    async def send_batch(self, channel: str, bodies: Sequence[Body]) -> None:
+        """Return once the server has acknowledged all of the messages."""
+
+    async def publish(self, channel: str, body: Body) -> None:
+        """Have a message stored without waiting to hear so, if the client has a way to."""
+        await self.send(channel, body)
+
+    @abstractmethod
+    async def subscribe(self, channel: str) -> Reader:
+        """Return a reader that will see everything sent from now on."""
+
+    @abstractmethod
+    async def replay(self, channel: str, count: int) -> list[Body]:
+        """Read a channel that holds `count` messages, from its start."""
+
+    async def create_group(self, channel: str, group: str) -> None:  # noqa: B027 - as for create
+        """Prepare a group of workers that will start at the first job."""
+
+    async def join_group(self, channel: str, group: str) -> Worker:
+        raise NotImplementedError(f"{type(self).__name__} has no work queues")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """A running system with its data in `folder`. `connect` takes the agent's name."""
+
+    connect: Callable[[str], AbstractAsyncContextManager[Client]]
+    server: Server
+    folder: Path
+    takes_text: bool = False
+    # Whether a batch is a unit of storage, so that how a log was written shapes the log.
+    stores_batches: bool = False
+
+    def bodies(self, count: int, size: int, sender: int = 0) -> list[Body]:
+        texts = numbered_texts(count, size, sender)
+        return texts if self.takes_text else [text.encode() for text in texts]
+
+
+class System(ABC):
+    @abstractmethod
+    def versions(self) -> dict[str, str]:
+        """Name the software that is measured, or raise `Unavailable`."""
+
+    @abstractmethod
+    def deploy(self, folder: Path) -> AbstractContextManager[Deployment]:
+        """Run the system on an empty folder for the length of the block."""

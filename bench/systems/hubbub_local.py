@@ -1,0 +1,156 @@
+"""Hubbub through its public API, with default settings unless a variant names others.
+
+A variant that needs more than broker settings wraps `deploy` and replaces the deployment's
+`connect`: `connect_blocking` and `connect_asyncio` pass any options on to the library.
+"""
+
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import hubbub
+from bench.messages import Body
+from bench.server import Server
+from bench.systems.base import (
+    EMPTY_QUEUE_WAIT_S,
+    JOB_LEASE_S,
+    Client,
+    Deployment,
+    Reader,
+    System,
+    Worker,
+)
+
+
+@dataclass(frozen=True)
+class Hubbub(System):
+    broker_toml: str = ""
+    use_asyncio: bool = False
+
+    def versions(self) -> dict[str, str]:
+        return {package: version(package) for package in ("hubbub", "pyzmq", "msgpack")}
+
+    @contextmanager
+    def deploy(self, folder: Path) -> Iterator[Deployment]:
+        (folder / "broker.toml").write_text(self.broker_toml)
+        command = [sys.executable, "-m", "hubbub_broker", "--home", str(folder)]
+        connect = connect_asyncio if self.use_asyncio else connect_blocking
+        with Server(command, folder, partial(_answers, folder)) as server:
+            yield Deployment(
+                partial(connect, home=folder), server, folder, takes_text=True, stores_batches=True
+            )
+
+
+def _answers(home: Path) -> bool:
+    try:
+        hubbub.connect("probe", home=home, autostart=False).close()
+    except hubbub.HubbubError:
+        return False
+    return True
+
+
+@asynccontextmanager
+async def connect_blocking(alias: str, **options: Any) -> AsyncIterator[Client]:
+    with hubbub.connect(alias, autostart=False, **options) as hub, ExitStack() as subscriptions:
+        yield BlockingClient(hub, subscriptions)
+
+
+@asynccontextmanager
+async def connect_asyncio(alias: str, **options: Any) -> AsyncIterator[Client]:
+    async with (
+        hubbub.aio.connect(alias, autostart=False, **options) as hub,
+        AsyncExitStack() as subscriptions,
+    ):
+        yield AsyncioClient(hub, subscriptions)
+
+
+class BlockingClient(Client):
+    def __init__(self, hub: Any, subscriptions: ExitStack) -> None:
+        self._hub = hub
+        self._subscriptions = subscriptions
+
+    async def create(self, channel: str) -> None:
+        self._hub.open(channel)
+
+    async def send(self, channel: str, body: Body) -> None:
+        self._hub.send(channel, body)
+
+    async def send_batch(self, channel: str, bodies: Sequence[Body]) -> None:
+        self._hub.send_many(channel, bodies)
+
+    async def publish(self, channel: str, body: Body) -> None:
+        self._hub.publish(channel, body)
+
+    async def subscribe(self, channel: str) -> Reader:
+        return BlockingReader(self._subscriptions.enter_context(self._hub.subscribe(channel)))
+
+    async def replay(self, channel: str, count: int) -> list[Body]:
+        subscription = self._subscriptions.enter_context(self._hub.subscribe(channel, since=0))
+        return await BlockingReader(subscription).take(count)
+
+    async def join_group(self, channel: str, group: str) -> Worker:
+        jobs = self._hub.work(channel, group=group, lease=JOB_LEASE_S, timeout=EMPTY_QUEUE_WAIT_S)
+        return JobWorker(iter(jobs))
+
+
+class BlockingReader(Reader):
+    def __init__(self, subscription: Any) -> None:
+        self._messages = iter(subscription)
+
+    async def take(self, count: int) -> list[Body]:
+        return [message.text for message in islice(self._messages, count)]
+
+
+class JobWorker(Worker):
+    def __init__(self, jobs: Iterator[Any]) -> None:
+        self._jobs = jobs
+
+    async def claim_and_ack(self) -> Body | None:
+        job = next(self._jobs, None)
+        if job is None:
+            return None
+        job.ack()
+        return job.message.text
+
+
+class AsyncioClient(Client):
+    def __init__(self, hub: Any, subscriptions: AsyncExitStack) -> None:
+        self._hub = hub
+        self._subscriptions = subscriptions
+
+    async def create(self, channel: str) -> None:
+        await self._hub.open(channel)
+
+    async def send(self, channel: str, body: Body) -> None:
+        await self._hub.send(channel, body)
+
+    async def send_batch(self, channel: str, bodies: Sequence[Body]) -> None:
+        await self._hub.send_many(channel, bodies)
+
+    async def publish(self, channel: str, body: Body) -> None:
+        await self._hub.publish(channel, body)
+
+    async def subscribe(self, channel: str) -> Reader:
+        return await self._reader(channel, "now")
+
+    async def replay(self, channel: str, count: int) -> list[Body]:
+        reader = await self._reader(channel, 0)
+        return await reader.take(count)
+
+    async def _reader(self, channel: str, since: Any) -> Reader:
+        opening = self._hub.subscribe(channel, since=since)
+        return AsyncioReader(await self._subscriptions.enter_async_context(opening))
+
+
+class AsyncioReader(Reader):
+    def __init__(self, subscription: Any) -> None:
+        self._subscription = subscription
+
+    async def take(self, count: int) -> list[Body]:
+        return [(await self._subscription.recv()).text for _ in range(count)]

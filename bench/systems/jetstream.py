@@ -1,0 +1,158 @@
+"""NATS JetStream through nats-py on uvloop, set up for speed.
+
+The server has no Unix socket, so it listens on loopback TCP. Each channel is a stream with file
+storage and one replica. A batch is a run of asynchronous publishes whose acknowledgements are
+collected afterwards. Readers are ordered push consumers, which acknowledge nothing, and they take
+messages by callback, since `next_msg` starts a task and a timer for each one.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import nats
+from nats.aio.client import Client as Connection
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StorageType
+
+from bench.messages import Body
+from bench.server import Server, find_program, program_version
+from bench.systems.base import (
+    EMPTY_QUEUE_WAIT_S,
+    JOB_LEASE_S,
+    Client,
+    Deployment,
+    Reader,
+    System,
+    Worker,
+)
+
+REQUEST_TIMEOUT_S = 30
+
+
+class JetStream(System):
+    def versions(self) -> dict[str, str]:
+        return {"nats-server": program_version("nats-server"), "nats-py": version("nats-py")}
+
+    @contextmanager
+    def deploy(self, folder: Path) -> Iterator[Deployment]:
+        with nats_server(folder) as (server, url):
+            yield Deployment(partial(_connect, url), server, folder)
+
+
+@contextmanager
+def nats_server(folder: Path) -> Iterator[tuple[Server, str]]:
+    """Run a server with JetStream on a free loopback port, and give it with its URL."""
+    command = [
+        find_program("nats-server"),
+        "--jetstream",
+        *("--store_dir", str(folder)),
+        *("--addr", "127.0.0.1"),
+        *("--port", "-1"),
+        *("--ports_file_dir", str(folder)),
+    ]
+    with Server(command, folder, lambda: bool(_announced_urls(folder))) as server:
+        yield server, _announced_urls(folder)[0]
+
+
+def _announced_urls(folder: Path) -> list[str]:
+    """Read the file that the server writes once it listens. It is empty for a moment first."""
+    announcements = [path.read_text() for path in folder.glob("*.ports")]
+    return [url for text in announcements if text for url in json.loads(text)["nats"]]
+
+
+@asynccontextmanager
+async def _connect(url: str, _alias: str) -> AsyncIterator[Client]:
+    connection = await nats.connect(url, allow_reconnect=False)
+    try:
+        yield JetStreamClient(connection)
+    finally:
+        await connection.close()
+
+
+class JetStreamClient(Client):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._jetstream = connection.jetstream(timeout=REQUEST_TIMEOUT_S)
+
+    async def create(self, channel: str) -> None:
+        await self._jetstream.add_stream(name=channel, subjects=[channel], storage=StorageType.FILE)
+
+    async def send(self, channel: str, body: Body) -> None:
+        await self._jetstream.publish(channel, body)
+
+    async def send_batch(self, channel: str, bodies: Sequence[Body]) -> None:
+        acks = [await self._jetstream.publish_async(channel, body) for body in bodies]
+        for ack in acks:
+            await ack
+
+    async def publish(self, channel: str, body: Body) -> None:
+        await self._connection.publish(channel, body)
+
+    async def subscribe(self, channel: str) -> Reader:
+        return await self._consume(channel, DeliverPolicy.NEW)
+
+    async def replay(self, channel: str, count: int) -> list[Body]:
+        reader = await self._consume(channel, DeliverPolicy.ALL)
+        return await reader.take(count)
+
+    async def create_group(self, channel: str, group: str) -> None:
+        config = ConsumerConfig(
+            durable_name=group, ack_policy=AckPolicy.EXPLICIT, ack_wait=JOB_LEASE_S
+        )
+        await self._jetstream.add_consumer(channel, config)
+
+    async def join_group(self, channel: str, group: str) -> Worker:
+        return PullWorker(await self._jetstream.pull_subscribe_bind(group, stream=channel))
+
+    async def _consume(self, channel: str, start: DeliverPolicy) -> Reader:
+        reader = CallbackReader()
+        await self._jetstream.subscribe(
+            channel,
+            stream=channel,
+            cb=reader.deliver,
+            ordered_consumer=True,
+            manual_ack=True,
+            deliver_policy=start,
+        )
+        await self._connection.flush()
+        return reader
+
+
+class CallbackReader(Reader):
+    def __init__(self) -> None:
+        self._arrived: list[Body] = []
+        self._wanted = 0
+        self._enough = asyncio.Event()
+
+    async def deliver(self, message: Msg) -> None:
+        self._arrived.append(message.data)
+        if len(self._arrived) == self._wanted:
+            self._enough.set()
+
+    async def take(self, count: int) -> list[Body]:
+        if len(self._arrived) < count:
+            self._wanted = count
+            self._enough.clear()
+            await self._enough.wait()
+        taken = self._arrived[:count]
+        del self._arrived[:count]
+        return taken
+
+
+class PullWorker(Worker):
+    def __init__(self, subscription: JetStreamContext.PullSubscription) -> None:
+        self._subscription = subscription
+
+    async def claim_and_ack(self) -> Body | None:
+        try:
+            [job] = await self._subscription.fetch(1, timeout=EMPTY_QUEUE_WAIT_S)
+        except TimeoutError:
+            return None
+        await job.ack_sync(timeout=REQUEST_TIMEOUT_S)
+        return job.data

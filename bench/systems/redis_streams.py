@@ -1,0 +1,175 @@
+"""Redis Streams through redis-py, set up for speed.
+
+The server listens on a Unix socket and keeps an append-only file. Snapshots and rewrites of that
+file are off, so it never forks during a trial. The client parses with hiredis, holds one
+connection instead of borrowing from a pool, sets no socket timeout (which costs a poll before each
+read), and speaks RESP2, whose replies need no reshaping. A batch is a pipeline without MULTI, and
+readers take whatever has arrived, a page at a time.
+"""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+import redis
+import redis.asyncio
+from redis.utils import HIREDIS_AVAILABLE
+
+from bench.errors import Unavailable
+from bench.messages import Body
+from bench.server import Server, find_program, is_listening, program_version
+from bench.systems.base import Client, Deployment, PagedReader, Reader, System, Worker
+
+FIELD = b"m"
+PAGE_MESSAGES = 1000
+CLIENT_OPTIONS: dict[str, Any] = {
+    "single_connection_client": True,
+    "socket_timeout": None,
+    "socket_read_size": 128 * 1024,
+    "protocol": 2,
+}
+
+
+@dataclass(frozen=True)
+class RedisStreams(System):
+    appendfsync: Literal["everysec", "always"] = "everysec"
+    use_asyncio: bool = False
+
+    def versions(self) -> dict[str, str]:
+        if not HIREDIS_AVAILABLE:
+            raise Unavailable("hiredis is not installed, and redis-py is slower without it")
+        return {
+            "redis-server": program_version("redis-server"),
+            "redis-py": version("redis"),
+            "hiredis": version("hiredis"),
+        }
+
+    @contextmanager
+    def deploy(self, folder: Path) -> Iterator[Deployment]:
+        address = str(folder / "redis.sock")
+        command = [
+            find_program("redis-server"),
+            *("--port", "0"),
+            *("--unixsocket", address),
+            *("--dir", str(folder)),
+            *("--appendonly", "yes"),
+            *("--appendfsync", self.appendfsync),
+            *("--auto-aof-rewrite-percentage", "0"),
+            *("--save", ""),
+        ]
+        connect = _connect_asyncio if self.use_asyncio else _connect_blocking
+        with Server(command, folder, partial(is_listening, address)) as server:
+            yield Deployment(partial(connect, address), server, folder)
+
+
+@asynccontextmanager
+async def _connect_blocking(address: str, alias: str) -> AsyncIterator[Client]:
+    with redis.Redis(unix_socket_path=address, **CLIENT_OPTIONS) as connection:
+        yield BlockingClient(connection, alias)
+
+
+@asynccontextmanager
+async def _connect_asyncio(address: str, _alias: str) -> AsyncIterator[Client]:
+    async with redis.asyncio.Redis(unix_socket_path=address, **CLIENT_OPTIONS) as connection:
+        yield AsyncioClient(connection)
+
+
+class BlockingClient(Client):
+    def __init__(self, connection: redis.Redis, alias: str) -> None:
+        self._redis = connection
+        self._alias = alias
+
+    async def send(self, channel: str, body: Body) -> None:
+        self._redis.xadd(channel, {FIELD: body})
+
+    async def send_batch(self, channel: str, bodies: Sequence[Body]) -> None:
+        pipeline = self._redis.pipeline(transaction=False)
+        for body in bodies:
+            pipeline.xadd(channel, {FIELD: body})
+        pipeline.execute()
+
+    async def subscribe(self, channel: str) -> Reader:
+        return BlockingReader(
+            self._redis, channel, _last_id(self._redis.xrevrange(channel, count=1))
+        )
+
+    async def replay(self, channel: str, count: int) -> list[Body]:
+        return await BlockingReader(self._redis, channel, b"0").take(count)
+
+    async def create_group(self, channel: str, group: str) -> None:
+        self._redis.xgroup_create(channel, group, id="0")
+
+    async def join_group(self, channel: str, group: str) -> Worker:
+        return GroupWorker(self._redis, channel, group, self._alias)
+
+
+class AsyncioClient(Client):
+    def __init__(self, connection: redis.asyncio.Redis) -> None:
+        self._redis = connection
+
+    async def send(self, channel: str, body: Body) -> None:
+        await self._redis.xadd(channel, {FIELD: body})
+
+    async def send_batch(self, channel: str, bodies: Sequence[Body]) -> None:
+        pipeline = self._redis.pipeline(transaction=False)
+        for body in bodies:
+            pipeline.xadd(channel, {FIELD: body})
+        await pipeline.execute()
+
+    async def subscribe(self, channel: str) -> Reader:
+        newest = await self._redis.xrevrange(channel, count=1)
+        return AsyncioReader(self._redis, channel, _last_id(newest))
+
+    async def replay(self, channel: str, count: int) -> list[Body]:
+        return await AsyncioReader(self._redis, channel, b"0").take(count)
+
+
+def _last_id(entries: Any) -> bytes:
+    # XREAD's "$" would miss whatever is sent before the first read.
+    return bytes(entries[-1][0]) if entries else b"0"
+
+
+class StreamReader(PagedReader):
+    def __init__(self, connection: Any, channel: str, after_id: bytes) -> None:
+        super().__init__()
+        self._redis = connection
+        self._channel = channel
+        self._after_id = after_id
+
+    def _xread(self) -> Any:
+        return self._redis.xread({self._channel: self._after_id}, count=PAGE_MESSAGES, block=0)
+
+    def _keep(self, reply: Any) -> None:
+        entries = reply[0][1]
+        self._after_id = entries[-1][0]
+        self._arrived += [fields[FIELD] for _id, fields in entries]
+
+
+class BlockingReader(StreamReader):
+    async def _fetch(self) -> None:
+        self._keep(self._xread())
+
+
+class AsyncioReader(StreamReader):
+    async def _fetch(self) -> None:
+        self._keep(await self._xread())
+
+
+class GroupWorker(Worker):
+    def __init__(self, connection: redis.Redis, channel: str, group: str, name: str) -> None:
+        self._redis = connection
+        self._channel = channel
+        self._group = group
+        self._name = name
+
+    async def claim_and_ack(self) -> Body | None:
+        reply: Any = self._redis.xreadgroup(self._group, self._name, {self._channel: ">"}, count=1)
+        if not reply:
+            return None
+        job_id, fields = reply[0][1][0]
+        self._redis.xack(self._channel, self._group, job_id)
+        return fields[FIELD]

@@ -1,0 +1,165 @@
+"""The workloads, by the names that `--workloads` takes. Each module describes its own method."""
+
+from functools import partial
+
+from bench.systems import DEFAULT_DURABILITY, FSYNC_BEFORE_ACK
+from bench.workloads import command_line, idle, long_channel
+from bench.workloads.base import BATCH_MESSAGES, Case, each_round
+from bench.workloads.fan_out import measure_fan_out
+from bench.workloads.jobs import measure_jobs
+from bench.workloads.one_way import measure_one_way
+from bench.workloads.ping_pong import measure_latency
+from bench.workloads.replay import prepare_replay
+from bench.workloads.throughput import measure_throughput
+
+HUBBUB = ("hubbub",)
+BROKERS = ("hubbub", "redis", "nats")
+MAIN_SYSTEMS = (*BROKERS, "floor")
+
+# The rounds of a workload's cases are interleaved, so figures that a target compares belong in
+# the same workload.
+WORKLOADS: dict[str, list[Case]] = {
+    "latency": [
+        Case(
+            "send",
+            "One-way latency, acknowledged send",
+            tuple(DEFAULT_DURABILITY),
+            each_round(measure_latency),
+        ),
+        Case(
+            "publish",
+            "One-way latency, unacknowledged publish",
+            ("hubbub", "nats", "floor"),  # redis-py always waits for the reply
+            each_round(measure_latency, acknowledged=False),
+        ),
+    ],
+    "fsync": [
+        Case(
+            "fsync-1",
+            "Latency with fsync before ack, 1 sender",
+            tuple(FSYNC_BEFORE_ACK),
+            each_round(measure_one_way, messages_each=400),
+        ),
+        Case(
+            "fsync-16",
+            "Latency with fsync before ack, 16 senders",
+            tuple(FSYNC_BEFORE_ACK),
+            each_round(measure_one_way, messages_each=150, senders=16),
+        ),
+    ],
+    "throughput": [
+        Case(
+            "singles",
+            "Acknowledged messages, one at a time",
+            MAIN_SYSTEMS,
+            each_round(measure_throughput, messages=3000, batch_size=1),
+        ),
+        Case(
+            "batches",
+            "Acknowledged messages, batches of 100",
+            MAIN_SYSTEMS,
+            each_round(measure_throughput, messages=20_000, batch_size=BATCH_MESSAGES),
+        ),
+    ],
+    "replay": [
+        Case(
+            "replay-batches",
+            "Replay of 100,000 messages written in batches",
+            MAIN_SYSTEMS,
+            partial(prepare_replay, batch_size=BATCH_MESSAGES),
+        ),
+        Case(
+            "replay-singles",
+            "Replay of 100,000 messages written one at a time",
+            MAIN_SYSTEMS,
+            partial(prepare_replay, batch_size=1),
+        ),
+    ],
+    "fan-out": [
+        Case(
+            "fan-out-singles",
+            "Deliveries to 16 processes, sent one at a time",
+            MAIN_SYSTEMS,
+            each_round(measure_fan_out, messages=500, batch_size=1),
+        ),
+        Case(
+            "fan-out-batches",
+            "Deliveries to 16 processes, sent in batches of 100",
+            MAIN_SYSTEMS,
+            each_round(measure_fan_out, messages=4000, batch_size=BATCH_MESSAGES),
+        ),
+    ],
+    "large": [
+        Case(
+            "64-kib",
+            "One-way latency, 64 KiB messages",
+            MAIN_SYSTEMS,
+            each_round(measure_latency, round_trips=300, message_bytes=64 * 1024),
+        ),
+    ],
+    "paced": [
+        Case(
+            f"paced-{rate}",
+            f"Latency from when due, {rate:,} offered a second",
+            MAIN_SYSTEMS,
+            each_round(measure_one_way, messages_each=rate, per_second=rate),
+        )
+        for rate in (100, 1000, 4000)
+    ],
+    "jobs": [
+        Case("jobs-1", "Claim and ack, 1 worker", BROKERS, each_round(measure_jobs, workers=1)),
+        Case("jobs-8", "Claim and ack, 8 workers", BROKERS, each_round(measure_jobs, workers=8)),
+    ],
+    "crowd": [
+        Case("no-crowd", "One-way latency, nobody else", HUBBUB, each_round(measure_latency)),
+        Case(
+            "crowd",
+            "One-way latency, 1,000 idle subscribers",
+            HUBBUB,
+            each_round(idle.measure_latency_in_a_crowd),
+        ),
+    ],
+    "long-channel": [
+        Case(
+            "empty-channel",
+            "Empty channel",
+            HUBBUB,
+            each_round(long_channel.measure_empty_channel),
+        ),
+        Case(
+            "short-channel",
+            "Channel of 1,000 messages",
+            HUBBUB,
+            partial(long_channel.prepare_channel, messages=1000),
+        ),
+        Case(
+            "long-channel",
+            "Channel of 10 million messages",
+            HUBBUB,
+            partial(long_channel.prepare_channel, messages=10_000_000),
+        ),
+    ],
+    "idle": [
+        Case("idle", "Idle broker with 100 waiters", HUBBUB, each_round(idle.measure_idle_broker)),
+    ],
+    "cli": [
+        Case(
+            "cli-imports",
+            f'python -c "{command_line.BASELINE_IMPORTS}"',
+            HUBBUB,
+            each_round(command_line.measure_imports),
+        ),
+        Case(
+            "cli-send",
+            "hubbub send as a whole process",
+            HUBBUB,
+            each_round(command_line.measure_send),
+        ),
+        Case(
+            "cli-wait",
+            "From a send until hubbub wait has exited",
+            HUBBUB,
+            each_round(command_line.measure_wait),
+        ),
+    ],
+}

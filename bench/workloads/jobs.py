@@ -1,0 +1,53 @@
+"""Jobs a second that a group of workers claims and acknowledges, from a queue filled beforehand.
+
+A worker holds one job at a time, and waits for its acknowledgement to be confirmed before it claims
+the next. The clock runs from the first claim to the last confirmation.
+"""
+
+from functools import partial
+from time import perf_counter
+from typing import NamedTuple
+
+from bench.agents import Barrier, run_agents, run_alone
+from bench.figures import Figures, rate_figures
+from bench.messages import Body, check_shared_out
+from bench.settings import Settings
+from bench.systems.base import Deployment
+from bench.workloads.base import BATCH_MESSAGES, create_channel
+
+JOBS = 1500
+GROUP = "workers"
+
+
+class Shift(NamedTuple):
+    started_at: float
+    last_ack_at: float
+    jobs: list[Body]
+
+
+def measure_jobs(deployment: Deployment, settings: Settings, *, workers: int) -> Figures:
+    bodies = deployment.bodies(settings.message_count(JOBS), settings.message_bytes)
+    channel = create_channel(deployment, bodies, BATCH_MESSAGES)
+
+    async def create_group() -> None:
+        async with deployment.connect("setup") as client:
+            await client.create_group(channel, GROUP)
+
+    async def work(alias: str, barrier: Barrier) -> Shift:
+        jobs = []
+        async with deployment.connect(alias) as client:
+            worker = await client.join_group(channel, GROUP)
+            await barrier.meet()
+            started_at = last_ack_at = perf_counter()
+            while (job := await worker.claim_and_ack()) is not None:
+                last_ack_at = perf_counter()
+                jobs.append(job)
+            await barrier.meet()
+        return Shift(started_at, last_ack_at, jobs)
+
+    run_alone(create_group)
+    shifts: list[Shift] = run_agents(*(partial(work, f"worker{n}") for n in range(workers)))
+    check_shared_out(bodies, [shift.jobs for shift in shifts])
+    started_at = min(shift.started_at for shift in shifts)
+    finished_at = max(shift.last_ack_at for shift in shifts if shift.jobs)
+    return rate_figures(len(bodies), finished_at - started_at)
