@@ -1,0 +1,129 @@
+"""Runs the workloads at a tiny scale against real servers. Nothing here depends on speed."""
+
+import asyncio
+import tempfile
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+
+from bench.runner import run_workload
+from bench.server import Server
+from bench.settings import Settings
+from bench.systems import SYSTEMS
+from bench.systems.floor import Floor
+from bench.targets import TARGETS
+from bench.workloads import WORKLOADS, one_way
+from bench.workloads.base import Case
+from tests.programs import require
+
+TINY = Settings(rounds=1, scale=0.004)
+PROGRAMS = {"redis": "redis-server", "nats": "nats-server"}
+CASES = {case.name: case for cases in WORKLOADS.values() for case in cases}
+# These differ from another case only in a number.
+REPETITIVE = {"fsync-1", "paced-100", "paced-4000", "jobs-1", "no-crowd", "long-channel"}
+
+
+@pytest.fixture
+def data_dir():
+    # pytest's own temporary folders can be too long for a Unix socket's path.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+def run(cases, systems, data_dir, settings=TINY):
+    return run_workload(cases, systems, settings, data_dir, lambda _step: None)
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_a_system_completes_its_cases(name, data_dir):
+    if program := PROGRAMS.get(name.partition("-")[0]):
+        require(program)
+    cases = [
+        case for case in CASES.values() if name in case.systems and case.name not in REPETITIVE
+    ]
+    before = set(psutil.Process().children())
+
+    results = run(cases, {name: SYSTEMS[name]}, data_dir)
+
+    assert {series.case: series.failure for series in results} == {
+        case.name: None for case in cases
+    }
+    for series in results:
+        wanted = {target.figure.metric for target in TARGETS if target.figure.case == series.case}
+        assert len(series.rounds) == 1
+        assert wanted <= series.medians().keys()
+    assert set(psutil.Process().children()) <= before
+    assert not list(data_dir.iterdir())
+
+
+class LossyFloor(Floor):
+    """Loses each sender's second message and repeats the first, so that the count is right."""
+
+    @contextmanager
+    def deploy(self, folder):
+        with super().deploy(folder) as deployment:
+
+            @asynccontextmanager
+            async def connect(alias):
+                async with deployment.connect(alias) as client:
+                    send_batch = client.send_batch
+                    client.send = lambda channel, body: send_batch(channel, [_spoil(body)])
+                    client.send_batch = lambda channel, bodies: send_batch(
+                        channel, [_spoil(body) for body in bodies]
+                    )
+                    yield client
+
+            yield replace(deployment, connect=connect)
+
+
+def _spoil(body):
+    return body.replace(b":00000001 ", b":00000000 ")
+
+
+@pytest.mark.parametrize(
+    "case", ["send", "singles", "batches", "replay-singles", "fan-out-batches", "paced-1000"]
+)
+def test_a_planted_loss_fails_the_trial(case, data_dir):
+    [series] = run([CASES[case]], {"floor": LossyFloor()}, data_dir)
+    assert "message 1 is not what was sent" in series.failure
+    assert series.medians() == {}
+
+
+class BrokenFloor(Floor):
+    @contextmanager
+    def deploy(self, folder):
+        with Server(["sh", "-c", "echo planted >&2"], folder, lambda: False):
+            yield
+
+
+def test_rounds_rotate_and_go_on_without_a_server_that_will_not_start(data_dir):
+    case = Case("case", "Case", ("a", "broken", "b"), lambda *_: lambda: {"p50_us": 1})
+    systems = {"a": Floor(), "broken": BrokenFloor(), "b": Floor()}
+    steps = []
+
+    results = run_workload([case], systems, Settings(rounds=3), data_dir, steps.append)
+
+    assert [step[-1] for step in steps if step.startswith("round")] == list("abbaab")
+    assert [len(series.rounds) for series in results] == [3, 0, 3]
+    assert results[1].failure == "the server did not start: planted"
+
+
+def test_a_stall_does_not_move_when_later_messages_are_due(monkeypatch):
+    now = [0.0]
+
+    def advance(seconds):
+        now[0] += seconds
+
+    class StallsOnce:
+        async def send(self, _channel, body):
+            advance(2.5 if body == "stall" else 0)
+
+    monkeypatch.setattr(one_way, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(one_way, "sleep", advance)
+    sending = one_way.send_when_due(StallsOnce(), "c", ["stall", "a", "b", "c"], per_second=1)
+
+    assert asyncio.run(sending) == [0, 1, 2, 3]
+    assert now == [3]
