@@ -1,0 +1,57 @@
+"""Hubbub's client library. The public API is the names below and the module `hubbub.aio`.
+
+They are imported on first use, because the command line lives in this package and must start fast.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from hubbub.errors import HubbubError, OutcomeUnknown, Refused, Timeout, Unavailable, Unread
+from hubbub.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from hubbub import aio
+    from hubbub.blocking import Client, Subscription, connect
+    from hubbub.message import Gap, Message
+    from hubbub.results import Page, Receipt
+
+__all__ = [
+    "Client",
+    "Gap",
+    "HubbubError",
+    "Message",
+    "OutcomeUnknown",
+    "Page",
+    "Receipt",
+    "Refused",
+    "Subscription",
+    "Timeout",
+    "Unavailable",
+    "Unread",
+    "__version__",
+    "aio",
+    "connect",
+]
+
+_MODULE_OF = {
+    "Client": "blocking",
+    "Gap": "message",
+    "Message": "message",
+    "Page": "results",
+    "Receipt": "results",
+    "Subscription": "blocking",
+    "connect": "blocking",
+}
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for a lazy one
+
+    def __getattr__(name: str) -> object:
+        if name == "aio":
+            return import_module("hubbub.aio")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'hubbub' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"hubbub.{_MODULE_OF[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,163 @@
+"""The asyncio front: the verbs of `hubbub.connect`, with `await`, `async with` and `async for`."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from hubbub.blocking import flush_when_dropped
+from hubbub.core import channels, cursors, lifecycle, publishing, reading, sending, waiting
+from hubbub.core.feed import Feed
+from hubbub.core.session import Session
+from hubbub.core.subscribing import ENDINGS, SubscriptionCore, open_feed
+from hubbub.errors import Refused
+from hubbub.eventloop import run
+from hubbub.message import Message
+from hubbub.steps import Steps
+
+__all__ = ["Client", "Subscription", "connect"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Opened = TypeVar("Opened", bound=AbstractAsyncContextManager[Any])
+
+# Each request in flight has a connection, so a large `gather` must queue.
+_REQUESTS_AT_ONCE = 32
+
+
+class _Opening(Generic[Opened]):
+    """Gives its result to either `await` or `async with`."""
+
+    def __init__(self, opening: Coroutine[Any, Any, Opened]) -> None:
+        self._opening = opening
+
+    def __await__(self) -> Generator[Any, None, Opened]:
+        return self._opening.__await__()
+
+    async def __aenter__(self) -> Opened:
+        self._opened = await self._opening
+        return self._opened
+
+    async def __aexit__(self, *error: Any) -> None:
+        await self._opened.__aexit__(*error)
+
+
+class Subscription(SubscriptionCore):
+    """Messages as they come. Iteration ends when it, or its last channel, is closed."""
+
+    async def recv(self, timeout: float | None = None) -> Message:
+        """Return the next message, or raise Timeout. Cancelling it loses nothing."""
+        return (self._direct and self._take()) or await run(self._recv(timeout))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message:
+        try:
+            return await self.recv()
+        except Refused as refusal:
+            if refusal.code in ENDINGS:
+                raise StopAsyncIteration from None
+            raise
+
+    async def close(self) -> None:
+        await run(self._close(clean=True))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        await run(self._close(clean=error_type is None))
+
+
+def _verb(
+    steps: Callable[Concatenate[Session, P], Steps[R]], *, blocks: bool = False
+) -> Callable[Concatenate[Client, P], Coroutine[Any, Any, R]]:
+    """A verb that `blocks` until someone else acts takes no place in the queue of requests."""
+
+    @functools.wraps(steps)
+    async def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if blocks:
+            return await run(steps(client._session, *args, **kwargs))
+        async with client._requests:
+            return await run(steps(client._session, *args, **kwargs))
+
+    return method
+
+
+def _subscriber(
+    steps: Callable[Concatenate[Session, P], Steps[Feed]],
+) -> Callable[Concatenate[Client, P], _Opening[Subscription]]:
+    async def subscribe(session: Session, opening: Steps[Feed]) -> Subscription:
+        return Subscription(session, await run(opening))
+
+    @functools.wraps(steps)
+    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> _Opening[Subscription]:
+        return _Opening(subscribe(client._session, steps(client._session, *args, **kwargs)))
+
+    return method
+
+
+class Client:
+    """A connection to a broker, made by `hubbub.aio.connect`. Tasks of one loop may share it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        flush_when_dropped(self, session)
+
+    @property
+    def alias(self) -> str | None:
+        return self._session.alias
+
+    send = _verb(sending.send)
+    send_many = _verb(sending.send_many)
+    done = _verb(sending.done)
+    publish = _verb(publishing.publish)
+    flush = _verb(publishing.flush)
+
+    pull = _verb(reading.pull)
+    wait = _verb(waiting.wait, blocks=True)
+    read = _verb(reading.read)
+    history = _verb(reading.history)
+    commit = _verb(cursors.commit)
+    subscribe = _subscriber(open_feed)
+    tail = _subscriber(open_feed)
+
+    open = _verb(channels.open_channel)
+    list = _verb(channels.list_channels)
+    who = _verb(channels.who)
+    topic = _verb(channels.topic)
+    announce = _verb(channels.announce)
+    archive = _verb(channels.archive)
+    unarchive = _verb(channels.unarchive)
+    reset = _verb(channels.reset)
+    close_channel = _verb(channels.close_channel)
+    info = _verb(lifecycle.info)
+
+    async def close(self) -> None:
+        """Confirm what was published, move stored cursors, and disconnect."""
+        await run(lifecycle.close(self._session))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        await run(lifecycle.close(self._session, clean=error_type is None))
+
+
+def _connector(steps: Callable[P, Steps[Session]]) -> Callable[P, _Opening[Client]]:
+    async def open_client(opening: Steps[Session]) -> Client:
+        return Client(await run(opening))
+
+    @functools.wraps(steps, assigned=["__doc__"])
+    def connect(*args: P.args, **kwargs: P.kwargs) -> _Opening[Client]:
+        return _Opening(open_client(steps(*args, **kwargs)))
+
+    return connect
+
+
+connect = _connector(lifecycle.open_session)

@@ -1,0 +1,91 @@
+"""One bounded read of a channel's log: what every other kind of reading is built from."""
+
+from typing import Any, NamedTuple
+
+from hubbub.core.cursors import Start
+from hubbub.core.session import Session
+from hubbub.errors import HubbubError
+from hubbub.message import Gap, Message, decode_batches
+from hubbub.steps import Steps
+from hubbub.wire.names import channel_name
+
+CHUNK_BYTES = 256 << 10
+
+
+class Chunk(NamedTuple):
+    """Accounts for every id after `since` up to `upto`, as a message, a gap or a skipped one."""
+
+    messages: list[Message]
+    gaps: list[Gap]
+    since: int
+    upto: int
+    head: int  # the channel's newest id
+    warning: str | None
+
+
+def fetch(
+    session: Session,
+    channel: str,
+    since: Start,
+    *,
+    limit: int | None = None,
+    max_bytes: int = CHUNK_BYTES,
+    skip_sender: str | None = None,
+    reader: bytes | None = None,
+    **call_options: Any,
+) -> Steps[Chunk]:
+    """Read forward, about `max_bytes` of storage. A batch comes whole, even if it passes `limit`.
+
+    A blocking reader passes its `reader` id, and is refused if a newer one has taken its cursor.
+    """
+    channel = channel_name(channel)
+    arguments = {"channel": channel, "since": since, "limit": limit, "max_bytes": max_bytes}
+    arguments |= {"alias": session.alias, "reader": reader}
+    reply = yield from session.call("pull", arguments, **call_options)
+    return _decode(channel, reply, skip_sender)
+
+
+def fetch_before(
+    session: Session, channel: str, before: int | None, *, max_bytes: int = CHUNK_BYTES
+) -> Steps[Chunk]:
+    """Read what precedes the id `before`, or the end. To go on, pass `Chunk.since + 1`."""
+    channel = channel_name(channel)
+    arguments = {"channel": channel, "before": before, "max_bytes": max_bytes}
+    reply = yield from session.call("history", arguments)
+    chunk = _decode(channel, reply, None)
+    if before is None or chunk.upto < before:
+        return chunk
+    wanted = [message for message in chunk.messages if message.id < before]
+    return chunk._replace(messages=wanted, upto=before - 1)
+
+
+def _decode(channel: str, reply: dict[str, Any], skip_sender: str | None) -> Chunk:
+    since, upto = reply["since"], reply["upto"]
+    messages, missing, last_id = decode_batches(channel, reply["batches"], since, skip_sender)
+    if last_id < upto:
+        missing.append((last_id + 1, upto))
+    gaps = [gap for ids in missing for gap in explain_gap(channel, *ids, reply["losses"])]
+    return Chunk(messages, gaps, since, max(upto, last_id), reply["head"], reply.get("warning"))
+
+
+def explain_gap(channel: str, first: int, last: int, losses: list[list[Any]]) -> list[Gap]:
+    """Split missing ids by cause. The first loss that covers an id wins; the rest is damage."""
+    if first > last:
+        return []
+    for place, (lost_first, lost_last, reason) in enumerate(losses):
+        low, high = max(first, lost_first), min(last, lost_last)
+        if low <= high:
+            before = explain_gap(channel, first, low - 1, losses[place + 1 :])
+            after = explain_gap(channel, high + 1, last, losses[place + 1 :])
+            return [*before, Gap(channel, low, high, reason), *after]
+    return [Gap(channel, first, last, "damage")]
+
+
+def read(session: Session, channel: str, id: int, **call_options: Any) -> Steps[Message]:
+    """Return one message, whole. Raises the error `not_found` if there is none with that id."""
+    channel = channel_name(channel)
+    batch = yield from session.call("read", {"channel": channel, "id": id}, **call_options)
+    messages = decode_batches(channel, batch, id - 1)[0]
+    if not messages:
+        raise HubbubError("bad_reply", f"the broker's answer does not hold message {id}")
+    return messages[0]

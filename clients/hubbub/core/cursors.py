@@ -1,0 +1,66 @@
+"""Where a read starts, and when a stored cursor moves."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hubbub.core.session import Session
+from hubbub.errors import bad_request
+from hubbub.steps import Steps
+from hubbub.wire import MAX_ID
+from hubbub.wire.names import channel_name
+
+Start = int | str  # an id, "now" or "stored"
+Since = Start | Mapping[str, Start]
+Channels = str | Iterable[str]
+
+
+def starts_by_channel(channels: Channels, since: Since, default: str) -> dict[str, Start]:
+    """Give each channel its starting point. One that a mapping leaves out gets the default."""
+    given = [channels] if isinstance(channels, str) else channels
+    names = [channel_name(name) for name in given]
+    if not names:
+        raise bad_request("name at least one channel")
+    if not isinstance(since, Mapping):
+        return dict.fromkeys(names, _checked(since))
+    starts: dict[str, Start] = dict.fromkeys(names, default)
+    for name, start in since.items():
+        if channel_name(name) not in starts:
+            raise bad_request(f"since names {name!r}, which is not among the channels to read")
+        starts[channel_name(name)] = _checked(start)
+    return starts
+
+
+def _checked(start: Start) -> Start:
+    if start in ("now", "stored") or (type(start) is int and 0 <= start <= MAX_ID):
+        return start
+    raise bad_request(f"since must be an id from 0 up, 'now' or 'stored', not {start!r}")
+
+
+def stored_channels(session: Session, starts: Mapping[str, Start]) -> list[str]:
+    """The channels read by stored cursor. Without an alias there is none: "stored" means 0."""
+    if session.alias is None:
+        return []
+    return [channel for channel, start in starts.items() if start == "stored"]
+
+
+def store_cursor(session: Session, channel: str, cursor: Start, **call_options: Any) -> Steps[None]:
+    """Move the alias's stored cursor forward to an id, or to "now"."""
+    arguments = {"channel": channel_name(channel), "alias": session.speaker(), "cursor": cursor}
+    yield from session.call("commit", arguments, **call_options)
+
+
+def commit(session: Session, channels: Channels | None = None) -> Steps[None]:
+    """Move stored cursors past what has been received.
+
+    The next receive on a channel and a clean close do this too.
+    """
+    given = [channels] if isinstance(channels, str) else channels
+    return commit_shown(session, list(session.shown) if given is None else map(channel_name, given))
+
+
+def commit_shown(session: Session, channels: Iterable[str], **call_options: Any) -> Steps[None]:
+    for channel in channels:
+        if (cursor := session.shown.get(channel)) is not None:
+            yield from store_cursor(session, channel, cursor, **call_options)
+            if session.shown.get(channel) == cursor:
+                del session.shown[channel]

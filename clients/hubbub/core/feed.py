@@ -1,0 +1,253 @@
+"""Every message of some channels, once and in order: the one mechanism of all blocking receives.
+
+The log is the truth, and fan-out only the fast way to hear of it. A fan-out frame is used when it
+continues from the feed's position. Anything else only shows that the channel's head has moved, and
+the feed reads the log up to there. The `attach` request tells it the heads when fan-out cannot:
+after connecting, after a burst whose end may have been dropped, and each time it renews its lease.
+"""
+
+import math
+import os
+from collections import deque
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any
+
+import msgpack
+
+from hubbub.core import chunks
+from hubbub.core.cursors import Start, stored_channels
+from hubbub.core.session import KEY_BYTES, PATIENCE_SECONDS, Session
+from hubbub.errors import Refused, Unavailable, bad_request
+from hubbub.message import Gap, Message, decode_batches
+from hubbub.steps import Steps, pause
+from hubbub.transport import Disconnected, Link
+from hubbub.wire import channel_topic, presence_topic
+from hubbub.wire.records import batch_head
+
+# The broker drops only for a subscriber that is more than this many frames behind.
+_BURST_FRAMES = 32
+_QUIET_SECONDS = 0.25
+# A request gets this long even when the caller's timeout is up, so that a timeout of 0 can poll.
+_GRACE_SECONDS = 2.0
+_RETRY_PAUSE_SECONDS = 0.02
+_RECORD_START = 0x93
+
+
+def deadline_after(timeout: float | None) -> float:
+    if timeout is None:
+        return math.inf
+    if not isinstance(timeout, int | float) or not timeout >= 0:
+        raise bad_request(f"timeout must be a number of seconds from 0 up, not {timeout!r}")
+    return monotonic() + timeout
+
+
+class Feed:
+    """For one consumer, who calls `open`, then `fill` whenever `ready` is empty, then `close`."""
+
+    def __init__(
+        self,
+        session: Session,
+        starts: Mapping[str, Start],
+        *,
+        include_own: bool = False,
+        human: bool = False,
+        lurk: bool = False,
+    ) -> None:
+        self.ready: deque[Message | Gap] = deque()
+        # By channel: the id after which the feed began, and the last id that it has dealt with.
+        self.origins: dict[str, int] = {}
+        self.positions: dict[str, int] = {}
+        # By channel, what the broker said on joining: head, topic, message_count, created_at.
+        self.joined: dict[str, dict[str, Any]] = {}
+        self.warnings: list[str] = []
+        self.skip_sender = None if include_own else session.alias_key
+        self._reader = os.urandom(KEY_BYTES)
+        self.readers = dict.fromkeys(stored_channels(session, starts), self._reader)
+        self._session = session
+        self._starts = dict(starts)
+        self._presence = {"alias": session.alias, "human": human, "lurk": lurk}
+        self._channel_of = {channel_topic(channel): channel for channel in starts}
+        self._behind: dict[str, int] = {}  # the head of each channel that has more in its log
+        self._link: Link | None = None
+        self._token = ""
+        self._renew_at = self._check_at = math.inf
+        self._frames_since_check = 0
+        self._filling = self._closed = False
+
+    def open(self) -> Steps[None]:
+        """Return once the feed is live. Creates missing channels and takes over stored cursors."""
+        self._session.check_open()
+        self._session.feeds.add(self)
+        deadline = monotonic() + PATIENCE_SECONDS
+        try:
+            while True:
+                try:
+                    return (yield from self._connect(deadline))
+                except Disconnected as cause:
+                    self._hang_up()
+                    if monotonic() >= deadline:
+                        raise self._session.dialer.unavailable(cause) from None
+                yield from pause(_RETRY_PAUSE_SECONDS)
+        except BaseException:
+            self.close()
+            raise
+
+    def fill(self, deadline: float) -> Steps[bool]:
+        """Wait until `ready` has something, or return False at the deadline."""
+        self._filling = True
+        try:
+            while not self.ready:
+                if self._closed:
+                    raise Refused("client_closed", "this subscription has been closed")
+                try:
+                    if self._link is None or self._behind or not self.positions:
+                        yield from self._catch_up(deadline)
+                        continue
+                    check_at = min(self._check_at, self._renew_at)
+                    frame = yield from self._link.receive(min(deadline, check_at))
+                    now = monotonic()
+                    if frame is not None:
+                        self._take(frame, now)
+                    elif now >= self._check_at:
+                        self._frames_since_check, self._check_at = 0, math.inf
+                        yield from self._attach(deadline)
+                    elif now < self._renew_at:
+                        return False
+                    if now >= self._renew_at:
+                        yield from self._attach(deadline)
+                    if now >= deadline + _GRACE_SECONDS:
+                        break  # frames keep coming, and all of them are skipped
+                except (Disconnected, Unavailable) as cause:
+                    self._hang_up()
+                    if isinstance(cause, Unavailable) and cause.code != "unavailable":
+                        raise
+                    if monotonic() >= deadline:
+                        break
+                    yield from pause(_RETRY_PAUSE_SECONDS)
+            return bool(self.ready)
+        finally:
+            self._filling = False
+            if self._closed:
+                self._hang_up()
+
+    @property
+    def is_caught_up(self) -> bool:
+        return not self._behind
+
+    def call_options(self, deadline: float) -> dict[str, Any]:
+        """How requests on this feed's behalf wait for the broker."""
+        patience = min(PATIENCE_SECONDS, max(deadline - monotonic(), _GRACE_SECONDS))
+        return {"listener": bool(self.joined), "patience": patience}
+
+    def _take(self, frame: bytes, now: float) -> None:
+        self._frames_since_check += 1
+        if self._frames_since_check >= _BURST_FRAMES:
+            self._check_at = now + _QUIET_SECONDS
+        body = frame.index(0) + 1
+        channel = self._channel_of.get(frame[:body], "")
+        position = self.positions.get(channel)
+        if position is None:
+            self._renew_at = now  # the broker has news, which `attach` gives
+        elif frame[body] != _RECORD_START:
+            if (head := msgpack.unpackb(frame[body:])) > position:
+                self._behind[channel] = head
+        elif (first_id := batch_head(frame, body)[1]) > position + 1:
+            self._behind[channel] = first_id
+        else:
+            decoded = decode_batches(channel, frame[body:], position, self.skip_sender)
+            self.positions[channel] = decoded[2]
+            self.ready += decoded[0]
+
+    def _catch_up(self, deadline: float) -> Steps[None]:
+        if not self.positions:
+            names = ", ".join(map(repr, self.origins))
+            raise Refused("closed", f"channel {names} was closed")
+        if self._link is None:
+            yield from self._connect(deadline)
+        elif monotonic() >= self._renew_at:
+            yield from self._attach(deadline)
+        else:
+            yield from self._read_log(next(iter(self._behind)), deadline)
+
+    def _read_log(self, channel: str, deadline: float) -> Steps[None]:
+        chunk = yield from chunks.fetch(
+            self._session,
+            channel,
+            self.positions[channel],
+            skip_sender=self.skip_sender,
+            reader=self.readers.get(channel),
+            **self.call_options(deadline),
+        )
+        del self._behind[channel]  # and back in at the end, so that channels take turns
+        if chunk.upto < chunk.head:
+            self._behind[channel] = chunk.head
+        self.positions[channel] = chunk.upto
+        if chunk.gaps:
+            entries: list[Message | Gap] = [*chunk.messages, *chunk.gaps]
+            self.ready += sorted(entries, key=lambda e: e.first if isinstance(e, Gap) else e.id)
+        else:
+            self.ready += chunk.messages
+
+    def _connect(self, deadline: float) -> Steps[None]:
+        # Short attempts, so that `close` from elsewhere is noticed while the broker is away.
+        attempt = min(deadline, monotonic() + _GRACE_SECONDS) if self.joined else deadline
+        attempt = max(attempt, monotonic() + _QUIET_SECONDS)
+        self._token = os.urandom(KEY_BYTES).hex()
+        echo = presence_topic(self._token)
+        try:
+            dialer = self._session.dialer
+            self._link = link = yield from dialer.dial(
+                "subscribe", attempt, listener=bool(self.joined)
+            )
+            attempt = max(attempt, monotonic() + _GRACE_SECONDS)
+            # Subscriptions arrive in order, so the echo of the last proves that all are live.
+            for topic in [*self._channel_of, echo]:
+                yield from link.subscribe(topic, attempt)
+            while (frame := (yield from link.receive(attempt))) != echo:
+                if frame is None:
+                    raise Disconnected("it does not answer")
+            yield from self._attach(deadline)
+        except BaseException:
+            self._hang_up()
+            raise
+
+    def _attach(self, deadline: float) -> Steps[None]:
+        arguments: dict[str, Any] = {"token": self._token, "reader": self._reader, **self._presence}
+        if self.joined:
+            arguments["channels"] = self.positions
+            arguments["resume"] = {name: self.joined[name]["created_at"] for name in self.positions}
+            arguments["stored"] = list(self.readers)
+        else:
+            arguments["channels"] = self._starts
+        try:
+            reply = yield from self._session.call(
+                "attach", arguments, **self.call_options(deadline)
+            )
+        except Refused as refusal:
+            if refusal.code == "not_subscribed":
+                raise Disconnected("it was restarted") from None
+            self._renew_at = 0.0  # a caller who goes on is refused again
+            raise
+        self._renew_at = monotonic() + reply["lease"] / 3
+        states = reply["channels"]
+        if not self.joined:
+            self.joined = states
+            self.origins = {channel: state["since"] for channel, state in states.items()}
+        self.positions = {channel: state["since"] for channel, state in states.items()}
+        self._behind = {name: s["head"] for name, s in states.items() if s["head"] > s["since"]}
+        self.warnings += [state["warning"] for state in states.values() if "warning" in state]
+
+    def _hang_up(self) -> None:
+        link, self._link = self._link, None
+        if link is not None:
+            link.close()
+
+    def close(self) -> None:
+        """May be called while another thread or task is in `fill`, which then raises."""
+        self._closed = True
+        self._session.feeds.discard(self)
+        if not self._filling:
+            self._hang_up()
+        elif (link := self._link) is not None:
+            link.interrupt()

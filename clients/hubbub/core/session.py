@@ -1,0 +1,169 @@
+"""One client's standing with a broker: who it is, its connections, and requests with retries."""
+
+from __future__ import annotations
+
+import os
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import msgpack
+
+from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request, too_large
+from hubbub.forks import watch_for_fork
+from hubbub.steps import Steps, pause
+from hubbub.transport import Disconnected, Link
+from hubbub.wire import MAX_BATCH_BYTES, PROTOCOL
+from hubbub.wire.names import alias_key
+
+if TYPE_CHECKING:
+    from hubbub.core.feed import Feed
+    from hubbub.core.publishing import Publisher
+    from hubbub.transport.dialer import Dialer
+
+# How long a request is retried while the broker is away or silent.
+PATIENCE_SECONDS = 30.0
+KEY_BYTES = 10
+_RETRY_PAUSE_SECONDS = 0.01
+
+
+class _Line:
+    """A connection with one request outstanding at most.
+
+    So replies need no routing between threads, and the broker can spot a retry by remembering
+    only the newest `seq` of the line's `key`.
+    """
+
+    __slots__ = ("key", "link", "pack", "seq")
+
+    def __init__(self) -> None:
+        self.key = os.urandom(KEY_BYTES)
+        self.seq = 0
+        self.link: Link | None = None
+        self.pack = msgpack.Packer().pack
+
+    def hang_up(self) -> None:
+        if self.link is not None:
+            self.link.close()
+            self.link = None
+
+
+class Session:
+    """May be shared by threads or tasks: each request borrows a line of its own."""
+
+    def __init__(self, dialer: Dialer, alias: str | None) -> None:
+        self.dialer = dialer
+        self.alias = dialer.alias if alias is None else alias
+        self.alias_key = None if self.alias is None else alias_key(self.alias)
+        self.closed = False
+        self._idle: list[_Line] = []
+        self.feeds: set[Feed] = set()
+        self.publisher: Publisher | None = None
+        # By channel, how far the caller has been shown and the stored cursor has yet to move.
+        self.shown: dict[str, int] = {}
+        watch_for_fork(self)
+
+    def after_fork(self) -> None:
+        self._idle, self.feeds, self.publisher, self.shown = [], set(), None, {}
+
+    def speaker(self) -> str:
+        if self.alias is None:
+            raise Refused(
+                "no_identity", "say who you are: pass --as NAME, set HUBBUB_FROM, or connect(NAME)"
+            )
+        return self.alias
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise Refused("client_closed", "this client has been closed")
+
+    def call(
+        self,
+        verb: str,
+        arguments: dict[str, Any],
+        *,
+        keyed: bool = False,
+        writes: bool = False,
+        repeatable: bool = True,
+        listener: bool = False,
+        patience: float = PATIENCE_SECONDS,
+    ) -> Steps[Any]:
+        """Make a request and return its result, sending it again if the connection breaks.
+
+        `keyed` adds the `key` and `seq` by which the broker recognises a repeat. A request that
+        `writes`, and went out without an answer, ends in OutcomeUnknown rather than Unavailable.
+        """
+        if self.closed:
+            self.check_open()
+        try:
+            line = self._idle.pop()
+        except IndexError:
+            line = _Line()
+        line.seq += 1
+        if keyed:
+            arguments["key"], arguments["seq"] = line.key, line.seq
+        deadline = monotonic() + patience
+        sent = answered = False
+        try:
+            frame = encode_request(line.pack, line.seq, verb, arguments)
+            while True:
+                try:
+                    if line.link is None:
+                        line.link = yield from self.dialer.dial(
+                            "verbs", deadline, listener=listener
+                        )
+                    yield from line.link.send(frame, deadline)
+                    sent = True
+                    reply = yield from line.link.receive(deadline)
+                    if reply is None:
+                        raise Disconnected(f"it gave no answer in {patience:g} s")
+                except Disconnected as cause:
+                    line.hang_up()
+                    if monotonic() >= deadline or (sent and not repeatable):
+                        raise self.dialer.unavailable(cause) from None
+                else:
+                    _, error, result = msgpack.unpackb(reply)
+                    answered = error is None or error["code"] != "busy" or monotonic() >= deadline
+                    if error is None:
+                        return result
+                    if answered:
+                        raise decode_error(error)
+                yield from pause(_RETRY_PAUSE_SECONDS)
+        except HubbubError as failure:
+            if writes and sent and not answered:
+                raise OutcomeUnknown(
+                    "outcome_unknown", f"{verb} may or may not have taken effect: {failure}"
+                ) from None
+            raise
+        finally:
+            # An unanswered line may yet get its reply, which the next request must not read.
+            if answered and not self.closed:
+                self._idle.append(line)
+            else:
+                line.hang_up()
+
+    def disconnect(self) -> None:
+        self.closed = True
+        for feed in list(self.feeds):
+            feed.close()
+        if self.publisher is not None:
+            self.publisher.hang_up()
+        while self._idle:
+            self._idle.pop().hang_up()
+
+
+def encode_request(pack: Any, ref: int, verb: str, arguments: dict[str, Any]) -> bytes:
+    try:
+        frame: bytes = pack((PROTOCOL, ref, verb, arguments))
+    except UnicodeEncodeError as error:
+        character = error.object[error.start]
+        raise bad_request(f"text must be valid Unicode, and {character!r} is not") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise bad_request(f"cannot encode this {verb}: {error}") from None
+    if len(frame) > MAX_BATCH_BYTES:
+        raise too_large(f"this {verb}", len(frame), MAX_BATCH_BYTES)
+    return frame
+
+
+def decode_error(error: dict[str, Any]) -> HubbubError:
+    code, message = error.pop("code"), error.pop("message")
+    return (OutcomeUnknown if code == "outcome_unknown" else Refused)(code, message, **error)

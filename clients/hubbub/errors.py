@@ -1,0 +1,62 @@
+"""Every error that Hubbub raises. The class says what became of the request; `code` says why."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hubbub.results import Page
+
+
+class HubbubError(Exception):
+    """The base of Hubbub's errors. `code` is stable, and `details` holds the facts behind it."""
+
+    def __init__(self, code: str, message: str, /, **details: Any) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.details = details
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Refused(HubbubError):
+    """The request was understood to be wrong or not allowed. Nothing was stored."""
+
+
+class Unread(Refused):
+    """A conditional send stored nothing, because someone else wrote first."""
+
+    @property
+    def page(self) -> Page:
+        """What the sender had not read."""
+        page: Page = self.details["page"]
+        return page
+
+
+class Unavailable(HubbubError):
+    """The broker could not be reached. Nothing was stored."""
+
+
+class OutcomeUnknown(HubbubError):
+    """The request went out and no answer settled it. It may or may not have taken effect."""
+
+
+class Timeout(HubbubError):
+    """Nothing arrived in time."""
+
+    @property
+    def id(self) -> int | None:
+        """The id of the question, when it is an `ask` that timed out."""
+        return self.details.get("id")
+
+
+def bad_request(message: str) -> Refused:
+    return Refused("bad_request", message)
+
+
+def too_large(what: str, size: int, limit: int, unit: str = "bytes") -> Refused:
+    return Refused(
+        "too_large", f"{what} has {size:,} {unit}; the limit is {limit:,}", size=size, limit=limit
+    )

@@ -1,0 +1,108 @@
+"""A message as readers see it, and how stored batches become messages."""
+
+from __future__ import annotations
+
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from hubbub.wire.names import alias_key
+from hubbub.wire.records import bodies
+
+
+class Message(NamedTuple):
+    """One entry of a channel's log. `extra` holds the rare fields, which properties expose."""
+
+    id: int
+    channel: str
+    sender: str
+    text: str
+    ts: int  # Unix milliseconds
+    extra: dict[str, Any] | None = None
+
+    def _field(self, name: str, default: Any = None) -> Any:
+        return self.extra.get(name, default) if self.extra else default
+
+    @property
+    def kind(self) -> str:
+        return str(self._field("kind", "message"))
+
+    @property
+    def data(self) -> Any:
+        return self._field("data")
+
+    @property
+    def in_reply_to(self) -> int | None:
+        return self.extra.get("in_reply_to") if self.extra else None
+
+    @property
+    def to(self) -> list[str]:
+        return list(self._field("to", ()))
+
+    @property
+    def mentions(self) -> list[str]:
+        return list(self._field("mentions", ()))
+
+    @property
+    def summary(self) -> str | None:
+        return self.extra.get("summary") if self.extra else None
+
+    @property
+    def done(self) -> bool:
+        return bool(self._field("done"))
+
+    @property
+    def ask(self) -> bool:
+        return bool(self._field("ask"))
+
+    @property
+    def human(self) -> bool:
+        return bool(self._field("human"))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The shape that the command line prints. A summary comes before the text."""
+        fields: dict[str, Any] = {"id": self.id, "channel": self.channel, "from": self.sender}
+        if self.summary is not None:
+            fields["summary"] = self.summary
+        fields.update(text=self.text, ts=self.ts, kind="message")
+        return fields | self.extra if self.extra else fields
+
+
+class Gap(NamedTuple):
+    """Ids from `first` to `last` that a reader will never get, and why."""
+
+    channel: str
+    first: int
+    last: int
+    reason: str
+
+
+# The constructor that NamedTuple writes is Python code, and several times slower.
+_new: Any = tuple.__new__
+
+
+def decode_batches(
+    channel: str, batches: bytes, since: int, skip_sender: str | None = None
+) -> tuple[list[Message], list[tuple[int, int]], int]:
+    """Return the messages after `since`, the id ranges missing between them, and the last id.
+
+    Messages whose sender has the alias key `skip_sender` are passed over.
+    """
+    messages: list[Message] = []
+    missing = []
+    for first_id, count, ts, sender, _, _, texts, extras in bodies(batches):
+        seen = since + 1 - first_id
+        if seen >= count:
+            continue
+        if seen < 0:
+            missing.append((since + 1, first_id - 1))
+        since = first_id + count - 1
+        if skip_sender is not None and alias_key(sender) == skip_sender:
+            continue
+        if count == 1:
+            row = (first_id, channel, sender, texts[0], ts, extras and extras[0])
+            messages.append(_new(Message, row))
+            continue
+        ids = range(first_id, since + 1)
+        rows = zip(ids, repeat(channel), repeat(sender), texts, repeat(ts), extras or repeat(None))
+        messages += map(_new, repeat(Message), rows if seen <= 0 else list(rows)[seen:])
+    return messages, missing, since

@@ -1,0 +1,100 @@
+"""Finds the broker, and starts it when that is the client's part."""
+
+import os
+from abc import ABC, abstractmethod
+from time import monotonic
+
+from hubbub.errors import Unavailable, bad_request
+from hubbub.home import Home, access_error
+from hubbub.steps import Steps, pause
+from hubbub.transport import Disconnected, Link, local
+
+_FIRST_PAUSE_SECONDS = 0.005
+_LONGEST_PAUSE_SECONDS = 0.1
+
+
+class Dialer(ABC):
+    """Opens links to one broker."""
+
+    where: str
+    alias: str | None = None  # set when credentials fix who the client is
+    _reached = False
+
+    @abstractmethod
+    def _connect(self, role: str, deadline: float) -> Steps[Link]: ...
+
+    def _revive(self, listener: bool) -> Steps[bool]:
+        """Do what can be done about a missing broker. Return whether to keep trying."""
+        yield from ()
+        return self._reached
+
+    def dial(self, role: str, deadline: float, *, listener: bool = False) -> Steps[Link]:
+        """Return a link that is ready for use, waiting out a restart until the deadline.
+
+        A listener starts a broker that crashed, but only waits for one that was stopped.
+        """
+        delay = _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                link = yield from self._connect(role, deadline)
+            except Disconnected as error:
+                if monotonic() >= deadline or not (yield from self._revive(listener)):
+                    raise self.unavailable(error) from None
+                yield from pause(delay)
+                delay = min(delay * 2, _LONGEST_PAUSE_SECONDS)
+            else:
+                self._reached = True
+                return link
+
+    def unavailable(self, cause: Disconnected) -> Unavailable:
+        return Unavailable("unavailable", f"cannot reach the broker at {self.where}: {cause}")
+
+
+class LocalDialer(Dialer):
+    def __init__(self, home: Home, *, autostart: bool) -> None:
+        self.home = home
+        self.where = home.path
+        self._autostart = autostart
+        self._transport = os.environ.get("HUBBUB_TRANSPORT") or "local"
+        if self._transport not in ("local", "zmq"):
+            raise bad_request(f"HUBBUB_TRANSPORT must be local or zmq, not {self._transport!r}")
+
+    def _connect(self, role: str, deadline: float) -> Steps[Link]:
+        try:
+            path = self.home.socket(role)
+            if self._transport == "local":
+                return (yield from local.connect(path, role, deadline))
+            local.connect_socket(path).close()  # libzmq would not say why it cannot connect
+        except FileNotFoundError:
+            raise Disconnected("it is not running") from None
+        except OSError as error:
+            raise access_error(error, f"connect to the broker's socket in {self.where}") from error
+        from hubbub.transport import zeromq
+
+        return (yield from zeromq.connect(f"ipc://{path}", role, deadline))
+
+    def _revive(self, listener: bool) -> Steps[bool]:
+        if not self._autostart:
+            return self._reached
+        from hubbub.transport.launch import launch
+
+        yield lambda: launch(self.home, unless_stopped=listener)
+        return True
+
+
+def choose_dialer(
+    home: str | os.PathLike[str] | None,
+    url: str | None,
+    credentials: str | os.PathLike[str] | None,
+    *,
+    autostart: bool,
+) -> Dialer:
+    """An argument outranks the environment, so `home=` is local even if HUBBUB_URL is set."""
+    if home and url:
+        raise bad_request("give either home or url, not both")
+    url = url or (None if home else os.environ.get("HUBBUB_URL"))
+    if not url:
+        return LocalDialer(Home(home), autostart=autostart)
+    from hubbub.transport.remote import RemoteDialer
+
+    return RemoteDialer(url, credentials or os.environ.get("HUBBUB_CREDENTIALS"))

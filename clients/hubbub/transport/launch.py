@@ -1,0 +1,47 @@
+"""Starts a home's broker as a process of its own."""
+
+import os
+import subprocess
+import sys
+
+from hubbub.errors import Unavailable
+from hubbub.home import Home, access_error
+
+
+def launch(home: Home, *, unless_stopped: bool) -> bool:
+    """Start the broker and return True once it serves, or False if it is not ours to start.
+
+    The lock is taken here and handed to the broker, so of many clients only one spawns a process.
+    """
+    try:
+        if unless_stopped and not os.path.isdir(home.path):
+            return False
+        home.create()
+        lock = home.try_lock()
+    except OSError as error:
+        raise access_error(error, f"write to {home.path}") from error
+    if lock is None:
+        return False
+    try:
+        if unless_stopped and os.path.exists(home.stopped_file):
+            return False
+        # -P keeps files in the caller's folder from shadowing the broker's imports.
+        command = [sys.executable, "-P", "-m", "hubbub_broker", "--home", home.path]
+        starter = subprocess.Popen(
+            [*command, "--detach", "--lock-fd", str(lock)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+    finally:
+        os.close(lock)
+    # The broker lets go of the pipe once it serves, or says there why it cannot.
+    complaint = starter.communicate()[1].decode(errors="replace").strip()
+    if starter.returncode == os.EX_CONFIG:
+        raise Unavailable("cannot_start", complaint.removeprefix("hubbub: "))
+    if starter.returncode > 0:
+        cause = complaint.rpartition("\n")[2]
+        raise Unavailable("cannot_start", f"the broker failed to start: {cause}")
+    return starter.returncode == 0

@@ -1,0 +1,138 @@
+"""A link over pyzmq, for TCP and CURVE.
+
+libzmq's own reconnection is off, and a monitor reports the connection's end. So this link fails
+just as the local one does, and no request is left queued to be delivered after its caller gave up.
+"""
+
+import contextlib
+import socket
+from typing import NamedTuple
+
+import zmq
+from zmq.utils.monitor import parse_monitor_message
+
+from hubbub.errors import Unavailable
+from hubbub.forks import watch_for_fork
+from hubbub.steps import Steps, Watch
+from hubbub.transport import Disconnected
+
+# XPUB publishes like PUB, and also shows when the broker has subscribed.
+_SOCKET_TYPES = {"verbs": zmq.DEALER, "publish": zmq.XPUB, "subscribe": zmq.SUB}
+_REFUSALS = (
+    zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+)
+_ENDINGS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | _REFUSALS
+_CONNECT_TIMEOUT_MS = 3000
+_QUEUED_FRAMES = 64
+
+
+class CurveKeys(NamedTuple):
+    server: bytes
+    public: bytes
+    secret: bytes
+
+
+class HandshakeFailed(Disconnected):
+    """The peer accepted the connection and then dropped it, as it does for a wrong server key."""
+
+
+class ZeromqLink:
+    def __init__(self, endpoint: str, role: str, keys: CurveKeys | None) -> None:
+        self._endpoint = endpoint
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(_SOCKET_TYPES[role])
+        self._socket.linger = 0
+        self._socket.reconnect_ivl = -1
+        self._socket.connect_timeout = _CONNECT_TIMEOUT_MS
+        self._socket.sndhwm = 0  # the core bounds what it has outstanding; a mark would drop
+        self._socket.rcvhwm = _QUEUED_FRAMES
+        self._socket.ipv6 = "[" in endpoint
+        if keys:
+            self._socket.curve_serverkey = keys.server
+            self._socket.curve_publickey = keys.public
+            self._socket.curve_secretkey = keys.secret
+        self._monitor = self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | _ENDINGS)
+        self._interruption, self._interrupter = socket.socketpair()
+        self._changed = Watch(self._socket.fd, self._monitor.fd, self._interruption.fileno())
+        self._alive = True
+        self._inherited = False
+        watch_for_fork(self)
+
+    def handshake(self, deadline: float) -> Steps[None]:
+        self._socket.connect(self._endpoint)
+        while not _has_input(self._monitor):
+            _has_input(self._socket)  # clears the descriptor's signal
+            if not (yield self._changed, deadline):
+                raise Disconnected("it does not answer")
+        event = parse_monitor_message(self._monitor.recv_multipart())["event"]
+        if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            raise Unavailable(
+                "unauthorized",
+                f"the broker at {self._endpoint} does not accept this key; it is unknown or "
+                "revoked, so ask for a new `hubbub invite`",
+            )
+        if event == zmq.EVENT_CLOSED:
+            raise Disconnected("it is not running")
+        if event != zmq.EVENT_HANDSHAKE_SUCCEEDED:
+            raise HandshakeFailed("it dropped the connection during the handshake")
+
+    def send(self, frame: bytes, deadline: float) -> Steps[None]:
+        self._check_alive()
+        try:
+            self._socket.send(frame, zmq.DONTWAIT)
+        except zmq.Again as error:
+            raise Disconnected("it closed the connection") from error
+        yield from ()
+
+    def subscribe(self, topic: bytes, deadline: float) -> Steps[None]:
+        self._check_alive()
+        self._socket.subscribe(topic)
+        yield from ()
+
+    def receive(self, deadline: float) -> Steps[bytes | None]:
+        # ZeroMQ's descriptors signal changes only, so both sockets are asked before each wait.
+        while not (self._alive and _has_input(self._socket)):
+            self._check_alive()
+            if not (yield self._changed, deadline):
+                return None
+        return self._socket.recv()
+
+    def _check_alive(self) -> None:
+        if not self._alive or _has_input(self._monitor):
+            raise Disconnected("it closed the connection")
+
+    def interrupt(self) -> None:
+        self._alive = False
+        with contextlib.suppress(OSError):
+            self._interrupter.send(b"!")
+
+    def close(self) -> None:
+        if not self._inherited and not self._socket.closed:
+            self._socket.disable_monitor()  # an event that nobody reads would block the I/O thread
+        self._alive = False
+        # In a forked child pyzmq only marks these closed, and leaves them to the parent.
+        self._socket.close()
+        self._monitor.close(linger=0)
+        self._interruption.close()
+        self._interrupter.close()
+
+    def after_fork(self) -> None:
+        self._alive = False
+        self._inherited = True
+
+
+def _has_input(zmq_socket: "zmq.Socket[bytes]") -> bool:
+    return bool(int(zmq_socket.get(zmq.EVENTS)) & zmq.POLLIN)
+
+
+def connect(
+    endpoint: str, role: str, deadline: float, keys: CurveKeys | None = None
+) -> Steps[ZeromqLink]:
+    link = ZeromqLink(endpoint, role, keys)
+    try:
+        yield from link.handshake(deadline)
+    except BaseException:
+        link.close()
+        raise
+    return link

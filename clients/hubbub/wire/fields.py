@@ -1,0 +1,80 @@
+"""The rules for what a message may hold. Whatever passes them, every reader can decode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgpack
+
+from hubbub.errors import bad_request, too_large
+from hubbub.wire import MAX_ADDRESSEES, MAX_DATA_DEPTH, MAX_MESSAGE_BYTES
+from hubbub.wire.names import alias_key
+
+# A message's rare fields, present only when set.
+Extra = dict[str, Any]
+
+KINDS = ("message", "topic", "announcement")
+FIELD_TYPES: dict[str, type] = {
+    "kind": str,
+    "in_reply_to": int,
+    "to": list,
+    "mentions": list,
+    "summary": str,
+    "done": bool,
+    "ask": bool,
+    "human": bool,
+}
+_SCALARS = (str, int, float, bytes, bytearray, memoryview, type(None))
+
+
+def check_extra(extra: Extra, *, imported: bool = False) -> None:
+    """Refuse bad fields. An imported record may have kinds and fields that Hubbub never writes."""
+    for field, value in extra.items():
+        expected = FIELD_TYPES.get(field)
+        if expected is None:
+            if field != "data" and not (imported and isinstance(field, str)):
+                raise bad_request(f"a message has no field {field!r:.80}")
+            check_data(value)
+        elif type(value) is not expected:
+            raise bad_request(f"{field} must be {expected.__name__}, not {type(value).__name__}")
+        elif expected is list:
+            _check_aliases(field, value)
+    if not imported and extra.get("kind", "message") not in KINDS:
+        raise bad_request(f"kind must be one of {', '.join(KINDS)}, not {extra['kind']!r:.80}")
+
+
+def _check_aliases(field: str, aliases: list[Any]) -> None:
+    if len(aliases) > MAX_ADDRESSEES:
+        raise too_large(field, len(aliases), MAX_ADDRESSEES, "names")
+    for alias in aliases:
+        if not isinstance(alias, str):
+            raise bad_request(f"{field} must list aliases, not {type(alias).__name__}")
+        alias_key(alias)
+
+
+def check_data(value: object, depth: int = 1) -> None:
+    if isinstance(value, _SCALARS):
+        return
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise bad_request(f"keys in data must be strings, and {key!r:.80} is not")
+        children: Any = value.values()
+    elif isinstance(value, list | tuple) and not isinstance(value, msgpack.ExtType):
+        children = value
+    else:
+        raise bad_request(f"data cannot hold a value of type {type(value).__name__}")
+    if depth > MAX_DATA_DEPTH:
+        raise too_large("data", depth, MAX_DATA_DEPTH, "or more levels of nesting")
+    for child in children:
+        if not isinstance(child, _SCALARS):
+            check_data(child, depth + 1)
+
+
+def check_sizes(texts: Sequence[str], extras: Sequence[Extra | None] | None) -> None:
+    """Refuse an oversize message. Worth calling only when the whole batch is over the limit."""
+    for text, extra in zip(texts, extras or [None] * len(texts), strict=True):
+        size = len(text.encode()) + sum(
+            len(msgpack.packb(value)) for field, value in (extra or {}).items() if field != "kind"
+        )
+        if size > MAX_MESSAGE_BYTES:
+            raise too_large("the message", size, MAX_MESSAGE_BYTES)

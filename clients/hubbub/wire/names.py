@@ -1,0 +1,43 @@
+"""The rules for channel names and aliases."""
+
+import unicodedata
+from functools import lru_cache
+
+from hubbub.errors import Refused
+from hubbub.wire import MAX_NAME_LENGTH
+
+_NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.")
+# Python calls these unprintable, but Persian, Indic scripts and emoji are spelt with them.
+_JOINERS = {0x200C: None, 0x200D: None}
+
+
+@lru_cache(maxsize=4096)
+def channel_name(name: str, what: str = "channel name") -> str:
+    """Return the name in lower case, or refuse it. A valid name is safe as a file name."""
+    _check_length(what, name)
+    if not _NAME_CHARACTERS.issuperset(name):
+        raise Refused("bad_name", f"{what} {name!r} may hold only a-z, 0-9, '_', '-' and '.'")
+    if "" in name.split("."):
+        raise Refused("bad_name", f"{what} {name!r} may not have a dot first, last or doubled")
+    return name.lower()
+
+
+@lru_cache(maxsize=4096)
+def alias_key(alias: str) -> str:
+    """Return the form in which aliases are compared, or refuse the alias."""
+    composed = unicodedata.normalize("NFC", alias) if isinstance(alias, str) else alias
+    _check_length("alias", composed)
+    visible = composed.translate(_JOINERS)
+    if not visible.isprintable() or not visible.strip():
+        raise Refused("bad_name", f"alias {alias!r} must be made of printable characters")
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", alias).casefold())
+
+
+def _check_length(what: str, name: object) -> None:
+    if not isinstance(name, str):
+        raise Refused("bad_name", f"{what} must be text, not {type(name).__name__}")
+    if not 1 <= len(name) <= MAX_NAME_LENGTH:
+        raise Refused(
+            "bad_name",
+            f"{what} {name[:80]!r} has {len(name)} characters; use 1 to {MAX_NAME_LENGTH}",
+        )

@@ -1,0 +1,97 @@
+"""Sealed records, the unit of every file in a home, and batches, the records that hold messages.
+
+A record is the msgpack array `[size, body, crc]` with both numbers at fixed width:
+
+    93 | ce size:u32be | body | ce crc:u32le          size counts the whole record
+
+A CRC-32 stored little-endian after the bytes that it covers always brings the running CRC to one
+value, the residue. Each record's CRC also starts from the residue, so a run of whole records is
+verified with one call, however many there are.
+
+A batch's body is `[first_id, count, ts, sender, key, seq, texts, extras]`. The first three are at
+fixed width, so a log can be walked without decoding it. `extras` is nil, or has a map or nil for
+each text.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+from zlib import crc32
+
+import msgpack
+
+from hubbub.errors import HubbubError
+
+FORMAT = 1
+RESIDUE = 0x2144DF1C
+RECORD_MARK = b"\x93\xce"
+
+_RECORD_HEAD = struct.Struct(">2sI")
+_BATCH_HEAD = struct.Struct(">2sI2sQcIcQ")
+_SEAL_BYTES = 5
+BATCH_HEAD_BYTES = _BATCH_HEAD.size
+_SMALLEST_RECORD = _RECORD_HEAD.size + 1 + _SEAL_BYTES
+
+# Reads (size, first_id, count, ts) of the batch at a position.
+batch_head = struct.Struct(">2xI2xQxIxQ").unpack_from
+
+Buffer = bytes | memoryview
+
+
+def seal(body: object) -> bytes:
+    packed = msgpack.packb(body)
+    size = _RECORD_HEAD.size + len(packed) + _SEAL_BYTES
+    return _with_crc(_RECORD_HEAD.pack(RECORD_MARK, size) + packed + b"\xce")
+
+
+def seal_batch(first_id: int, count: int, ts: int, content: bytes) -> bytes:
+    """`content` is the packed array `[sender, key, seq, texts, extras]`."""
+    size = BATCH_HEAD_BYTES + len(content) - 1 + _SEAL_BYTES
+    head = _BATCH_HEAD.pack(RECORD_MARK, size, b"\x98\xcf", first_id, b"\xce", count, b"\xcf", ts)
+    return _with_crc(b"".join((head, content[1:], b"\xce")))
+
+
+def _with_crc(record: bytes) -> bytes:
+    return record + crc32(record, RESIDUE).to_bytes(4, "little")
+
+
+def is_intact(records: Buffer) -> bool:
+    return crc32(records, RESIDUE) == RESIDUE
+
+
+def stated_size(data: bytes, position: int) -> int:
+    """The size that the record at `position` claims, or 0 if no record starts there."""
+    if position + _RECORD_HEAD.size > len(data):
+        return 0
+    mark, size = _RECORD_HEAD.unpack_from(data, position)
+    return size if mark == RECORD_MARK and size >= _SMALLEST_RECORD else 0
+
+
+def bodies(records: bytes) -> list[Any]:
+    """Decode a run of whole records."""
+    if stated_size(records, 0) == len(records) > 0:
+        return [msgpack.unpackb(records)[1]]
+    unpacker = msgpack.Unpacker(max_buffer_size=len(records))
+    unpacker.feed(records)
+    return [record[1] for record in unpacker]
+
+
+def batch_heads(batches: bytes, position: int = 0) -> Iterator[tuple[int, int, int, int]]:
+    """Yield (position, first_id, count, ts) for each of a run of whole batches."""
+    end = len(batches)
+    while position < end:
+        size, first_id, count, ts = batch_head(batches, position)
+        yield position, first_id, count, ts
+        position += size
+
+
+FILE_HEADER = seal(["hubbub", FORMAT])
+
+
+def check_format(version: int, where: str) -> None:
+    if version > FORMAT:
+        raise HubbubError(
+            "newer_format",
+            f"{where} is in format {version}, and this Hubbub reads up to format {FORMAT}; "
+            "run `pip install --upgrade hubbub`",
+        )
