@@ -70,6 +70,11 @@ def run_alone(
         return _hear_from_all([pipe], timeout_s)[0]
 
 
+def unshare(objects: Sequence[object]) -> None:
+    """Have the kernel copy inherited objects now, which it would otherwise do on the clock."""
+    list(objects)  # Raising an object's reference count writes to its page.
+
+
 @contextmanager
 def _forked(agent: Agent) -> Iterator[Connection]:
     our_end, their_end = multiprocessing.Pipe()

@@ -70,7 +70,7 @@ def _notes(run: Run) -> Iterator[str]:
     yield ", ".join(f"{name} {version}" for name, version in run.versions.items()) + "."
     if not settings.is_standard:
         yield (
-            f"Not a standard run (counts scaled by {settings.scale:g}). The targets are set for "
+            f"Not a standard run (scale {settings.scale:g}). The targets are set for "
             "256-byte messages, full counts and at least five rounds."
         )
     for system, reason in run.unavailable.items():

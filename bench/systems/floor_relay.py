@@ -20,6 +20,8 @@ REQUEST = struct.Struct("<BBI")
 SEND, PUBLISH, SUBSCRIBE, REPLAY = range(4)
 ACK = b"+"
 SOCKET_NAME = "relay.sock"
+# Below the size from which malloc maps new pages for each buffer.
+READ_BYTES = 96 * 1024
 
 
 class Relay:
@@ -47,7 +49,7 @@ class Relay:
         """Serve the whole requests that have arrived. Return False once the peer has left."""
         chunk = b""
         with suppress(ConnectionError):
-            chunk = peer.recv(128 * 1024)
+            chunk = peer.recv(READ_BYTES)
             unread += chunk
             while len(unread) >= REQUEST.size:
                 verb, channel_bytes, payload_bytes = REQUEST.unpack_from(unread)

@@ -2,8 +2,10 @@
 
 The server has no Unix socket, so it listens on loopback TCP. Each channel is a stream with file
 storage and one replica. A batch is a run of asynchronous publishes whose acknowledgements are
-collected afterwards. Readers are ordered push consumers, which acknowledge nothing, and they take
-messages by callback, since `next_msg` starts a task and a timer for each one.
+collected afterwards. Readers are push consumers with flow control that acknowledge nothing and keep
+their state in memory. That is the documented ordered consumer without the client's check of each
+message's sequence number, which slows it and which the harness does not need. They take messages by
+callback, since `next_msg` starts a task and a timer for each one.
 """
 
 import asyncio
@@ -33,6 +35,7 @@ from bench.systems.base import (
 )
 
 REQUEST_TIMEOUT_S = 30
+HEARTBEAT_S = 5  # The server offers flow control only together with heartbeats.
 
 
 class JetStream(System):
@@ -116,7 +119,9 @@ class JetStreamClient(Client):
             channel,
             stream=channel,
             cb=reader.deliver,
-            ordered_consumer=True,
+            config=ConsumerConfig(ack_policy=AckPolicy.NONE, mem_storage=True),
+            flow_control=True,
+            idle_heartbeat=HEARTBEAT_S,
             manual_ack=True,
             deliver_policy=start,
         )

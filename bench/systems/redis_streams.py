@@ -25,7 +25,7 @@ from bench.server import Server, find_program, is_listening, program_version
 from bench.systems.base import Client, Deployment, PagedReader, Reader, System, Worker
 
 FIELD = b"m"
-PAGE_MESSAGES = 1000
+PAGE_MESSAGES = 500  # Much larger pages replay more slowly.
 CLIENT_OPTIONS: dict[str, Any] = {
     "single_connection_client": True,
     "socket_timeout": None,

@@ -6,7 +6,7 @@ The clock runs from the first send until the slowest subscriber has the last mes
 from functools import partial
 from time import perf_counter
 
-from bench.agents import Barrier, run_agents
+from bench.agents import Barrier, run_agents, unshare
 from bench.figures import Figures, rate_figures
 from bench.messages import check_delivery
 from bench.settings import Settings
@@ -23,6 +23,7 @@ def measure_fan_out(
     bodies = deployment.bodies(settings.message_count(messages), settings.message_bytes)
 
     async def send(barrier: Barrier) -> float:
+        unshare(bodies)
         async with deployment.connect("sender") as client:
             await barrier.meet()
             started_at = perf_counter()

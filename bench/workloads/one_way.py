@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 from time import perf_counter, sleep
 
-from bench.agents import Barrier, run_agents
+from bench.agents import Barrier, run_agents, unshare
 from bench.figures import Figures, latency_figures
 from bench.messages import Body, check_merged, sender_of
 from bench.settings import Settings
@@ -32,6 +32,7 @@ def measure_one_way(
     bodies = [deployment.bodies(count, settings.message_bytes, sender) for sender in range(senders)]
 
     async def send(sender: int, barrier: Barrier) -> list[float]:
+        unshare(bodies[sender])
         async with deployment.connect(f"sender{sender}") as client:
             await barrier.meet()
             due_at = await send_when_due(client, channel, bodies[sender], per_second)

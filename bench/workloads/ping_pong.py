@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import NamedTuple
 
-from bench.agents import Agent, Barrier, run_agents
+from bench.agents import Agent, Barrier, run_agents, unshare
 from bench.figures import Figures, latency_figures
 from bench.messages import Body, check_delivery
 from bench.settings import Settings
@@ -58,6 +58,7 @@ def play(
 
     async def ping(barrier: Barrier) -> tuple[list[float], list[float]]:
         sent_at, returned_at, received = [], [], []
+        unshare(bodies)
         async with deployment.connect("ping") as client:
             reader = await client.subscribe(homeward)
             send = client.send if acknowledged else client.publish

@@ -2,7 +2,7 @@
 
 from time import perf_counter
 
-from bench.agents import Barrier, run_agents
+from bench.agents import Barrier, run_agents, unshare
 from bench.figures import Figures, rate_figures
 from bench.settings import Settings
 from bench.systems.base import Deployment
@@ -16,6 +16,7 @@ def measure_throughput(
     bodies = deployment.bodies(settings.message_count(messages), settings.message_bytes)
 
     async def send(barrier: Barrier) -> float:
+        unshare(bodies)
         warm_up_channel = f"{channel}-warm-up"
         async with deployment.connect("sender") as client:
             await client.create(warm_up_channel)
