@@ -20,6 +20,7 @@ from typing import Any
 import uvloop
 
 from bench.errors import TrialFailed
+from bench.interrupts import INTERRUPTED
 
 STEP_TIMEOUT_S = 120.0
 PREPARATION_TIMEOUT_S = 900.0
@@ -109,7 +110,9 @@ def _hear_from_all(pipes: Sequence[Connection], timeout_s: float) -> list[Any]:
     deadline = time.monotonic() + timeout_s
     heard: dict[Connection, Any] = {}
     while silent := [pipe for pipe in pipes if pipe not in heard]:
-        ready = wait(silent, max(0, deadline - time.monotonic()))
+        ready = wait([INTERRUPTED, *silent], max(0, deadline - time.monotonic()))
+        if INTERRUPTED in ready:
+            raise KeyboardInterrupt
         if not ready:
             raise TrialFailed(f"{len(silent)} agent(s) still waiting after {timeout_s:g} s")
         for pipe in (pipe for pipe in silent if pipe in ready):

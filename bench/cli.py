@@ -3,7 +3,6 @@
 import platform
 import resource
 import shlex
-import signal
 import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from pathlib import Path
 import click
 
 from bench.errors import Unavailable
+from bench.interrupts import defer_interrupts
 from bench.machine import describe_machine, source_revision
 from bench.messages import LABEL_BYTES
 from bench.progress import Progress
@@ -99,7 +99,7 @@ def main(
     Example:
       python -m bench --workloads latency --systems hubbub,redis
     """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop the servers, as on Ctrl-C.
+    defer_interrupts()
     _raise_descriptor_limit()
     output.mkdir(parents=True, exist_ok=True)
     run = _measure(systems, workloads, Settings(size, rounds, scale), data_dir)

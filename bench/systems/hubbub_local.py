@@ -4,6 +4,8 @@ A variant that needs more than broker settings wraps `deploy` and replaces the d
 `connect`: `connect_blocking` and `connect_asyncio` pass any options on to the library.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
@@ -12,7 +14,7 @@ from functools import partial
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import hubbub
 from bench.messages import Body
@@ -100,8 +102,8 @@ class BlockingClient(Client):
 
 
 class BlockingReader(Reader):
-    def __init__(self, subscription: Any) -> None:
-        self._messages = iter(subscription)
+    def __init__(self, subscription: hubbub.Subscription) -> None:
+        self._messages = subscription
 
     async def take(self, count: int) -> list[Body]:
         return [message.text for message in islice(self._messages, count)]
@@ -120,7 +122,7 @@ class JobWorker(Worker):
 
 
 class AsyncioClient(Client):
-    def __init__(self, hub: Any, subscriptions: AsyncExitStack) -> None:
+    def __init__(self, hub: hubbub.aio.Client, subscriptions: AsyncExitStack) -> None:
         self._hub = hub
         self._subscriptions = subscriptions
 
@@ -143,13 +145,13 @@ class AsyncioClient(Client):
         reader = await self._reader(channel, 0)
         return await reader.take(count)
 
-    async def _reader(self, channel: str, since: Any) -> Reader:
+    async def _reader(self, channel: str, since: int | Literal["now"]) -> Reader:
         opening = self._hub.subscribe(channel, since=since)
         return AsyncioReader(await self._subscriptions.enter_async_context(opening))
 
 
 class AsyncioReader(Reader):
-    def __init__(self, subscription: Any) -> None:
+    def __init__(self, subscription: hubbub.aio.Subscription) -> None:
         self._subscription = subscription
 
     async def take(self, count: int) -> list[Body]:

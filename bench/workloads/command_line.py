@@ -14,10 +14,11 @@ from pathlib import Path
 from time import perf_counter, sleep
 from typing import Any
 
+import hubbub
 from bench.agents import STEP_TIMEOUT_S, run_alone
 from bench.errors import TrialFailed
 from bench.figures import Figures, percentile
-from bench.messages import check_delivery
+from bench.messages import check_delivery, new_channel
 from bench.settings import Settings
 from bench.systems.base import Deployment
 from bench.workloads.base import check_stored, create_channel
@@ -46,19 +47,20 @@ def measure_send(deployment: Deployment, settings: Settings) -> Figures:
 
 def measure_wait(deployment: Deployment, settings: Settings) -> Figures:
     """Time from a send through the library until a blocked `hubbub wait` has exited."""
-    channel = create_channel(deployment)
     texts = deployment.bodies(settings.scaled(WAITS), settings.message_bytes)
 
     async def wake_waiters() -> list[float]:
         durations_s = []
-        async with deployment.connect("sender") as client:
+        with hubbub.connect("sender", home=deployment.folder, autostart=False) as hub:
             for text in texts:
+                channel = new_channel()  # On a used one, `who` might still show the last waiter.
+                hub.open(channel)
                 waiter = _start(deployment, [HUBBUB, "wait", channel, "--as", "waiter"])
-                while waiter.poll() is None and not _has_listener(deployment, channel):
+                while waiter.poll() is None and not hub.who(channel)["connections"]:
                     sleep(SETTLE_S)
                 sleep(SETTLE_S)
                 start = perf_counter()
-                await client.send(channel, text)
+                hub.send(channel, text)
                 output = _finish(waiter)
                 durations_s.append(perf_counter() - start)
                 shown = [message["text"] for message in json.loads(output)["messages"]]
@@ -91,10 +93,6 @@ def _median_duration(
             _start(deployment, [HUBBUB, "stop"]).communicate()
             raise TrialFailed("the broker died")
     return {"elapsed_ms": percentile(durations_s, 50) * 1e3}
-
-
-def _has_listener(deployment: Deployment, channel: str) -> bool:
-    return bool(json.loads(_finish(_start(deployment, [HUBBUB, "who", channel])))["connections"])
 
 
 def _start(deployment: Deployment, command: list[str]) -> subprocess.Popen[bytes]:

@@ -26,8 +26,8 @@ from bench.workloads.ping_pong import measure_latency
 
 IDLE_SUBSCRIBERS = 1000
 WAITERS = 100
-# The kernel counts processor time in steps of 10 ms, which is 0.25% of this.
-IDLE_SECONDS = 4
+# Waiters renew their presence this often, so a shorter look could miss all of the broker's work.
+IDLE_SECONDS = 10
 SETTLE_S = 0.2
 WAKE_UP = "wake up"
 
@@ -70,7 +70,7 @@ async def _subscribers(deployment: Deployment, channel: str, count: int, barrier
 
 
 async def _waiters(deployment: Deployment, channel: str, count: int, barrier: Barrier) -> None:
-    async def wait(hub: Any) -> list[Body]:
+    async def wait(hub: hubbub.aio.Client) -> list[Body]:
         page = await hub.wait(channel, timeout=STEP_TIMEOUT_S)
         return [message.text for message in page.messages]
 

@@ -16,7 +16,7 @@ from bench.settings import Settings
 from bench.systems.base import Deployment
 from bench.workloads.base import create_channel
 
-ROUND_TRIPS = 2000
+ROUND_TRIPS = 1500
 
 
 class Latencies(NamedTuple):

@@ -22,8 +22,22 @@ from tests.programs import require
 TINY = Settings(rounds=1, scale=0.004)
 PROGRAMS = {"redis": "redis-server", "nats": "nats-server"}
 CASES = {case.name: case for cases in WORKLOADS.values() for case in cases}
-# These differ from another case only in a number.
-REPETITIVE = {"fsync-1", "paced-100", "paced-4000", "jobs-1", "no-crowd", "long-channel"}
+# The others differ from one of these only in a number, or in what they leave out.
+DISTINCT_CASES = [
+    "send",
+    "publish",
+    "fsync-16",
+    "batches",
+    "replay-singles",
+    "fan-out-batches",
+    "paced-1000",
+    "jobs-8",
+    "crowd",
+    "short-channel",
+    "idle",
+    "cli-send",
+    "cli-wait",
+]
 
 
 @pytest.fixture
@@ -37,24 +51,21 @@ def run(cases, systems, data_dir, settings=TINY):
     return run_workload(cases, systems, settings, data_dir, lambda _step: None)
 
 
-@pytest.mark.parametrize("name", SYSTEMS)
-def test_a_system_completes_its_cases(name, data_dir):
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [(name, case) for case in DISTINCT_CASES for name in CASES[case].systems],
+)
+def test_a_case_gives_its_figures_and_cleans_up(name, case, data_dir):
     if program := PROGRAMS.get(name.partition("-")[0]):
         require(program)
-    cases = [
-        case for case in CASES.values() if name in case.systems and case.name not in REPETITIVE
-    ]
     before = set(psutil.Process().children())
 
-    results = run(cases, {name: SYSTEMS[name]}, data_dir)
+    [series] = run([CASES[case]], {name: SYSTEMS[name]}, data_dir)
 
-    assert {series.case: series.failure for series in results} == {
-        case.name: None for case in cases
-    }
-    for series in results:
-        wanted = {target.figure.metric for target in TARGETS if target.figure.case == series.case}
-        assert len(series.rounds) == 1
-        assert wanted <= series.medians().keys()
+    assert series.failure is None
+    assert len(series.rounds) == 1
+    wanted = {target.figure.metric for target in TARGETS if target.figure.case == case}
+    assert wanted <= series.medians().keys()
     assert set(psutil.Process().children()) <= before
     assert not list(data_dir.iterdir())
 
