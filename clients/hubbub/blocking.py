@@ -7,7 +7,20 @@ import weakref
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from hubbub.core import channels, cursors, lifecycle, publishing, reading, sending, waiting
+from hubbub.core import (
+    channels,
+    context,
+    cursors,
+    exporting,
+    importing,
+    lifecycle,
+    publishing,
+    reading,
+    searching,
+    sending,
+    stats,
+    waiting,
+)
 from hubbub.core.feed import Feed
 from hubbub.core.session import Session
 from hubbub.core.subscribing import ENDINGS, SubscriptionCore, open_feed
@@ -88,6 +101,8 @@ class Client:
     wait = _verb(waiting.wait)
     read = _verb(reading.read)
     history = _verb(reading.history)
+    grep = _verb(searching.grep)
+    context = _verb(context.context)
     commit = _verb(cursors.commit)
     subscribe = _subscriber(open_feed)
     tail = _subscriber(open_feed)
@@ -101,7 +116,10 @@ class Client:
     unarchive = _verb(channels.unarchive)
     reset = _verb(channels.reset)
     close_channel = _verb(channels.close_channel)
+    export = _verb(exporting.export)
+    import_log = _verb(importing.import_log)
     info = _verb(lifecycle.info)
+    stats = _verb(stats.stats)
 
     def close(self) -> None:
         """Confirm what was published, move stored cursors, and disconnect."""

@@ -36,8 +36,13 @@ def open_channel(
         "retain_age": None if retain_age is None else parse_seconds(retain_age),
         "retain_bytes": None if retain_bytes is None else parse_bytes(retain_bytes),
     }
-    arguments = {"channel": channel_name(channel), "alias": session.alias or _NOBODY}
-    arguments |= {"topic": topic, "fresh": fresh, **settings}
+    arguments = {
+        "channel": channel_name(channel),
+        "alias": session.alias or _NOBODY,
+        "topic": topic,
+        "fresh": fresh,
+        **settings,
+    }
     info: Info = yield from session.call("open", arguments, writes=True, repeatable=not fresh)
     return info
 

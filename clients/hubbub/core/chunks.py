@@ -39,8 +39,14 @@ def fetch(
     A blocking reader passes its `reader` id, and is refused if a newer one has taken its cursor.
     """
     channel = channel_name(channel)
-    arguments = {"channel": channel, "since": since, "limit": limit, "max_bytes": max_bytes}
-    arguments |= {"alias": session.alias, "reader": reader}
+    arguments = {
+        "channel": channel,
+        "since": since,
+        "limit": limit,
+        "max_bytes": max_bytes,
+        "alias": session.alias,
+        "reader": reader,
+    }
     reply = yield from session.call("pull", arguments, **call_options)
     return _decode(channel, reply, skip_sender)
 

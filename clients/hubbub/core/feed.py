@@ -155,9 +155,14 @@ class Feed:
         elif (first_id := batch_head(frame, body)[1]) > position + 1:
             self._behind[channel] = first_id
         else:
-            decoded = decode_batches(channel, frame[body:], position, self.skip_sender)
-            self.positions[channel] = decoded[2]
-            self.ready += decoded[0]
+            messages, missing, last_id = decode_batches(
+                channel, frame[body:], position, self.skip_sender
+            )
+            if missing:
+                self._behind[channel] = last_id  # only a read of the log says why
+            else:
+                self.positions[channel] = last_id
+                self.ready += messages
 
     def _catch_up(self, deadline: float) -> Steps[None]:
         if not self.positions:

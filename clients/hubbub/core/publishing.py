@@ -142,8 +142,13 @@ class Publisher:
             raise refusals[0]
 
     def _await_stored(self, channel: str, run: _Run) -> Steps[None]:
-        question = {"channel": channel, "alias": self._alias, "key": run.key}
-        question |= {"seq": len(run.frames), "timeout": _FLUSH_WAIT_SECONDS}
+        question = {
+            "channel": channel,
+            "alias": self._alias,
+            "key": run.key,
+            "seq": len(run.frames),
+            "timeout": _FLUSH_WAIT_SECONDS,
+        }
         stored, deadline = 0, monotonic() + PATIENCE_SECONDS
         while True:
             try:

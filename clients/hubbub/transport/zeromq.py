@@ -41,20 +41,29 @@ class HandshakeFailed(Disconnected):
 class ZeromqLink:
     def __init__(self, endpoint: str, role: str, keys: CurveKeys | None) -> None:
         self._endpoint = endpoint
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(_SOCKET_TYPES[role])
-        self._socket.linger = 0
-        self._socket.reconnect_ivl = -1
-        self._socket.connect_timeout = _CONNECT_TIMEOUT_MS
-        self._socket.sndhwm = 0  # the core bounds what it has outstanding; a mark would drop
-        self._socket.rcvhwm = _QUEUED_FRAMES
-        self._socket.ipv6 = "[" in endpoint
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+        self._socket = context.socket(_SOCKET_TYPES[role])
+        options: dict[int, int | bytes] = {
+            zmq.LINGER: 0,
+            zmq.RECONNECT_IVL: -1,
+            zmq.CONNECT_TIMEOUT: _CONNECT_TIMEOUT_MS,
+            zmq.SNDHWM: 0,  # the core bounds what it has outstanding; a mark would drop
+            zmq.RCVHWM: _QUEUED_FRAMES,
+            zmq.IPV6: "[" in endpoint,
+        }
         if keys:
-            self._socket.curve_serverkey = keys.server
-            self._socket.curve_publickey = keys.public
-            self._socket.curve_secretkey = keys.secret
-        self._monitor = self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | _ENDINGS)
+            options[zmq.CURVE_SERVERKEY] = keys.server
+            options[zmq.CURVE_PUBLICKEY] = keys.public
+            options[zmq.CURVE_SECRETKEY] = keys.secret
+        for option, value in options.items():
+            self._socket.set(option, value)
+        self._monitor: zmq.Socket[bytes] = self._socket.get_monitor_socket(
+            zmq.EVENT_HANDSHAKE_SUCCEEDED | _ENDINGS
+        )
         self._interruption, self._interrupter = socket.socketpair()
-        self._changed = Watch(self._socket.fd, self._monitor.fd, self._interruption.fileno())
+        self._changed = Watch(
+            self._socket.fileno(), self._monitor.fileno(), self._interruption.fileno()
+        )
         self._alive = True
         self._inherited = False
         watch_for_fork(self)

@@ -36,7 +36,7 @@ def check_extra(extra: Extra, *, imported: bool = False) -> None:
             check_data(value)
         elif type(value) is not expected:
             raise bad_request(f"{field} must be {expected.__name__}, not {type(value).__name__}")
-        elif expected is list:
+        elif isinstance(value, list):
             _check_aliases(field, value)
     if not imported and extra.get("kind", "message") not in KINDS:
         raise bad_request(f"kind must be one of {', '.join(KINDS)}, not {extra['kind']!r:.80}")

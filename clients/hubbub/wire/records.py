@@ -67,6 +67,12 @@ def stated_size(data: bytes, position: int) -> int:
     return size if mark == RECORD_MARK and size >= _SMALLEST_RECORD else 0
 
 
+def is_batch(data: bytes, position: int) -> bool:
+    """Whether the record at `position` begins as a batch does."""
+    fits = position + BATCH_HEAD_BYTES <= len(data)
+    return fits and data.startswith(b"\x98\xcf", position + _RECORD_HEAD.size)
+
+
 def bodies(records: bytes) -> list[Any]:
     """Decode a run of whole records."""
     if stated_size(records, 0) == len(records) > 0:

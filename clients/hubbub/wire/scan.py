@@ -3,17 +3,16 @@
 from typing import NamedTuple
 
 from hubbub.wire.records import (
-    BATCH_HEAD_BYTES,
     RECORD_MARK,
     batch_head,
     bodies,
     check_format,
+    is_batch,
     is_intact,
     stated_size,
 )
 
 _HEADER_BODY = b"\x92\xa6hubbub"
-_BATCH_BODY = b"\x98\xcf"
 _BODY_OFFSET = 6
 
 
@@ -30,7 +29,8 @@ class Scan(NamedTuple):
 def scan(data: bytes, where: str) -> Scan:
     """Scan a file, or its tail from a record's start. A newer format is refused by name."""
     position = _skip_header(data, where)
-    runs, damage = [], []
+    runs = []
+    damage: list[tuple[int, int]] = []
     while True:
         end = _end_of_intact_run(data, position)
         runs.append(data[position:end])
@@ -88,9 +88,7 @@ def _next_record(data: bytes, damaged: int) -> int:
 
 
 def _ids_of_batch(data: bytes, position: int) -> range | None:
-    if position + BATCH_HEAD_BYTES > len(data):
-        return None
-    if not data.startswith(_BATCH_BODY, position + _BODY_OFFSET):
+    if not is_batch(data, position):
         return None
     _, first_id, count, _ = batch_head(data, position)
     return range(first_id, first_id + count)

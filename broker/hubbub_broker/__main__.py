@@ -1,0 +1,40 @@
+"""`python -m hubbub_broker`: what `hubbub serve` runs, and what clients start on first use."""
+
+import argparse
+import os
+import sys
+
+import zmq
+
+from hubbub.errors import HubbubError
+from hubbub.home import Home, access_error
+from hubbub_broker import process
+from hubbub_broker.disk import Disk
+
+
+def main(disk: Disk | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m hubbub_broker", description="Run a broker.")
+    parser.add_argument("--home", help="default: HUBBUB_HOME, else ~/.hubbub")
+    parser.add_argument("--listen", metavar="tcp://HOST:PORT", help="also serve invited agents")
+    parser.add_argument("--detach", action="store_true", help="exit once it serves, and go on")
+    parser.add_argument("--lock-fd", type=int, help="a descriptor that holds the home's lock")
+    options = parser.parse_args()
+    os.umask(0o077)
+    home = Home(options.home)
+    try:
+        lock = process.take_lock(home) if options.lock_fd is None else options.lock_fd
+        serving = process.detach() if options.detach else None
+        process.serve(home, lock, disk or Disk(), listen=options.listen, serving=serving)
+    except HubbubError as error:
+        complaint = error
+    except (OSError, zmq.ZMQError) as error:
+        cause = OSError(error.errno, f"{error}")
+        complaint = access_error(cause, f"start a broker in {home.path}")
+    else:
+        return 0
+    print(f"hubbub: {complaint}", file=sys.stderr)
+    return os.EX_CONFIG
+
+
+if __name__ == "__main__":
+    sys.exit(main())

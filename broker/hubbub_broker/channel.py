@@ -1,0 +1,223 @@
+"""One channel in memory: its log, and the small files beside it.
+
+Messages are first *staged*: numbered and entered in the ledger. `write` then appends all that is
+staged at once. If that fails, memory is ahead of the disk, and the channel must be loaded anew.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import msgpack
+
+from hubbub.errors import Refused
+from hubbub.wire import channel_topic
+from hubbub.wire.fields import Extra
+from hubbub.wire.records import batch_head, bodies, seal_batch
+from hubbub_broker import onefile
+from hubbub_broker.cursors import Cursors
+from hubbub_broker.disk import Disk
+from hubbub_broker.ids import Ids
+from hubbub_broker.journal import Journal
+from hubbub_broker.ledger import Key, Ledger
+from hubbub_broker.log import Log
+from hubbub_broker.settings import Settings
+
+# A checkpoint is due after either, which bounds the work of loading after a crash.
+_CHECKPOINT_BATCHES = 2000
+_CHECKPOINT_BYTES = 16 << 20
+# Less than this is quicker to replay than to save.
+_WORTH_SAVING_BYTES = 64 << 10
+_REPLAY_BYTES = 1 << 20
+_REBUILD_SEGMENTS = 2
+_MAX_LOSSES = 256
+
+_pack = msgpack.Packer().pack
+
+Loss = tuple[int, int, str]  # first id, last id, reason
+
+
+class Channel:
+    def __init__(
+        self, disk: Disk, settings: Settings, name: str, folder: str, retired: Loss | None
+    ) -> None:
+        """`retired` is the ids that the name used up before it was closed or reset."""
+        self._disk = disk
+        self.name = name
+        self.folder = folder
+        self.topic_prefix = channel_topic(name)
+        self._retired = retired
+        self.meta = self.journal("meta")
+        self.log = Log(disk, folder, settings.segment_bytes)
+        accounted = max(self.log.last_id, self.meta.get("expired_upto", 0))
+        floor = max(accounted, retired[1] if retired else 0) + 1
+        self.ids = Ids(disk, folder, self.meta, floor, log_is_durable=settings.fsync == "always")
+        if self.ids.lost:
+            self.note_loss(*self.ids.lost, "power_loss")
+        self.staged: list[bytes] = []
+        self._unsaved_batches = self._unsaved_bytes = 0
+        self._checkpointing = False
+        self.ledger = self._load_ledger(accounted)
+        self.is_loaded = True  # until the store lets go of this object
+        self.is_settled = self.meta.get("ceiling", 1) == self.ids.next and not self._worth_saving()
+        self.used_at = 0.0
+        # When the near match for this channel's name was last looked for, and what was found.
+        self.near_match: tuple[float, str | None] = (float("-inf"), None)
+
+    def journal(self, name: str) -> Journal:
+        """Open one of the channel's journals. Each must be opened once only."""
+        return Journal(self._disk, f"{self.folder}/{name}")
+
+    @cached_property
+    def cursors(self) -> Cursors:
+        return Cursors(self.journal("cursors"))
+
+    @property
+    def head(self) -> int:
+        """The newest id given out, whether or not its message is still there."""
+        return self.ids.next - 1
+
+    @property
+    def created_at(self) -> int:
+        return int(self.meta.get("created_at", 0))
+
+    def check_writable(self) -> None:
+        if self.meta.get("archived"):
+            raise Refused(
+                "archived",
+                f"archived: {self.name!r} is read-only; `hubbub unarchive {self.name}` undoes that",
+            )
+
+    def stage(
+        self,
+        ts: int,
+        sender: str,
+        key: Key | None,
+        seq: int,
+        texts: list[str],
+        extras: list[Extra | None] | None,
+        first_id: int | None = None,
+    ) -> int:
+        """Number a batch and return its first id. One that is given must be past the log's end."""
+        content = _pack((sender, key, seq, texts, extras))
+        if first_id is None:
+            first_id = self.ids.take(len(texts))
+        elif first_id + len(texts) > self.ids.next:
+            self.ids.take(first_id + len(texts) - self.ids.next)
+        self.staged.append(seal_batch(first_id, len(texts), ts, content))
+        self.ledger.record(first_id, ts, sender, key, seq, texts, extras)
+        return first_id
+
+    def write(self) -> bytes:
+        """Append what is staged, and return those bytes."""
+        staged, self.staged = self.staged, []
+        batches = b"".join(staged)
+        self.log.append(batches)
+        self.is_settled = False
+        self._unsaved_batches += len(staged)
+        self._unsaved_bytes += len(batches)
+        return batches
+
+    def read(self, since: int, max_bytes: int, limit: int | None = None) -> tuple[bytes, int]:
+        """Return batches after `since`, and the id up to which they account for everything."""
+        batches, upto = self.log.read(since, max_bytes, None if limit is None else since + limit)
+        return batches, upto if batches and upto < self.log.last_id else self.head
+
+    def batch_with(self, id: int) -> bytes | None:
+        batch, _ = self.log.read(id - 1, 0, id)
+        return batch if batch and batch_head(batch, 0)[1] <= id else None
+
+    def losses(self) -> list[Loss]:
+        """Why ids are missing. Where two cover an id, the first counts."""
+        known = [self._retired] if self._retired else []
+        known += self.meta.get("losses", ())
+        if expired_upto := self.meta.get("expired_upto"):
+            known.append((1, expired_upto, "retention"))
+        return known
+
+    def note_loss(self, first: int, last: int, reason: str) -> None:
+        earlier = [tuple(loss) for loss in self.meta.get("losses", ())]
+        if (first, last, reason) not in earlier:
+            self.meta.update_or_remember(
+                {"losses": [*earlier, (first, last, reason)][-_MAX_LOSSES:]}
+            )
+
+    def _load_ledger(self, accounted: int) -> Ledger:
+        saved = onefile.load(self._disk, f"{self.folder}/checkpoint")
+        turns_from = self.meta.get("turns_from", 0)
+        if saved and saved["upto"] <= accounted:
+            ledger = Ledger.load(saved)
+            if ledger.turns_from != turns_from:
+                ledger.restart_turns(turns_from)
+        else:
+            if saved:
+                self._disk.remove(f"{self.folder}/checkpoint")  # it knows messages that are lost
+            # Keys and turns concern the recent past, so a long log is not replayed whole.
+            ledger = Ledger(self.meta.get("topic"), turns_from)
+            older = self.log.segments[:-_REBUILD_SEGMENTS]
+            ledger.upto = older[-1].index.last_id if older else 0
+        while batches := self.log.read(ledger.upto, _REPLAY_BYTES)[0]:
+            self._unsaved_bytes += len(batches)
+            for first_id, _, *fields in bodies(batches):
+                ledger.record(first_id, *fields)
+                self._unsaved_batches += 1
+        return ledger
+
+    def keep_topic(self) -> None:
+        """Copy the topic to `meta`, where it outlives its message and the checkpoint."""
+        if self.meta.get("topic") != self.ledger.topic:
+            self.meta.update({"topic": self.ledger.topic})
+
+    def _worth_saving(self) -> bool:
+        unindexed = sum(each.index.size - each.saved_bytes for each in self.log.segments)
+        return max(self._unsaved_bytes, unindexed) > _WORTH_SAVING_BYTES
+
+    def checkpoint_if_due(self) -> None:
+        # A checkpoint's cost grows with the keys in it, and so must the distance between two.
+        batches = max(_CHECKPOINT_BATCHES, self.ledger.key_count)
+        if self._unsaved_batches > batches or self._unsaved_bytes > _CHECKPOINT_BYTES:
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        """Save the ledger and indexes as they are now, once the log is durable that far."""
+        if self._checkpointing:
+            return
+        ledger = onefile.encode(self.ledger.dump())
+        segments = [each for each in self.log.segments if each.saved_bytes < each.index.size]
+        index_saves = [segment.prepare_index_save() for segment in segments]
+        self._unsaved_batches = self._unsaved_bytes = 0
+
+        def save() -> None:
+            self._checkpointing = False
+            if self.is_loaded:
+                self.keep_topic()
+                for save_index in index_saves:
+                    save_index()
+                self._disk.replace(f"{self.folder}/checkpoint", ledger, durable=False)
+
+        self._checkpointing = True
+        self._disk.after_sync(save)
+
+    def settle(self) -> None:
+        """Begin to put an idle channel to rest. `is_settled` says when that is done."""
+        if self._worth_saving():
+            self._checkpoint()
+        head = self.head
+
+        def finish() -> None:
+            if self.is_loaded and self.head == head:
+                self.is_settled = True
+                self.ids.lower_ceiling()
+
+        self._disk.after_sync(finish)
+
+    def describe(self) -> dict[str, Any]:
+        settings = ("max_turns", "retain_age", "retain_bytes")
+        return {
+            "name": self.name,
+            "created_at": self.created_at,
+            "message_count": self.log.count,
+            "last_id": self.head,
+            "last_activity": self.log.last_ts or self.created_at,
+            "archived": bool(self.meta.get("archived")),
+            "topic": self.ledger.topic,
+        } | {name: self.meta.get(name) for name in settings if self.meta.get(name)}

@@ -1,0 +1,241 @@
+"""Every read and change of the home's stored files, and the knowledge of what is not yet durable.
+
+Paths are relative to the home, which is the broker's working folder. Only the loop calls in here.
+The one background job is to fsync, by path, so it shares no descriptor with the loop.
+"""
+
+import contextlib
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+logger = logging.getLogger(__name__)
+
+MAX_OPEN_FILES = 256
+SYNC_INTERVAL_SECONDS = 0.5
+_REWRITE_BYTES = 1 << 20
+# The position noted for a folder, or a file, of which there is nothing to write again.
+_NO_DATA = sys.maxsize
+
+if sys.platform == "darwin":
+    import fcntl
+
+    def _flush(descriptor: int) -> None:
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync stops at the drive's cache there
+else:
+
+    def _flush(descriptor: int) -> None:
+        os.fdatasync(descriptor)
+
+
+def parent_of(path: str) -> str:
+    return os.path.dirname(path) or "."
+
+
+class Disk:
+    def __init__(self) -> None:
+        self._descriptors: dict[str, int] = {}
+        # By path, the lowest position written since its last fsync began.
+        self.unsynced: dict[str, int] = {}
+        self._after_sync: list[Callable[[], None]] = []
+        self._round: tuple[Future[None], dict[str, int], list[Callable[[], None]]] | None = None
+        self._next_round_at = 0.0
+        self._syncer = ThreadPoolExecutor(1, "fsync")
+        self._remover = ThreadPoolExecutor(1, "remove")
+        # Set from a failed fsync until one succeeds. No message may be accepted meanwhile.
+        self.failure: OSError | None = None
+        self._repairing: OSError | None = None  # the failure that the running round makes good
+
+    def _descriptor(self, path: str, *, create: bool = False) -> int:
+        descriptor = self._descriptors.get(path)
+        if descriptor is None:
+            if len(self._descriptors) >= MAX_OPEN_FILES:
+                os.close(self._descriptors.pop(next(iter(self._descriptors))))
+            flags = os.O_RDWR | (os.O_CREAT if create else 0)
+            descriptor = self._descriptors[path] = os.open(path, flags, 0o600)
+        return descriptor
+
+    def _let_go(self, path: str) -> None:
+        """Close what is open at or under a path that is about to name something else."""
+        inside = path + "/"
+        for name in [each for each in self._descriptors if each == path or each.startswith(inside)]:
+            os.close(self._descriptors.pop(name))
+
+    def read(self, path: str, position: int, size: int) -> bytes:
+        return os.pread(self._descriptor(path), size, position)
+
+    def size(self, path: str) -> int:
+        return os.stat(path).st_size
+
+    def read_all(self, path: str) -> bytes:
+        """A missing file reads as an empty one."""
+        try:
+            with open(path, "rb", buffering=0) as file:
+                return file.read()
+        except FileNotFoundError:
+            return b""
+
+    def append(self, path: str, data: bytes, end: int) -> None:
+        """Write at `end`, the file's size. On failure the file is left at that size."""
+        descriptor = self._descriptor(path, create=True)
+        if not end:
+            self.note_unsynced(parent_of(path))
+        self.unsynced.setdefault(path, end)
+        try:
+            written = os.pwrite(descriptor, data, end)
+            while written < len(data):
+                written += os.pwrite(descriptor, data[written:], end + written)
+        except OSError:
+            self.truncate(path, end)
+            raise
+
+    def overwrite_volatile(self, path: str, data: bytes) -> None:
+        """Write a small file of fixed size that need only outlive the process, not the machine."""
+        os.pwrite(self._descriptor(path, create=True), data, 0)
+
+    def truncate(self, path: str, size: int) -> None:
+        os.ftruncate(self._descriptor(path), size)
+        self.unsynced[path] = min(size, self.unsynced.get(path, size))
+
+    def replace(self, path: str, data: bytes, *, durable: bool = True) -> None:
+        """Swap in new content whole. Unless `durable`, power loss may leave the file empty."""
+        temporary = path + ".tmp"
+        try:
+            with open(temporary, "wb") as file:
+                file.write(data)
+            if durable:
+                self.sync_now([temporary])
+            self._let_go(path)
+            os.replace(temporary, path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+            raise
+        if durable:
+            self.sync_now([parent_of(path)])
+
+    def make_folder(self, path: str) -> None:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+            self.note_unsynced(parent_of(path))
+
+    def move(self, source: str, target: str) -> None:
+        self._let_go(source)
+        os.rename(source, target)
+        for path in [each for each in self.unsynced if f"{each}/".startswith(f"{source}/")]:
+            self.unsynced[target + path.removeprefix(source)] = self.unsynced.pop(path)
+        self.sync_now({parent_of(source), parent_of(target)})
+
+    def remove(self, path: str) -> None:
+        self._let_go(path)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+            self.note_unsynced(parent_of(path))
+
+    def remove_folder_later(self, path: str) -> None:
+        """For a folder that nothing uses any more. Deleting gigabytes would stall the loop."""
+        self._remover.submit(shutil.rmtree, path, ignore_errors=True)
+
+    def note_unsynced(self, path: str) -> None:
+        self.unsynced.setdefault(path, _NO_DATA)
+
+    def sync_now(self, paths: Iterable[str]) -> None:
+        """Make the paths durable before returning."""
+        try:
+            self._sync_paths(paths)
+        except OSError as error:
+            self._fail(error)
+            raise
+
+    def sync_all(self) -> None:
+        """Make everything durable before returning."""
+        self._finish_round(wait=True)
+        self._start_round()
+        self._finish_round(wait=True)
+        if self.failure:
+            raise self.failure
+
+    def sync_unsynced(self) -> None:
+        """The fsync of `fsync = "always"`, on the loop: a thread would only add two wake-ups."""
+        if not self.failure:
+            self.sync_now(self.unsynced)
+            self.unsynced = {}
+
+    def after_sync(self, action: Callable[[], None]) -> None:
+        """Run an action on the loop once all that has been written so far is durable."""
+        self._after_sync.append(action)
+
+    def tick(self, now: float) -> None:
+        self._finish_round(wait=False)
+        due = self.unsynced or self._after_sync or self.failure
+        if due and self._round is None and now >= self._next_round_at:
+            self._next_round_at = now + SYNC_INTERVAL_SECONDS * 0.9  # ticks come a little late
+            self._start_round()
+
+    def _start_round(self) -> None:
+        if self.failure and not self._dirty_again():
+            return
+        paths, self.unsynced = self.unsynced, {}
+        actions, self._after_sync = self._after_sync, []
+        self._round = (self._syncer.submit(self._sync_paths, list(paths)), paths, actions)
+        self._repairing = self.failure
+
+    def _finish_round(self, *, wait: bool) -> None:
+        if self._round is None or not (wait or self._round[0].done()):
+            return
+        (future, paths, actions), self._round = self._round, None
+        try:
+            future.result()
+        except OSError as error:
+            self._fail(error)
+        if self.failure and self.failure is not self._repairing:
+            for path, position in paths.items():
+                self.unsynced[path] = min(position, self.unsynced.get(path, position))
+            self._after_sync[:0] = actions
+            return
+        if self.failure:
+            logger.warning("fsync works again; accepting messages")
+            self.failure = None
+        for action in actions:
+            try:
+                action()
+            except OSError as error:
+                logger.warning("could not save a checkpoint: %s", error)
+
+    def _fail(self, error: OSError) -> None:
+        if not self.failure:
+            logger.error("fsync failed; refusing messages until it works: %s", error)
+        self.failure, self._repairing = error, None
+
+    def _dirty_again(self) -> bool:
+        """A failed fsync marks its pages clean, so the next one would succeed without writing."""
+        try:
+            for path, position in self.unsynced.items():
+                with contextlib.suppress(FileNotFoundError):
+                    while position != _NO_DATA and (
+                        data := self.read(path, position, _REWRITE_BYTES)
+                    ):
+                        position += os.pwrite(self._descriptor(path), data, position)
+        except OSError:
+            return False
+        return True
+
+    def _sync_paths(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            try:
+                descriptor = os.open(path, os.O_RDONLY)
+            except FileNotFoundError:
+                continue
+            try:
+                _flush(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def close(self) -> None:
+        self._syncer.shutdown()
+        self._remover.shutdown()
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])

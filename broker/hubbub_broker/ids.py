@@ -1,0 +1,101 @@
+"""Gives out a channel's ids so that none ever names two messages, whatever becomes of the log.
+
+Two facts are kept beside the log:
+
+- The *ceiling*, in the channel's `meta`, is durable before any id below it is given out. After
+  power loss, ids resume there.
+- The *mark* is the next id, with the machine's boot id. It is never fsynced, so it is believed only
+  in the boot that wrote it. It spares a killed broker the jump to the ceiling.
+
+With `fsync = "always"` the log itself is durable first, and no ceiling is raised.
+"""
+
+import contextlib
+import subprocess
+import sys
+from functools import cache
+
+from hubbub.errors import too_large
+from hubbub.wire import MAX_ID
+from hubbub.wire.records import FILE_HEADER, seal
+from hubbub_broker import onefile
+from hubbub_broker.disk import Disk, parent_of
+from hubbub_broker.journal import Journal
+
+_FIRST_STRIDE = 1 << 12
+_LONGEST_STRIDE = 1 << 22
+_STRIDE_GROWTH = 32
+
+
+@cache
+def boot_id() -> str:
+    if sys.platform == "darwin":
+        return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]).decode()
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+class Ids:
+    def __init__(
+        self, disk: Disk, folder: str, meta: Journal, floor: int, *, log_is_durable: bool
+    ) -> None:
+        """`floor` is the lowest id that the log and the channel's past leave free."""
+        self._disk = disk
+        self._folder = folder
+        self._meta = meta
+        self._mark_path = f"{folder}/mark"
+        self._stride = _FIRST_STRIDE
+        self._durable_below = MAX_ID + 1 if log_is_durable else 0
+        self._raise_at = self._durable_below
+        boot, marked = onefile.load(disk, self._mark_path) or ("", b"")
+        self.next = max(floor, int.from_bytes(marked))
+        # The ids that power loss may have taken, if the machine went down under this channel.
+        self.lost: tuple[int, int] | None = None
+        ceiling = meta.get("ceiling", 0)
+        if boot != boot_id() and ceiling > floor:
+            self.next = max(self.next, ceiling)
+            self.lost = (floor, self.next - 1)
+
+    def take(self, count: int) -> int:
+        """Return the first of `count` new ids."""
+        first = self.next
+        if first + count > self._raise_at:
+            self._raise_ceiling(first + count)
+        self.next = first + count
+        return first
+
+    def _raise_ceiling(self, needed: int) -> None:
+        if needed > MAX_ID:
+            raise too_large("the channel", needed, MAX_ID, "ids")
+        ceiling = needed + self._stride
+        self._write_mark()
+        self._meta.update({"ceiling": ceiling})
+        if needed > self._durable_below:
+            self._disk.sync_now([self._meta.path, self._folder, parent_of(self._folder)])
+            self._durable_below = ceiling
+        else:  # in good time, so that a busy channel never waits for the disk
+            self._disk.after_sync(lambda: self._confirm(ceiling))
+        self._raise_at = min(self._durable_below, ceiling - self._stride // 2)
+        self._stride = min(self._stride * _STRIDE_GROWTH, _LONGEST_STRIDE)
+
+    def _confirm(self, ceiling: int) -> None:
+        if self._meta.get("ceiling") == ceiling:
+            self._durable_below = ceiling
+            self._raise_at = (self.next + ceiling) // 2
+
+    def _write_mark(self) -> None:
+        mark = seal([boot_id(), self.next.to_bytes(8)])
+        self._disk.overwrite_volatile(self._mark_path, FILE_HEADER + mark)
+
+    def mark(self) -> None:
+        """Note the ids given out so far. The log knows them too, unless it is damaged later."""
+        with contextlib.suppress(OSError):
+            self._write_mark()
+
+    def lower_ceiling(self) -> None:
+        """For when the whole log is durable: a reboot then leaves no gap."""
+        if self._meta.get("ceiling", 1) != self.next:
+            if self._durable_below <= MAX_ID:
+                self._durable_below = self._raise_at = 0
+            self._stride = _FIRST_STRIDE
+            self._meta.update({"ceiling": self.next})

@@ -1,0 +1,75 @@
+"""A small map that survives crashes: a file of records, each a map of changes. Nil deletes a key.
+
+A record is written whole or not at all, so the changes of one `update` are atomic.
+"""
+
+import logging
+from typing import Any
+
+from hubbub.wire.records import FILE_HEADER, bodies, seal
+from hubbub.wire.scan import scan
+from hubbub_broker.damage import set_aside
+from hubbub_broker.disk import Disk
+
+logger = logging.getLogger(__name__)
+
+COMPACT_BYTES = 2 << 20
+# Damage to one record of a compacted file costs this many keys at most.
+_KEYS_PER_RECORD = 64
+
+
+class Journal:
+    def __init__(self, disk: Disk, path: str) -> None:
+        self._disk = disk
+        self.path = path
+        self.values: dict[str, Any] = {}
+        self.get = self.values.get
+        data = disk.read_all(path)
+        found = scan(data, path)
+        for changes in bodies(found.records):
+            if isinstance(changes, dict):
+                self._apply(changes)
+        self._size = len(data) - found.torn_bytes
+        self._compact_at = COMPACT_BYTES
+        if found.damage:
+            set_aside(disk, path, data, found.damage)
+            self._compact()
+        elif found.torn_bytes:
+            disk.truncate(path, self._size)
+
+    def update(self, changes: dict[str, Any]) -> None:
+        """Store the changes. If that fails, nothing changes in memory either."""
+        if self._size > self._compact_at:
+            self._compact()
+        record = seal(changes) if self._size else FILE_HEADER + seal(changes)
+        self._disk.append(self.path, record, self._size)
+        self._size += len(record)
+        self._apply(changes)
+
+    def update_or_remember(self, changes: dict[str, Any]) -> None:
+        """For changes whose loss does no harm, so that reads go on when the disk is full."""
+        try:
+            self.update(changes)
+        except OSError as error:
+            logger.debug("%s was not updated: %s", self.path, error)
+            self._apply(changes)
+
+    def _apply(self, changes: dict[str, Any]) -> None:
+        for key, value in changes.items():
+            if value is None:
+                self.values.pop(key, None)
+            else:
+                self.values[key] = value
+
+    def _compact(self) -> None:
+        items = list(self.values.items())
+        data = FILE_HEADER + b"".join(
+            seal(dict(items[start : start + _KEYS_PER_RECORD]))
+            for start in range(0, len(items), _KEYS_PER_RECORD)
+        )
+        try:
+            self._disk.replace(self.path, data)
+        finally:
+            # The swap may have happened even if the fsync after it failed.
+            self._size = self._disk.size(self.path)
+        self._compact_at = COMPACT_BYTES + 2 * self._size

@@ -1,0 +1,107 @@
+"""What the broker must know of a channel's past to judge a send. No I/O.
+
+It is a function of the log: a checkpoint holds it as of one id, and later batches are replayed.
+"""
+
+from collections import OrderedDict
+from typing import Any
+
+from hubbub.wire import KEY_WINDOW_SECONDS
+from hubbub.wire.fields import Extra
+from hubbub.wire.names import alias_key
+
+MAX_KEYS = 50_000
+MAX_SPEAKERS = 10_000
+
+Key = str | bytes
+
+
+class Ledger:
+    def __init__(self, topic: str | None = None, turns_from: int = 0) -> None:
+        self.upto = 0
+        self.topic = topic
+        # Messages after the id `turns_from` and after the last one from a human.
+        self.turns = 0
+        self.turns_from = turns_from
+        # Both oldest first.
+        self._keys: OrderedDict[tuple[str, Key], tuple[int, int, int]] = OrderedDict()
+        self.speakers: OrderedDict[str, tuple[str, int, int]] = OrderedDict()  # alias, id, ts
+
+    def record(
+        self,
+        first_id: int,
+        ts: int,
+        sender: str,
+        key: Key | None,
+        seq: int,
+        texts: list[str],
+        extras: list[Extra | None] | None,
+    ) -> None:
+        speaker = alias_key(sender)
+        self.upto = first_id + len(texts) - 1
+        self.speakers[speaker] = (sender, self.upto, ts)
+        self.speakers.move_to_end(speaker)
+        if len(self.speakers) > MAX_SPEAKERS:
+            self.speakers.popitem(last=False)
+        if key is not None:
+            known = len(self._keys)
+            self._keys[speaker, key] = (seq, first_id, ts)
+            self._keys.move_to_end((speaker, key))
+            if len(self._keys) > known:
+                self._forget_old_keys(ts)
+        if first_id > self.turns_from:
+            self.turns = turns_after(self.turns, len(texts), extras)
+        if extras:
+            for text, extra in zip(texts, extras, strict=True):
+                if extra and extra.get("kind") == "topic":
+                    self.topic = text or None
+
+    def _forget_old_keys(self, now: int) -> None:
+        oldest_kept = now - KEY_WINDOW_SECONDS * 1000
+        while len(self._keys) > MAX_KEYS or next(iter(self._keys.values()))[2] < oldest_kept:
+            self._keys.popitem(last=False)
+
+    def keyed(self, speaker: str, key: Key) -> tuple[int, int, int] | None:
+        """The seq, first id and time of the newest batch stored under a key."""
+        return self._keys.get((speaker, key))
+
+    @property
+    def key_count(self) -> int:
+        return len(self._keys)
+
+    def last_id_by_another(self, speaker: str) -> int:
+        others = (entry[1] for key, entry in reversed(self.speakers.items()) if key != speaker)
+        return next(others, 0)
+
+    def restart_turns(self, after_id: int) -> None:
+        self.turns, self.turns_from = 0, after_id
+
+    def dump(self) -> dict[str, Any]:
+        return {
+            "upto": self.upto,
+            "topic": self.topic,
+            "turns": self.turns,
+            "turns_from": self.turns_from,
+            "keys": list(self._keys.items()),
+            "speakers": list(self.speakers.items()),
+        }
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> "Ledger":
+        ledger = cls(saved["topic"], saved["turns_from"])
+        ledger.upto, ledger.turns = saved["upto"], saved["turns"]
+        ledger._keys.update((tuple(key), tuple(entry)) for key, entry in saved["keys"])
+        ledger.speakers.update((key, tuple(entry)) for key, entry in saved["speakers"])
+        return ledger
+
+
+def turns_after(turns: int, count: int, extras: list[Extra | None] | None) -> int:
+    """The turn count after a batch. Topics and announcements are no turns."""
+    if not extras:
+        return turns + count
+    for extra in extras:
+        if extra and extra.get("human"):
+            turns = 0
+        elif not extra or extra.get("kind", "message") == "message":
+            turns += 1
+    return turns

@@ -1,0 +1,89 @@
+"""A channel's log: a folder of segments, whose batches have rising ids.
+
+Ids may skip, and the log does not know why. Only the newest segment is written to.
+"""
+
+import os
+import re
+from bisect import bisect_left
+from operator import attrgetter
+
+from hubbub.wire.records import batch_head
+from hubbub_broker.disk import Disk
+from hubbub_broker.log.segment import Segment
+
+_SEGMENT_NAME = re.compile(r"[0-9]{20}\.log")
+_last_id_of = attrgetter("index.last_id")
+
+
+class Log:
+    def __init__(self, disk: Disk, folder: str, segment_bytes: int) -> None:
+        self._disk = disk
+        self._folder = folder
+        self._segment_bytes = segment_bytes
+        names = sorted(filter(_SEGMENT_NAME.fullmatch, os.listdir(folder)))
+        self.segments = [
+            Segment.open(disk, f"{folder}/{name}", newest=name == names[-1]) for name in names
+        ]
+        self._drop_empty_segments()
+
+    def _drop_empty_segments(self) -> None:
+        for segment in [each for each in self.segments if not each.index.count]:
+            self.drop(segment)
+
+    def drop(self, segment: Segment) -> None:
+        segment.remove()
+        self.segments.remove(segment)
+
+    @property
+    def last_id(self) -> int:
+        return self.segments[-1].index.last_id if self.segments else 0
+
+    @property
+    def last_ts(self) -> int | None:
+        return self.segments[-1].index.last_ts if self.segments else None
+
+    @property
+    def count(self) -> int:
+        return sum(segment.index.count for segment in self.segments)
+
+    @property
+    def size(self) -> int:
+        return sum(segment.index.size for segment in self.segments)
+
+    def append(self, batches: bytes) -> None:
+        """Write whole batches: all of them or, on an error, none."""
+        if self.segments and self.segments[-1].index.size < self._segment_bytes:
+            return self.segments[-1].append(batches)
+        first_id = batch_head(batches, 0)[1]
+        segment = Segment(self._disk, f"{self._folder}/{first_id:020}.log")
+        segment.append(batches)
+        return self.segments.append(segment)
+
+    def take_back(self, batches: bytes) -> None:
+        """Cut the last append off the file. The log must be opened anew afterwards."""
+        newest = self.segments[-1]
+        self._disk.truncate(newest.path, newest.index.size - len(batches))
+
+    def read(self, since: int, max_bytes: int, upto: int | None = None) -> tuple[bytes, int]:
+        """Return batches from the one that holds the first id after `since`, and their last id.
+
+        There is at least one batch unless the log has none after `since`. Further ones stop at
+        about `max_bytes`, at the id `upto`, and at the end of a segment.
+        """
+        while (place := bisect_left(self.segments, since + 1, key=_last_id_of)) < len(
+            self.segments
+        ):
+            if found := self.segments[place].read(since + 1, upto, max_bytes):
+                return found
+            self._drop_empty_segments()
+        return b"", since
+
+    def read_before(self, before: int, max_bytes: int) -> tuple[bytes, int]:
+        """Return about `max_bytes` of the batches that start below `before`, and their first id."""
+        while older := [each for each in self.segments if each.index.first_id < before]:
+            first_id = older[-1].index.id_back_from(before - 1, max_bytes)
+            if found := older[-1].read(first_id, before - 1, 1 << 62):
+                return found[0], first_id
+            self._drop_empty_segments()
+        return b"", 1

@@ -1,0 +1,136 @@
+"""The broker as a process: its lock, its log file, its limits, and leaving the foreground."""
+
+import contextlib
+import gc
+import logging
+import logging.handlers
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from hubbub.errors import HubbubError
+from hubbub.home import Home
+from hubbub.version import VERSION
+from hubbub_broker.disk import Disk
+from hubbub_broker.server import Server
+from hubbub_broker.settings import load_settings
+
+logger = logging.getLogger(__name__)
+
+LOG_FILE = "broker.log"
+PID_FILE = "broker.pid"  # for people; only the lock says whether a broker runs
+_LOG_BYTES = 1 << 20
+_OLD_LOGS = 2
+_LOCK_PATIENCE_SECONDS = 1.0
+_MOST_DESCRIPTORS = 1 << 20
+
+
+def take_lock(home: Home) -> int:
+    home.create()
+    # A client that looks whether a broker runs holds the lock for an instant.
+    deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+    while (lock := home.try_lock()) is None:
+        if time.monotonic() > deadline:
+            raise HubbubError(
+                "already_running", f"a broker already serves {home.path}; `hubbub stop` ends it"
+            )
+        time.sleep(0.02)
+    return lock
+
+
+def detach() -> Callable[[], None]:
+    """Go on in a child, and return the function by which it says that it serves.
+
+    The parent exits then, or with the child's status if that ends first. So whoever started the
+    broker learns the outcome, and is left with no process to reap.
+    """
+    listening, telling = os.pipe()
+    if child := os.fork():
+        os.close(telling)
+        if os.read(listening, 1):
+            os._exit(0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        os._exit(status if status >= 0 else 0)  # killed: the client may simply try again
+    os.close(listening)
+
+    def serving() -> None:
+        # What libzmq prints as it aborts belongs in the log.
+        target = LOG_FILE if os.path.exists(LOG_FILE) else os.devnull
+        with open(target, "ab") as log:
+            os.dup2(log.fileno(), 2)
+        with contextlib.suppress(BrokenPipeError), open(telling, "wb", buffering=0) as pipe:
+            pipe.write(b"!")
+
+    return serving
+
+
+def _start_logging(*, to_stderr: bool) -> None:
+    handlers: list[logging.Handler] = [logging.StreamHandler()] if to_stderr else []
+    with contextlib.suppress(OSError):  # a full disk must not keep the broker from serving reads
+        handlers.append(
+            logging.handlers.RotatingFileHandler(
+                LOG_FILE, maxBytes=_LOG_BYTES, backupCount=_OLD_LOGS, encoding="utf-8"
+            )
+        )
+    logging.raiseExceptions = False
+    logging.basicConfig(
+        level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=handlers
+    )
+
+
+def _raise_descriptor_limit() -> None:
+    """libzmq aborts when it cannot accept a connection."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
+    while wanted > soft:
+        try:
+            return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        except (ValueError, OSError):  # macOS has a lower limit than it states
+            wanted //= 2
+    return None
+
+
+def serve(
+    home: Home,
+    lock: int,
+    disk: Disk,
+    *,
+    listen: str | None = None,
+    serving: Callable[[], None] | None = None,
+) -> None:
+    """Run a broker in this process until it is stopped."""
+    os.chdir(home.path)
+    settings = load_settings(home.file("broker.toml"))
+    settings = replace(settings, listen=listen or settings.listen)
+    _start_logging(to_stderr=serving is None)
+    _raise_descriptor_limit()
+    # Held back until there is a broker to stop, and blocked for good in the threads made meanwhile.
+    stop_signals = {signal.SIGTERM, signal.SIGINT}
+    signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
+    Path(home.stopped_file).unlink(missing_ok=True)
+    server = Server(home, lock, settings, disk)
+    for number in stop_signals:
+        signal.signal(number, lambda *_: setattr(server.broker, "stopping", True))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals)
+    with contextlib.suppress(OSError):
+        Path(PID_FILE).write_text(f"{os.getpid()}\n")
+    logger.info("Hubbub %s serves %s as pid %d", VERSION, home.path, os.getpid())
+    gc.freeze()  # what exists now lives for ever, and need not be walked in each collection
+    if serving is not None:
+        serving()
+    try:
+        server.run()
+    except Exception:
+        logger.exception("the broker failed")
+        sys.exit(1)
+    if server.broker.stopping:
+        with contextlib.suppress(OSError):
+            Path("stopped").touch()
+            Path(PID_FILE).unlink()
+    server.close()
+    logger.info("stopped")

@@ -1,0 +1,29 @@
+"""Verbs about the broker itself."""
+
+import os
+from typing import Any
+
+from hubbub.version import VERSION
+from hubbub.wire import PROTOCOL
+from hubbub_broker.broker import Broker
+from hubbub_broker.requests import Request, verb
+
+
+@verb("info")
+def info(broker: Broker, request: Request) -> dict[str, Any]:
+    facts = {
+        "pid": os.getpid(),
+        "started_at": broker.started_at,
+        "version": VERSION,
+        "protocol": PROTOCOL,
+        "fsync": broker.settings.fsync,
+    }
+    if request.identity is not None:
+        return facts
+    return facts | {"data_dir": os.getcwd(), "endpoints": broker.endpoints}
+
+
+@verb("stop", local_only=True)
+def stop(broker: Broker, request: Request) -> dict[str, Any]:
+    broker.stopping = True
+    return {"pid": os.getpid()}

@@ -1,0 +1,138 @@
+"""Verbs that create, describe, freeze and remove channels."""
+
+from bisect import bisect_right
+from time import monotonic
+from typing import Any
+
+from hubbub.errors import HubbubError, Refused
+from hubbub.wire.fields import check_sizes
+from hubbub.wire.names import alias_key
+from hubbub_broker.broker import Broker
+from hubbub_broker.channel import Channel
+from hubbub_broker.failures import explain
+from hubbub_broker.requests import Request, verb
+from hubbub_broker.verbs.sending import append
+
+# One page of a listing ends at whichever comes first.
+_LIST_CHANNELS = 500
+_LIST_SECONDS = 0.02
+_LIST_TOPIC_CHARACTERS = 256 << 10
+
+_KEPT_BY_RESET = ("created_at", "max_turns", "retain_age", "retain_bytes")
+
+
+def _describe(broker: Broker, channel: Channel) -> dict[str, Any]:
+    description = channel.describe()
+    description["subscribers"] = broker.presence.room(channel.name).connections
+    if "max_turns" in description:
+        description["turns"] = channel.ledger.turns
+    return description
+
+
+@verb("describe")
+def describe(broker: Broker, request: Request, *, channel: str) -> dict[str, Any]:
+    return _describe(broker, broker.store.get(channel))
+
+
+@verb("list")
+def list_channels(broker: Broker, request: Request, *, after: str = "") -> dict[str, Any]:
+    names = broker.store.names
+    start = bisect_right(names, after)
+    deadline, characters = monotonic() + _LIST_SECONDS, 0
+    page = []
+    for name in names[start : start + _LIST_CHANNELS]:
+        try:
+            page.append(_describe(broker, broker.store.get(name)))
+        except (OSError, HubbubError) as error:  # one bad channel must not hide the others
+            blank = {"message_count": 0, "last_activity": 0, "archived": False, "topic": None}
+            page.append({"name": name, "subscribers": 0, **blank, "error": explain(error).message})
+        characters += len(page[-1]["topic"] or "")
+        if monotonic() > deadline or characters > _LIST_TOPIC_CHARACTERS:
+            break
+    return {"channels": page, "more": start + len(page) < len(names)}
+
+
+@verb("open")
+def open_channel(
+    broker: Broker,
+    request: Request,
+    *,
+    channel: str,
+    alias: str = "system",
+    topic: str | None = None,
+    fresh: bool = False,
+    max_turns: int | None = None,
+    retain_age: float | None = None,
+    retain_bytes: int | None = None,
+) -> dict[str, Any]:
+    if request.identity is not None and (fresh or retain_age or retain_bytes):
+        raise Refused("forbidden", "only the broker's own machine may discard a channel's messages")
+    alias_key(alias)
+    check_sizes([topic or ""], None)
+    target = broker.store.get_or_create(channel)
+    target.check_writable()
+    outcome: dict[str, Any] = {}
+    # Several agents may each begin with `open --fresh`; only one that finds nobody there clears.
+    if fresh and target.log.count:
+        outcome["cleared"] = not broker.presence.room(channel).connections
+        if outcome["cleared"]:
+            target, outcome["snapshot"] = _empty(broker, target, purge=False)
+    retention = {"retain_age": retain_age, "retain_bytes": retain_bytes}
+    if changes := {name: value or None for name, value in retention.items() if value is not None}:
+        target.meta.update(changes)
+    if max_turns is not None:
+        _limit_turns(target, max_turns)
+    if topic and target.ledger.topic is None:
+        append(broker, target, request.identity or alias, None, 0, [topic], [{"kind": "topic"}])
+        # The log does not count the topic until this request is committed.
+        return _describe(broker, target) | outcome | {"message_count": target.log.count + 1}
+    return _describe(broker, target) | outcome
+
+
+def _limit_turns(channel: Channel, limit: int) -> None:
+    """Repeating the present limit starts the count anew only if it has stopped the channel."""
+    if limit != channel.meta.get("max_turns", 0) or channel.ledger.turns >= limit > 0:
+        channel.meta.update({"max_turns": limit or None, "turns_from": channel.head})
+        channel.ledger.restart_turns(channel.head)
+
+
+@verb("archive")
+def archive(
+    broker: Broker, request: Request, *, channel: str, archived: bool = True
+) -> dict[str, Any]:
+    broker.store.get(channel).meta.update({"archived": archived or None})
+    return {"channel": channel, "archived": archived}
+
+
+@verb("close", local_only=True)
+def close(broker: Broker, request: Request, *, channel: str, purge: bool = False) -> dict[str, Any]:
+    snapshot = broker.store.retire(broker.store.get(channel), "closed", purge=purge)
+    broker.nudge(channel)
+    return {"channel": channel, "snapshot": snapshot}
+
+
+@verb("reset", local_only=True)
+def reset(
+    broker: Broker, request: Request, *, channel: str, force: bool = False, purge: bool = False
+) -> dict[str, Any]:
+    target = broker.store.get(channel)
+    target.check_writable()
+    room = broker.presence.room(channel)
+    if room.connections and not force:
+        raise Refused(
+            "in_use",
+            f"{channel!r} has {room.connections} listener(s) "
+            f"({', '.join(room.aliases()) or 'anonymous'}); --force empties it all the same",
+        )
+    return {"channel": channel, "snapshot": _empty(broker, target, purge=purge)[1]}
+
+
+def _empty(broker: Broker, old: Channel, *, purge: bool) -> tuple[Channel, str | None]:
+    """Swap in a new channel that has the old one's settings and readers."""
+    cursors = dict(old.cursors.journal.values)
+    snapshot = broker.store.retire(old, "reset", purge=purge)
+    new = broker.store.get_or_create(old.name)
+    new.meta.update({name: old.meta.get(name) for name in _KEPT_BY_RESET})
+    if cursors:
+        new.cursors.journal.update(cursors)
+    return new, snapshot

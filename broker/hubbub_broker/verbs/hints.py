@@ -1,0 +1,65 @@
+"""Warnings for a send that may not reach whom it is meant for."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import islice
+from time import monotonic
+
+from hubbub.wire.fields import Extra
+from hubbub.wire.names import alias_key
+from hubbub_broker.broker import Broker
+from hubbub_broker.channel import Channel
+
+# Comparing names is slow, so only this many of each kind are tried, and not on every send.
+_CANDIDATES = 50
+_NEAR_MATCH_SECONDS = 5.0
+_NAMED_STRANGERS = 3
+
+
+def _did_you_mean(name: str, candidates: Iterable[str], cutoff: float) -> str:
+    spellings = {candidate.casefold(): candidate for candidate in candidates}
+    found = get_close_matches(name.casefold(), spellings, 1, cutoff)
+    return f"; did you mean {spellings[found[0]]!r}?" if found else ""
+
+
+def similar_channel(broker: Broker, name: str) -> str:
+    """A clause that names a channel with a name like this one, or nothing."""
+    place = bisect_left(broker.store.names, name)
+    neighbours = broker.store.names[max(place - _CANDIDATES, 0) : place + _CANDIDATES]
+    candidates = {*neighbours, *islice(broker.presence.occupied(), _CANDIDATES)}
+    return _did_you_mean(name, candidates - {name}, 0.75)
+
+
+def unheard(broker: Broker, channel: Channel, subscribers: int) -> str:
+    if monotonic() - channel.near_match[0] > _NEAR_MATCH_SECONDS:
+        channel.near_match = (monotonic(), similar_channel(broker, channel.name))
+    warning = "only you are subscribed" if subscribers else "channel has no subscribers"
+    return warning + (channel.near_match[1] or "")
+
+
+def strangers(channel: Channel, extras: list[Extra | None]) -> list[str]:
+    """A warning for each of the first few addressees that the channel has never seen."""
+    addressed = {
+        alias_key(alias): alias
+        for extra in extras
+        if extra
+        for alias in (*extra.get("to", ()), *extra.get("mentions", ()))
+    }
+    if not addressed:
+        return []
+    speakers, readers = channel.ledger.speakers, channel.cursors.journal.values
+    unknown = [
+        alias for key, alias in addressed.items() if key not in speakers and key not in readers
+    ]
+    if not unknown:
+        return []
+    known = [
+        entry[0]
+        for table in (speakers, readers)
+        for entry in islice(reversed(table.values()), _CANDIDATES)
+    ]
+    return [
+        f"{alias!r} has never been seen on this channel" + _did_you_mean(alias, known, 0.5)
+        for alias in unknown[:_NAMED_STRANGERS]
+    ]

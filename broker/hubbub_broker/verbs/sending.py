@@ -1,0 +1,181 @@
+"""`send`, and the checks that every new message passes."""
+
+from typing import Any
+
+import msgpack
+
+from hubbub.errors import Refused, bad_request, too_large
+from hubbub.wire import MAX_BATCH_MESSAGES, MAX_KEY_LENGTH, MAX_MESSAGE_BYTES
+from hubbub.wire.fields import Extra, check_extra, check_sizes
+from hubbub.wire.names import alias_key
+from hubbub.wire.records import bodies
+from hubbub_broker.broker import Broker
+from hubbub_broker.channel import Channel
+from hubbub_broker.clock import now_ms
+from hubbub_broker.ledger import Key, turns_after
+from hubbub_broker.requests import Request, verb
+from hubbub_broker.verbs import hints
+
+Extras = list[Extra | None] | None
+
+# The sender of what the broker itself writes.
+BROKER_ALIAS = "hubbub"
+_ONLY_TEXT = {str}
+
+
+@verb("send", batched=True)
+def send(
+    broker: Broker,
+    request: Request,
+    *,
+    channel: str,
+    alias: str,
+    texts: list[str],
+    extras: list[Extra | None] | None = None,
+    key: str | bytes | None = None,
+    seq: int = 0,
+    create: bool = True,
+    if_last: int | None = None,
+    if_caught_up: bool = False,
+    verbose: bool = False,
+) -> dict[str, Any]:
+    speaker = alias_key(alias)
+    check_batch(request, texts, extras, key)
+    target = find_target(broker, channel, extras, create=create)
+    first_id = None
+    if key is not None and (known := target.ledger.keyed(speaker, key)) and seq <= known[0]:
+        broker.commit_staged()  # the first attempt may still be staged, and may yet fail
+        target = broker.store.get(channel)
+        first_id = _first_attempt(target, speaker, key, seq, texts, extras)
+    if first_id is None:
+        if if_caught_up or if_last is not None:
+            target.check_writable()
+            _check_read(target, alias, if_last, if_caught_up)
+        first_id = append(broker, target, alias, key, seq, texts, extras)
+    return receipt(broker, target, speaker, first_id, extras, verbose=verbose)
+
+
+def check_batch(request: Request, texts: list[str], extras: Extras, key: Key | None) -> None:
+    """The checks that need no channel."""
+    if {*map(type, texts)} != _ONLY_TEXT:
+        raise bad_request("texts must be a list of one or more strings")
+    if len(texts) > MAX_BATCH_MESSAGES:
+        raise too_large("the batch", len(texts), MAX_BATCH_MESSAGES, "messages")
+    if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
+        raise bad_request(f"a key has 1 to {MAX_KEY_LENGTH} characters, not {len(key)}")
+    if extras is not None:
+        if len(extras) != len(texts):
+            raise bad_request(f"there are {len(texts)} texts but {len(extras)} extras")
+        for extra in extras:
+            if type(extra) is dict:
+                check_extra(extra)
+            elif extra is not None:
+                raise bad_request(f"each extra must be a map or nil, not {type(extra).__name__}")
+    if request.size > MAX_MESSAGE_BYTES:
+        check_sizes(texts, extras)
+
+
+def find_target(broker: Broker, name: str, extras: Extras, *, create: bool = True) -> Channel:
+    if channel := broker.store.find(name):
+        return channel
+    # A reply needs its channel to exist, and a refused send must not leave one behind.
+    if create and not any(extra and "in_reply_to" in extra for extra in extras or ()):
+        return broker.store.get_or_create(name)
+    return broker.store.get(name)
+
+
+def append(
+    broker: Broker,
+    channel: Channel,
+    alias: str,
+    key: Key | None,
+    seq: int,
+    texts: list[str],
+    extras: Extras,
+) -> int:
+    """Stage a checked batch if the channel's state allows it. Return its first id."""
+    channel.check_writable()
+    if extras:
+        _check_replies(channel, extras)
+    limit = channel.meta.get("max_turns")
+    turns = channel.ledger.turns
+    if limit and (after := turns_after(turns, len(texts), extras)) > max(limit, turns):
+        raise Refused(
+            "turn_limit",
+            f"{channel.name!r} allows {limit} messages with no human among them, and this would "
+            f"make {after}; a human's message or `hubbub open --max-turns` lets it go on",
+            limit=limit,
+        )
+    broker.will_write(channel)
+    first_id = channel.stage(now_ms(), alias, key, seq, texts, extras)
+    if limit and channel.ledger.turns == limit != turns:
+        text = f"Stopped after {limit} messages with no human among them."
+        ending: Extra = {"kind": "announcement", "done": True}
+        channel.stage(now_ms(), BROKER_ALIAS, None, 0, [text], [ending])
+    return first_id
+
+
+def _check_replies(channel: Channel, extras: list[Extra | None]) -> None:
+    for extra in extras:
+        parent = extra.get("in_reply_to") if extra else None
+        if parent is not None and not 1 <= parent <= channel.head:
+            raise Refused(
+                "not_found",
+                f"cannot reply to {parent}: {channel.name!r} has had no such message "
+                f"(its last id is {channel.head})",
+            )
+
+
+def _check_read(channel: Channel, alias: str, if_last: int | None, if_caught_up: bool) -> None:
+    if if_last is not None and if_last > channel.head:
+        raise bad_request(f"if_last is {if_last}, but {channel.name!r} ends at id {channel.head}")
+    marks = [] if if_last is None else [if_last]
+    since = min([*marks, channel.cursors.place(alias).cursor] if if_caught_up else marks)
+    if channel.ledger.last_id_by_another(alias_key(alias)) > since:
+        raise Refused(
+            "unread",
+            f"not sent: others have written to {channel.name!r} after id {since}; "
+            "read their messages, then send again",
+            since=since,
+        )
+
+
+def _first_attempt(
+    channel: Channel, speaker: str, key: Key, seq: int, texts: list[str], extras: Extras
+) -> int | None:
+    """If this send is a repeat, return the id that it got the first time."""
+    known = channel.ledger.keyed(speaker, key)
+    if known is None or seq > known[0]:
+        return None
+    batch = channel.batch_with(known[1])
+    # Packed forms are compared because NaN does not equal itself.
+    same = batch is None or msgpack.packb(bodies(batch)[0][6:]) == msgpack.packb([texts, extras])
+    if seq != known[0] or not same:
+        raise Refused(
+            "key_conflict",
+            f"the key {key!r} was used for message {known[1]}, which differs from this one",
+            id=known[1],
+        )
+    return known[1]
+
+
+def receipt(
+    broker: Broker, channel: Channel, speaker: str, first_id: int, extras: Extras, *, verbose: bool
+) -> dict[str, Any]:
+    room = broker.presence.room(channel.name)
+    recipients = room.connections - room.connections_of.get(speaker, 0)
+    result: dict[str, Any] = {
+        "id": first_id,
+        "subscribers": room.connections,
+        "recipients": recipients,
+    }
+    # Workers claim their jobs without being present.
+    is_heard = recipients or channel.meta.get("has_groups")
+    warnings = [] if is_heard else [hints.unheard(broker, channel, room.connections)]
+    if extras:
+        warnings += hints.strangers(channel, extras)
+    if warnings:
+        result["warning"] = "; ".join(warnings)
+    if verbose:
+        result["aliases"] = room.aliases()
+    return result

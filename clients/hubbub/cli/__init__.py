@@ -1,0 +1,16 @@
+"""The `hubbub` command. A call imports only its own verb's module, so that it starts fast."""
+
+import contextlib
+import os
+import sys
+
+from hubbub.cli.app import invoke
+
+
+def main() -> None:
+    status = invoke(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    # Tearing the interpreter down would take a tenth of a whole `hubbub send`.
+    os._exit(status)

@@ -1,0 +1,46 @@
+"""Writing to stdout and stderr: always UTF-8, and never buffered."""
+
+import contextlib
+import os
+import re
+import select
+from collections.abc import Mapping
+from typing import Any
+
+from hubbub.errors import HubbubError
+from hubbub.jsontext import to_json
+
+# Controls other than tab and newline, and the marks that reorder or break lines on a screen.
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def _write_all(descriptor: int, text: str) -> None:
+    data = memoryview(text.encode(errors="backslashreplace"))
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:  # Node.js runtimes hand their children non-blocking pipes
+            select.select([], [descriptor], [])
+
+
+def write(text: str) -> None:
+    """When this returns the text has left the process, so a cursor may move past it."""
+    try:
+        _write_all(1, text)
+    except OSError as error:
+        raise HubbubError("output", f"cannot write the output: {error.strerror}") from None
+
+
+def succeed(fields: Mapping[str, Any]) -> None:
+    write(to_json({"ok": True, **fields}) + "\n")
+
+
+def note(line: str) -> None:
+    """Write a line to stderr, if there is one."""
+    with contextlib.suppress(OSError):
+        _write_all(2, (line if line.isprintable() else inert(line)) + "\n")
+
+
+def inert(text: str) -> str:
+    """Spell out whatever a terminal would act on instead of showing."""
+    return re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
