@@ -30,7 +30,7 @@ def identity(alias: str | None) -> str | None:
 
 
 def connect(alias: str | None = None, *, autostart: bool = True) -> Session:
-    """A session for `hubbub.steps.run`, as `alias` or the environment's. It connects on first use."""
+    """A session for `hubbub.steps.run`. It connects on first use."""
     return Session(choose_dialer(None, None, None, autostart=autostart), identity(alias))
 
 
