@@ -126,6 +126,12 @@ class Channel:
         batch, _ = self.log.read(id - 1, 0, id)
         return batch if batch and batch_head(batch, 0)[1] <= id else None
 
+    def unread(self, speaker: str, cursor: int) -> int:
+        """An upper bound on the messages that an alias has yet to read. 0 if all are its own."""
+        if self.ledger.last_id_by_another(speaker) <= cursor:
+            return 0
+        return min(self.head - cursor, self.log.count)
+
     def losses(self) -> list[Loss]:
         """Why ids are missing. Where two cover an id, the first counts."""
         known = [self._retired] if self._retired else []

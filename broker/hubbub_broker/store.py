@@ -5,9 +5,12 @@ takes the same time whatever the home holds, and a channel that cannot be loaded
 """
 
 import logging
+import math
 import os
 import time
 from bisect import bisect_left, insort
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from hubbub.errors import HubbubError, Refused
 from hubbub.wire.names import channel_name
@@ -70,6 +73,18 @@ class Store:
 
     def get_or_create(self, name: str) -> Channel:
         return self.find(name) or self._create(name)
+
+    @contextmanager
+    def visit(self, name: str) -> Iterator[Channel]:
+        """Lend a channel that exists, without that counting as use or keeping it in memory."""
+        if channel := self.loaded.get(name):
+            yield channel
+            return
+        channel = self._load(name)
+        channel.used_at = -math.inf
+        yield channel
+        if channel.is_settled:
+            self.unload(channel)
 
     def _load(self, name: str) -> Channel:
         folder = f"{CHANNELS}/{name}"

@@ -1,0 +1,69 @@
+"""Verbs that measure: `stats` the broker, and `channel_stats` a page of its channels."""
+
+import shutil
+from bisect import bisect_right
+from heapq import nlargest
+from time import monotonic
+from typing import Any
+
+from hubbub.errors import HubbubError
+from hubbub_broker.broker import Broker
+from hubbub_broker.channel import Channel
+from hubbub_broker.failures import explain
+from hubbub_broker.metrics import count_descriptors
+from hubbub_broker.requests import Request, verb
+
+# One page ends at whichever comes first.
+_PAGE_CHANNELS = 200
+_PAGE_SECONDS = 0.01
+_READERS_SHOWN = 20
+
+
+@verb("stats")
+def stats(broker: Broker, request: Request) -> dict[str, Any]:
+    failure = broker.disk.failure
+    return {
+        "started_at": broker.started_at,
+        "channel_count": len(broker.store.names),
+        "loaded_channels": len(broker.store.loaded),
+        "listeners": len(broker.presence.listeners),
+        "waiting_requests": broker.parking.count,
+        **count_descriptors(),
+        "disk_free_bytes": shutil.disk_usage(".").free,
+        "fsync_error": failure.strerror if failure else None,
+        **broker.metrics.report(),
+    }
+
+
+@verb("channel_stats")
+def channel_stats(broker: Broker, request: Request, *, after: str = "") -> dict[str, Any]:
+    names = broker.store.names
+    start = bisect_right(names, after)
+    deadline = monotonic() + _PAGE_SECONDS
+    page = []
+    for name in names[start : start + _PAGE_CHANNELS]:
+        try:
+            with broker.store.visit(name) as channel:
+                page.append(_measure(broker, channel))
+        except (OSError, HubbubError) as error:  # one bad channel must not hide the others
+            page.append({"name": name, "error": explain(error).message})
+        if monotonic() > deadline:
+            break
+    return {"channels": page, "more": start + len(page) < len(names)}
+
+
+def _measure(broker: Broker, channel: Channel) -> dict[str, Any]:
+    lags = {
+        place.alias: channel.unread(key, max(place.cursor, place.followed))
+        for key, place in channel.cursors.places().items()
+    }
+    return {
+        "name": channel.name,
+        "messages": channel.log.count,
+        "bytes": channel.log.size,
+        "segments": len(channel.log.segments),
+        "last_id": channel.head,
+        "subscribers": broker.presence.room(channel.name).connections,
+        "readers": len(lags),
+        "lag": dict(nlargest(_READERS_SHOWN, lags.items(), key=lambda item: item[1])),
+    }

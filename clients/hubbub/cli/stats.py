@@ -1,0 +1,27 @@
+"""`hubbub stats`."""
+
+import click
+
+from hubbub.cli.common import connect
+from hubbub.cli.output import succeed, write
+from hubbub.steps import run
+
+
+@click.command("stats")
+@click.option("--prometheus", is_flag=True, help="Print Prometheus text instead of JSON.")
+@click.option("--no-channels", is_flag=True, help="Measure only the broker, which is always quick.")
+def stats_command(prometheus: bool, no_channels: bool) -> None:
+    """Show counts, bytes, connections, reader lag and commit latency.
+
+    \b
+    Example:
+      hubbub stats --prometheus > hubbub.prom
+    """
+    from hubbub.cli.prometheus import exposition
+    from hubbub.core.stats import stats
+
+    measured = run(stats(connect(), channels=not no_channels))
+    if prometheus:
+        write(exposition(measured))
+    else:
+        succeed(measured)
