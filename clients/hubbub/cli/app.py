@@ -5,7 +5,7 @@ from importlib import import_module
 
 import click
 
-from hubbub.cli.output import note, write
+from hubbub.cli.output import BAD_USAGE, FAILURE, INTERRUPTED, note, write
 from hubbub.errors import HubbubError
 from hubbub.jsontext import to_json
 from hubbub.version import VERSION
@@ -38,8 +38,6 @@ MODULES = {
 _MODULE_OF = {verb: module for module, verbs in MODULES.items() for verb in verbs}
 # These print text or JSON Lines, where a line about a failure would pass for content.
 _STREAMS = {"tail", "listen", "export", "context", "run", "mcp", "skill", "serve", "demo"}
-
-FAILURE, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
 
 class _Verbs(click.Group):

@@ -8,9 +8,13 @@ from typing import Any, TypeVar
 import click
 
 from hubbub.core.session import Session
+from hubbub.home import Home
 from hubbub.transport.dialer import choose_dialer
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
+
+# The channel of commands written for Threadline, which has only one.
+LOBBY = "lobby"
 
 
 def identity_option(callback: Callback) -> Callback:
@@ -23,15 +27,35 @@ def identity_option(callback: Callback) -> Callback:
     )(callback)
 
 
-def identity(alias: str | None) -> str | None:
-    if alias is not None:
-        return alias
-    return os.environ.get("HUBBUB_FROM") or os.environ.get("GRAPEVINE_FROM") or None
+def pretty_option(callback: Callback) -> Callback:
+    return click.option("--pretty", is_flag=True, help="Print for a person, not as JSON.")(callback)
 
 
-def connect(alias: str | None = None, *, autostart: bool = True) -> Session:
+def examples(*commands: str) -> str:
+    """An epilog for a verb's help. The backspace keeps click from rewrapping it."""
+    return "\n  ".join(["\b\nExample:" if len(commands) == 1 else "\b\nExamples:", *commands])
+
+
+def setting(name: str) -> str | None:
+    """An environment variable, under Hubbub's prefix or else Grapevine's."""
+    return os.environ.get(f"HUBBUB_{name}") or os.environ.get(f"GRAPEVINE_{name}") or None
+
+
+def identity(alias: str | None, *, human: bool = False) -> str | None:
+    """The saved alias is the human's alone: an agent that forgets `--as` must not get it."""
+    if alias is None:
+        alias = setting("FROM")
+    if alias is None and human:
+        from hubbub.config import saved_alias
+
+        return saved_alias(Home())
+    return alias
+
+
+def connect(alias: str | None = None, *, autostart: bool = True, human: bool = False) -> Session:
     """A session for `hubbub.steps.run`. It connects on first use."""
-    return Session(choose_dialer(None, None, None, autostart=autostart), identity(alias))
+    dialer = choose_dialer(None, None, None, autostart=autostart)
+    return Session(dialer, identity(alias, human=human))
 
 
 class TextCommand(click.Command):

@@ -1,0 +1,126 @@
+"""Fits a page into an agent's context window. A budget bounds all the output, envelope included.
+
+The core reads about a budget's worth of whole messages. What then does not fit beside the envelope
+is left unread here, and a first message that cannot fit by itself is clipped.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from hubbub.core.session import Session
+from hubbub.jsontext import to_json
+from hubbub.message import Message
+from hubbub.results import Page
+from hubbub.wire.fields import FIELD_TYPES
+
+# The default for a read by stored cursor: agent shells show this much unclipped.
+DEFAULT_MAX_BYTES = 24_000
+
+Fields = dict[str, Any]
+# The output for a page, given its messages as they are to be shown.
+Render = Callable[[Page, list[Fields]], str]
+
+_KEPT_WHEN_CLIPPED = {"id", "channel", "from", "text", "ts", *FIELD_TYPES}
+
+
+def page_result(
+    session: Session,
+    page: Page,
+    max_bytes: int | None,
+    *,
+    waited: bool = False,
+    error: Mapping[str, str] | None = None,
+) -> Fields:
+    """What `pull`, or `wait` if `waited`, prints: as a line of JSON, at most `max_bytes`.
+
+    `error` holds the `error` and `message` of a failure that carries the page.
+    """
+
+    def result(page: Page, messages: list[Fields]) -> Fields:
+        fields: Fields = {"ok": error is None, **(error or {}), "messages": messages}
+        fields.update(cursor=page.cursor, cursors=page.cursors)
+        if waited:
+            fields["timed_out"] = page.timed_out
+        fields["remaining"] = page.remaining
+        rare = {
+            "for_me": page.for_me,
+            "gaps": [gap._asdict() for gap in page.gaps],
+            "warning": page.warning,
+        }
+        return fields | {name: value for name, value in rare.items() if value}
+
+    return result(*fit(session, page, max_bytes, lambda *shown: to_json(result(*shown)) + "\n"))
+
+
+def fit(
+    session: Session, page: Page, max_bytes: int | None, render: Render
+) -> tuple[Page, list[Fields]]:
+    """Return as much of a page as renders within the budget, and its messages as they are shown.
+
+    The session's stored cursors will not pass what is left out. The first message always stays.
+    """
+    shown = [message.to_dict() for message in page.messages]
+    if max_bytes is None or not shown:
+        return page, shown
+
+    def size(part: Page, messages: list[Fields]) -> int:
+        return len(render(part, messages).encode(errors="backslashreplace"))
+
+    def fits(part: Page, messages: list[Fields]) -> bool:
+        return size(part, messages) <= max_bytes
+
+    if fits(page, shown):
+        return page, shown
+    count = _largest(len(shown) - 1, lambda count: fits(_start_of(page, count), shown[:count]))
+    part = _start_of(page, max(count, 1))
+    for channel in session.shown.keys() & part.cursors.keys():
+        session.shown[channel] = min(session.shown[channel], part.cursors[channel])
+    if count:
+        return part, shown[:count]
+    first = page.messages[0]
+    length = _largest(max_bytes, lambda length: fits(part, [_clipped(first, length)]))
+    # Under a tiny budget, the hint may be longer than all that clipping saves.
+    return part, min(shown[:1], [_clipped(first, length)], key=lambda x: size(part, x))
+
+
+def with_hint(message: Message, fields: Fields, cause: str) -> Fields:
+    """Add the command that prints the message whole, where a cut-off line still shows it."""
+    separator = "-- " if message.channel.startswith("-") else ""
+    hint = f"{cause}; in full: hubbub read {separator}{message.channel} {message.id}"
+    return {name: fields[name] for name in ("id", "channel", "from")} | {
+        "truncation_hint": hint,
+        **fields,
+    }
+
+
+def _largest(most: int, fits: Callable[[int], bool]) -> int:
+    """The largest number from 1 to `most` that fits, or 0."""
+    return bisect_left(range(1, most + 1), True, key=lambda number: not fits(number))
+
+
+def _start_of(page: Page, count: int) -> Page:
+    """The page as it would be if the read had ended after `count` messages."""
+    cursors = dict(page.cursors)
+    for message in reversed(page.messages[count:]):
+        cursors[message.channel] = message.id - 1
+    part = Page(
+        page.messages[:count],
+        cursors,
+        page.remaining + sum(page.cursors.values()) - sum(cursors.values()),
+        [gap for gap in page.gaps if gap.last <= cursors[gap.channel]],
+        page.warning,
+    )
+    part.for_me = page.for_me
+    return part
+
+
+def _clipped(message: Message, length: int) -> Fields:
+    """The message without its data, and with at most `length` of each thing that can be long."""
+    fields = {
+        name: value[:length] if name in ("text", "summary", "to", "mentions") else value
+        for name, value in message.to_dict().items()
+        if name in _KEPT_WHEN_CLIPPED
+    }
+    cause = f"clipped to {len(fields['text'])} of {len(message.text)} characters"
+    return with_hint(message, fields, cause if message.data is None else f"{cause}, without data")

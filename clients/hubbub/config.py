@@ -1,0 +1,56 @@
+"""A home's `config.json`, which holds the name under which the human joins."""
+
+import json
+import os
+import tempfile
+from typing import Any
+
+from hubbub.errors import HubbubError, Refused
+from hubbub.home import Home
+from hubbub.wire.names import alias_key
+
+_FILE = "config.json"
+
+
+def saved_alias(home: Home) -> str | None:
+    alias: str | None = _load(home).get("alias")
+    if alias is not None:
+        try:
+            alias_key(alias if isinstance(alias, str) else "")
+        except Refused:
+            raise _bad_file(home, f"{alias!r:.80} cannot be an alias") from None
+    return alias
+
+
+def save_alias(home: Home, alias: str) -> None:
+    """Other settings in the file are kept, and a reader sees the old file or the new one."""
+    alias_key(alias)
+    text = json.dumps(_load(home) | {"alias": alias}, ensure_ascii=False, indent=2)
+    home.create()
+    descriptor, draft = tempfile.mkstemp(prefix=f"{_FILE}.", dir=home.path)
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(text + "\n")
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, home.file(_FILE))
+    except BaseException:
+        os.unlink(draft)
+        raise
+
+
+def _load(home: Home) -> dict[str, Any]:
+    try:
+        with open(home.file(_FILE), encoding="utf-8-sig") as file:
+            settings = json.loads(file.read().strip() or "{}")
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise _bad_file(home, f"it is not JSON in UTF-8 ({error})") from None
+    if not isinstance(settings, dict):
+        raise _bad_file(home, "it must hold a JSON object")
+    return settings
+
+
+def _bad_file(home: Home, cause: str) -> HubbubError:
+    return HubbubError("bad_config", f"{home.file(_FILE)}: {cause}; correct it or remove it")
