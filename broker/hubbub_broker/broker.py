@@ -4,6 +4,7 @@ Nobody hears of a change before it is stored, since replies and fan-out both wai
 """
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from time import monotonic
 from typing import Any, Protocol
@@ -53,7 +54,7 @@ class Broker:
         self._staged: dict[str, Channel] = {}
         self._staged_bytes = 0
         self._answers: list[tuple[Request, HubbubError | None, Any]] = []
-        self._woken: dict[Hashable, None] = {}
+        self._woken: OrderedDict[Hashable, None] = OrderedDict()
         # By channel, the parking topics to wake when it gets a message.
         self._woken_by: dict[str, set[Hashable]] = {}
 
@@ -65,8 +66,8 @@ class Broker:
                 _check_remote(request, request.identity)
             if (request.origin is None) != (request.name == "publish"):
                 raise Refused("bad_request", "publish goes to XSUB, and every other verb to ROUTER")
-        except HubbubError as refusal:
-            return self.refuse(request, refusal)
+        except Exception as error:
+            return self.refuse(request, explain(error))
         batched = request.verb.batched
         if not batched and self._answers:
             self.commit()

@@ -1,10 +1,14 @@
 """How far each alias has read a channel."""
 
+import heapq
 from typing import NamedTuple
 
 from hubbub.errors import Refused
 from hubbub.wire.names import alias_key
 from hubbub_broker.journal import Journal
+
+# Past this many on one channel, the aliases that have been away longest start from 0 again.
+MAX_READERS = 10_000
 
 
 class Place(NamedTuple):
@@ -29,7 +33,13 @@ class Cursors:
         return {key: Place(*saved) for key, saved in self.journal.values.items()}
 
     def save(self, place: Place, now_ms: int) -> None:
-        self.journal.update_or_remember({alias_key(place.alias): place._replace(ts=now_ms)})
+        saved = self.journal.values
+        changes: dict[str, Place | None] = {}
+        if len(saved) >= MAX_READERS:
+            idlest = heapq.nsmallest(MAX_READERS // 10, saved, key=lambda key: saved[key][-1])
+            changes = dict.fromkeys(idlest)
+        changes[alias_key(place.alias)] = place._replace(ts=now_ms)
+        self.journal.update_or_remember(changes)
 
     def check_reader(self, alias: str, reader: bytes, channel: str) -> None:
         if self.place(alias).reader not in (reader, None):

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from hubbub.errors import Refused
 from hubbub_broker.requests import Park, Request
 
 MAX_PARKED = 20_000
+MAX_PARKED_PER_PEER = 64
 MAX_PARKED_BYTES = 64 << 20
 # A client that wants to wait longer asks again, so one that has gone is soon forgotten.
 LONGEST_WAIT_SECONDS = 20.0
@@ -23,6 +25,7 @@ class Parking:
         self._numbers = itertools.count()
         self.count = 0
         self._bytes = 0
+        self._count_by_peer: Counter[Hashable] = Counter()
 
     @property
     def topics(self) -> list[Hashable]:
@@ -33,7 +36,12 @@ class Parking:
         return self._deadlines[0][0] if self._deadlines else math.inf
 
     def add(self, request: Request, park: Park, now: float) -> None:
-        if self.count >= MAX_PARKED or self._bytes + request.size > MAX_PARKED_BYTES:
+        peer = (request.origin, request.peer)
+        if (
+            self.count >= MAX_PARKED
+            or self._count_by_peer[peer] >= MAX_PARKED_PER_PEER
+            or self._bytes + request.size > MAX_PARKED_BYTES
+        ):
             raise Refused("busy", f"{self.count:,} requests are waiting already; try again")
         if len(self._deadlines) > 2 * self.count + 1024:
             self._drop_stale_deadlines()
@@ -42,6 +50,7 @@ class Parking:
         deadline = now + min(park.timeout, LONGEST_WAIT_SECONDS)
         heapq.heappush(self._deadlines, (deadline, number, park.topic))
         self.count += 1
+        self._count_by_peer[peer] += 1
         self._bytes += request.size
 
     def _drop_stale_deadlines(self) -> None:
@@ -61,6 +70,10 @@ class Parking:
             del self._waiting[topic]
         self.count -= 1
         self._bytes -= entry[0].size
+        peer = (entry[0].origin, entry[0].peer)
+        self._count_by_peer[peer] -= 1
+        if not self._count_by_peer[peer]:
+            del self._count_by_peer[peer]
         return entry
 
     def expired(self, now: float) -> Iterator[tuple[Request, Any]]:

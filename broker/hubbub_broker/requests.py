@@ -20,6 +20,7 @@ from hubbub.errors import HubbubError, Refused, bad_request, too_large
 from hubbub.version import VERSION
 from hubbub.wire import MAX_BATCH_BYTES, MAX_ID, PROTOCOL
 from hubbub.wire.names import channel_name
+from hubbub_broker.unpacking import TRUSTED_BYTES, check_cost
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -101,18 +102,24 @@ class Request:
         """Fill in the request, or refuse it. `ref` is set first, so that a refusal can carry it."""
         self.size = len(frame)
         try:
+            if self.size > TRUSTED_BYTES:
+                check_cost(frame)
             fields = msgpack.unpackb(frame)
         except (ValueError, TypeError) as error:
             cause = str(error) or type(error).__name__
             raise bad_request(f"the request is not valid msgpack: {cause:.200}") from None
-        if type(fields) is not list or len(fields) < 2 or type(fields[1]) is not int:
+        if (
+            type(fields) is not list
+            or len(fields) < 2
+            or not type(fields[0]) is type(fields[1]) is int
+        ):
             raise bad_request("a request is the array [protocol, ref, verb, arguments]")
         self.ref = fields[1]
         if fields[0] != PROTOCOL:
             raise Refused(
                 "protocol",
                 f"the broker (Hubbub {VERSION}) speaks protocol {PROTOCOL}, not "
-                f"{fields[0]!r:.20}; run `hubbub restart` with the newer installation",
+                f"{fields[0]}; run `hubbub restart` with the newer installation",
                 protocol=PROTOCOL,
             )
         if len(fields) != 4 or type(fields[2]) is not str or type(fields[3]) is not dict:

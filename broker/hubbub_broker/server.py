@@ -51,7 +51,7 @@ class Server:
 
     def run(self) -> None:
         """Serve until asked to stop, or until the home is no longer this broker's."""
-        while not self.broker.stopping and self._owns_home():
+        while not self.broker.stopping and self._owns_home() and self._is_reachable():
             self._serve_until(monotonic() + TICK_SECONDS)
             self.broker.tick(monotonic())
             for gate in self._gates:
@@ -77,6 +77,10 @@ class Server:
             if os.path.samestat(os.stat(self._home.lock_file), os.fstat(self._lock)):
                 return True
         return False
+
+    def _is_reachable(self) -> bool:
+        """A broker whose sockets were removed makes way for one that clients can find."""
+        return all(os.path.exists(os.path.join(self._socket_folder, role)) for role in ROLES)
 
     def close(self) -> None:
         if self._owns_home():

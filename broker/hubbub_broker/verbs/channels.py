@@ -5,19 +5,20 @@ from time import monotonic
 from typing import Any
 
 from hubbub.errors import HubbubError, Refused
-from hubbub.wire.fields import check_sizes
+from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
 from hubbub_broker.broker import Broker
 from hubbub_broker.channel import Channel
 from hubbub_broker.failures import explain
 from hubbub_broker.requests import Request, verb
-from hubbub_broker.verbs.sending import append
+from hubbub_broker.verbs.sending import append, check_batch
 
 # One page of a listing ends at whichever comes first.
 _LIST_CHANNELS = 500
 _LIST_SECONDS = 0.02
 _LIST_TOPIC_CHARACTERS = 256 << 10
 
+_TOPIC: Extra = {"kind": "topic"}
 _KEPT_BY_RESET = ("created_at", "max_turns", "retain_age", "retain_bytes")
 
 
@@ -68,7 +69,7 @@ def open_channel(
     if request.identity is not None and (fresh or retain_age or retain_bytes):
         raise Refused("forbidden", "only the broker's own machine may discard a channel's messages")
     alias_key(alias)
-    check_sizes([topic or ""], None)
+    check_batch(request, [topic or ""], [_TOPIC], None)
     target = broker.store.get_or_create(channel)
     target.check_writable()
     outcome: dict[str, Any] = {}
@@ -83,7 +84,7 @@ def open_channel(
     if max_turns is not None:
         _limit_turns(target, max_turns)
     if topic and target.ledger.topic is None:
-        append(broker, target, request.identity or alias, None, 0, [topic], [{"kind": "topic"}])
+        append(broker, target, request.identity or alias, None, 0, [topic], [_TOPIC])
         # The log does not count the topic until this request is committed.
         return _describe(broker, target) | outcome | {"message_count": target.log.count + 1}
     return _describe(broker, target) | outcome

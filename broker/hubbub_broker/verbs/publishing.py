@@ -32,7 +32,8 @@ def publish(
 
         def stop_run(refusal: HubbubError | None) -> None:
             run.stored = min(run.stored, seq - 1)
-            run.refusal = run.refusal or refusal
+            if refusal and not run.refusal:  # a copy, since a traceback holds the whole request
+                run.refusal = HubbubError(refusal.code, refusal.message)
             broker.wake(name)
 
         request.undo = stop_run

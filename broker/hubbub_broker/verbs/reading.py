@@ -22,7 +22,8 @@ def resolve_since(
     elif since == "stored":
         since = min(channel.cursors.place(alias).cursor, head) if channel and alias else 0
     elif type(since) is not int or since < 0:
-        raise bad_request(f"since must be an id from 0 up, 'now' or 'stored', not {since!r:.80}")
+        shown = repr(since) if type(since) in (int, str) else type(since).__name__
+        raise bad_request(f"since must be an id from 0 up, 'now' or 'stored', not {shown:.80}")
     elif since > head:
         warning = f"since {since} is past the end of {name!r}; going on from its last id, {head}"
         return {"since": head, "warning": warning}
@@ -102,7 +103,13 @@ def read(broker: Broker, request: Request, *, channel: str, id: int) -> bytes:
 
 @verb("commit", batched=True)
 def commit(
-    broker: Broker, request: Request, *, channel: str, alias: str, cursor: int | str
+    broker: Broker,
+    request: Request,
+    *,
+    channel: str,
+    alias: str,
+    cursor: int | str,
+    reader: bytes | None = None,
 ) -> dict[str, int]:
     source = broker.store.find(channel)
     if source is None:
@@ -110,6 +117,8 @@ def commit(
     if source.staged:  # "now" must not name an id that may yet fail to be written
         broker.commit_staged()
         source = broker.store.get(channel)
+    if reader is not None:
+        source.cursors.check_reader(alias, reader, channel)
     place = source.cursors.place(alias)
     wanted = resolve_since(channel, source, source.head, cursor, alias)["since"]
     # Never backwards: a slow reader must not undo what a newer one has been shown.

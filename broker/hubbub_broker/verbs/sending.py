@@ -5,7 +5,7 @@ from typing import Any
 import msgpack
 
 from hubbub.errors import Refused, bad_request, too_large
-from hubbub.wire import MAX_BATCH_MESSAGES, MAX_KEY_LENGTH, MAX_MESSAGE_BYTES
+from hubbub.wire import MAX_BATCH_MESSAGES, MAX_KEY_LENGTH, MAX_MESSAGE_BYTES, MAX_TOPIC_LENGTH
 from hubbub.wire.fields import Extra, check_extra, check_sizes
 from hubbub.wire.names import alias_key
 from hubbub.wire.records import bodies
@@ -41,7 +41,7 @@ def send(
 ) -> dict[str, Any]:
     speaker = alias_key(alias)
     check_batch(request, texts, extras, key)
-    target = find_target(broker, channel, extras, create=create)
+    target = find_target(broker, channel, extras, create=create and not if_last)
     first_id = None
     if key is not None and (known := target.ledger.keyed(speaker, key)) and seq <= known[0]:
         broker.commit_staged()  # the first attempt may still be staged, and may yet fail
@@ -66,9 +66,11 @@ def check_batch(request: Request, texts: list[str], extras: Extras, key: Key | N
     if extras is not None:
         if len(extras) != len(texts):
             raise bad_request(f"there are {len(texts)} texts but {len(extras)} extras")
-        for extra in extras:
+        for text, extra in zip(texts, extras, strict=True):
             if type(extra) is dict:
                 check_extra(extra)
+                if extra.get("kind") == "topic" and len(text) > MAX_TOPIC_LENGTH:
+                    raise too_large("the topic", len(text), MAX_TOPIC_LENGTH, "characters")
             elif extra is not None:
                 raise bad_request(f"each extra must be a map or nil, not {type(extra).__name__}")
     if request.size > MAX_MESSAGE_BYTES:

@@ -11,6 +11,7 @@ MAX_BATCH_BYTES = 16 << 20
 MAX_BATCH_MESSAGES = 100_000
 MAX_DATA_DEPTH = 64
 MAX_NAME_LENGTH = 64
+MAX_TOPIC_LENGTH = 16_000  # a topic stays in memory, and is part of many replies
 MAX_ADDRESSEES = 256
 MAX_KEY_LENGTH = 256
 MAX_ID = (1 << 53) - 1  # ids pass through JSON, where larger integers lose digits
