@@ -11,7 +11,7 @@ from hubbub.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from hubbub import aio
-    from hubbub.blocking import Client, Subscription, connect
+    from hubbub.blocking import Client, Job, Subscription, connect
     from hubbub.message import Gap, Message
     from hubbub.results import Page, Receipt
 
@@ -19,6 +19,7 @@ __all__ = [
     "Client",
     "Gap",
     "HubbubError",
+    "Job",
     "Message",
     "OutcomeUnknown",
     "Page",
@@ -36,6 +37,7 @@ __all__ = [
 _MODULE_OF = {
     "Client": "blocking",
     "Gap": "message",
+    "Job": "blocking",
     "Message": "message",
     "Page": "results",
     "Receipt": "results",

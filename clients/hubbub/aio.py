@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from hubbub.blocking import flush_when_dropped
 from hubbub.core import (
+    asking,
     channels,
     context,
     cursors,
@@ -17,6 +18,7 @@ from hubbub.core import (
     importing,
     lifecycle,
     publishing,
+    queues,
     reading,
     searching,
     sending,
@@ -30,8 +32,9 @@ from hubbub.errors import Refused
 from hubbub.eventloop import run
 from hubbub.message import Message
 from hubbub.steps import Steps
+from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 
-__all__ = ["Client", "Subscription", "connect"]
+__all__ = ["Client", "Job", "Subscription", "connect"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -84,6 +87,25 @@ class Subscription(SubscriptionCore):
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         await run(self._close(clean=error_type is None))
+
+
+class Job(queues.JobCore):
+    """A claimed job. Once its lease has lapsed, each method raises the error `lease_lost`."""
+
+    __slots__ = ()
+
+    async def ack(self) -> None:
+        """Finish the job. Repeating it succeeds."""
+        await run(queues.ack(self._session, self.message.channel, self.token, group=self.group))
+
+    async def nack(self) -> None:
+        """Give the job back for another attempt."""
+        await run(queues.nack(self._session, self.message.channel, self.token, group=self.group))
+
+    async def extend(self, lease: float | None = None) -> None:
+        """Start the lease anew, by default at its last length."""
+        channel = self.message.channel
+        await run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
 
 
 def _verb(
@@ -141,6 +163,46 @@ class Client:
     commit = _verb(cursors.commit)
     subscribe = _subscriber(open_feed)
     tail = _subscriber(open_feed)
+
+    ask = _verb(asking.ask, blocks=True)
+    ack = _verb(queues.ack)
+    nack = _verb(queues.nack)
+    extend = _verb(queues.extend)
+    jobs = _verb(queues.jobs)
+
+    async def claim(
+        self,
+        channel: str,
+        *,
+        group: str,
+        lease: float = DEFAULT_LEASE_SECONDS,
+        timeout: float | None = 30.0,
+        max_attempts: int | None = None,
+    ) -> Job | None:
+        """Take the group's oldest waiting job for `lease` seconds, or None if none comes in time.
+
+        `max_attempts` sets, for the whole group, after how many attempts a job is dead.
+        """
+        claims = queues.Claims(self._session, channel, group, lease, max_attempts)
+        return await run(claims.next(Job, timeout))
+
+    async def work(
+        self,
+        channel: str,
+        *,
+        group: str,
+        lease: float = DEFAULT_LEASE_SECONDS,
+        timeout: float | None = None,
+        max_attempts: int | None = None,
+    ) -> AsyncIterator[Job]:
+        """Claim job after job, until `timeout` passes with none or the channel is closed."""
+        claims = queues.Claims(self._session, channel, group, lease, max_attempts)
+        try:
+            while job := await run(claims.next(Job, timeout)):
+                yield job
+        except Refused as refusal:
+            if refusal.code not in ENDINGS:
+                raise
 
     open = _verb(channels.open_channel)
     list = _verb(channels.list_channels)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from hubbub.core import (
+    asking,
     channels,
     context,
     cursors,
@@ -15,6 +16,7 @@ from hubbub.core import (
     importing,
     lifecycle,
     publishing,
+    queues,
     reading,
     searching,
     sending,
@@ -27,6 +29,7 @@ from hubbub.core.subscribing import ENDINGS, SubscriptionCore, open_feed
 from hubbub.errors import Refused
 from hubbub.message import Message
 from hubbub.steps import Steps, run
+from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,6 +61,25 @@ class Subscription(SubscriptionCore):
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         run(self._close(clean=error_type is None))
+
+
+class Job(queues.JobCore):
+    """A claimed job. Once its lease has lapsed, each method raises the error `lease_lost`."""
+
+    __slots__ = ()
+
+    def ack(self) -> None:
+        """Finish the job. Repeating it succeeds."""
+        run(queues.ack(self._session, self.message.channel, self.token, group=self.group))
+
+    def nack(self) -> None:
+        """Give the job back for another attempt."""
+        run(queues.nack(self._session, self.message.channel, self.token, group=self.group))
+
+    def extend(self, lease: float | None = None) -> None:
+        """Start the lease anew, by default at its last length."""
+        channel = self.message.channel
+        run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
 
 
 def _verb(
@@ -106,6 +128,46 @@ class Client:
     commit = _verb(cursors.commit)
     subscribe = _subscriber(open_feed)
     tail = _subscriber(open_feed)
+
+    ask = _verb(asking.ask)
+    ack = _verb(queues.ack)
+    nack = _verb(queues.nack)
+    extend = _verb(queues.extend)
+    jobs = _verb(queues.jobs)
+
+    def claim(
+        self,
+        channel: str,
+        *,
+        group: str,
+        lease: float = DEFAULT_LEASE_SECONDS,
+        timeout: float | None = 30.0,
+        max_attempts: int | None = None,
+    ) -> Job | None:
+        """Take the group's oldest waiting job for `lease` seconds, or None if none comes in time.
+
+        `max_attempts` sets, for the whole group, after how many attempts a job is dead.
+        """
+        claims = queues.Claims(self._session, channel, group, lease, max_attempts)
+        return run(claims.next(Job, timeout))
+
+    def work(
+        self,
+        channel: str,
+        *,
+        group: str,
+        lease: float = DEFAULT_LEASE_SECONDS,
+        timeout: float | None = None,
+        max_attempts: int | None = None,
+    ) -> Iterator[Job]:
+        """Claim job after job, until `timeout` passes with none or the channel is closed."""
+        claims = queues.Claims(self._session, channel, group, lease, max_attempts)
+        try:
+            while job := run(claims.next(Job, timeout)):
+                yield job
+        except Refused as refusal:
+            if refusal.code not in ENDINGS:
+                raise
 
     open = _verb(channels.open_channel)
     list = _verb(channels.list_channels)

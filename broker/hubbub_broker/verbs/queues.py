@@ -1,0 +1,225 @@
+"""The verbs of work queues. `queues.group` makes the decisions."""
+
+import heapq
+import math
+from bisect import bisect_right
+from functools import partial
+from typing import Any
+
+from hubbub.errors import HubbubError, Refused, bad_request
+from hubbub.wire import MAX_KEY_LENGTH
+from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS, MAX_JOBS_LISTED, MAX_LEASE_SECONDS
+from hubbub.wire.names import alias_key, channel_name
+from hubbub_broker.broker import Broker
+from hubbub_broker.channel import Channel
+from hubbub_broker.clock import now_ms
+from hubbub_broker.queues import queues_of
+from hubbub_broker.queues.group import DEAD, HELD, RETURNED, Entry, Group, RequestId, bad_token
+from hubbub_broker.queues.windows import Row, Windows
+from hubbub_broker.requests import Park, Request, verb
+
+# A group's secret names it here: no other group has it, not even after a reset of the channel.
+_windows = Windows()
+
+_NOTHING_WAITING = {"caught_up": True}
+_STILL_LOOKING = {"caught_up": False}
+
+
+@verb("claim")
+def claim(
+    broker: Broker,
+    request: Request,
+    *,
+    channel: str,
+    group: str,
+    alias: str | None = None,
+    lease: float = DEFAULT_LEASE_SECONDS,
+    timeout: float = 0,
+    max_attempts: int | None = None,
+    create: bool = True,
+    key: bytes | None = None,
+    seq: int = 0,
+) -> dict[str, Any] | Park:
+    name, lease_ms, request_id = _group_name(group), _lease_ms(lease), _request_id(key, seq)
+    if alias is not None:
+        alias_key(alias)
+    if max_attempts == 0:
+        raise bad_request("max_attempts must be at least 1")
+    source = _claimable(broker, channel, create)
+    queue = queues_of(source).groups.get(name) or _new_group(source, name)
+    if max_attempts is not None:
+        queue.limit_attempts(max_attempts)
+    now = now_ms()
+    queue.catch_up(now, source.meta.get("expired_upto", 0))
+
+    id = queue.held_for(request_id)
+    if id is not None and (row := _row_of(source, queue, id)):
+        return _job(queue, row)
+    if (id := queue.oldest_returned()) is None:
+        row = _next_row(source, queue)
+    elif (row := _row_of(source, queue, id)) is None:
+        queue.bury(id, "damage")
+    if row is not None:
+        queue.hold(row[0], request.identity or alias, lease_ms, now, request_id)
+        request.undo = partial(_put_back, broker, channel, name, row[0])
+        return _job(queue, row)
+    if id is not None or queue.totals.position < source.log.last_id:
+        return _STILL_LOOKING
+    # When this runs again, it must not bring back a closed channel or undo a newer setting.
+    request.arguments.update(create=False, max_attempts=None)
+    broker.wake_on_message(channel, _topic(channel, name))
+    return Park(_topic(channel, name), timeout, _NOTHING_WAITING)
+
+
+def _claimable(broker: Broker, name: str, create: bool) -> Channel:
+    channel = broker.store.get_or_create(name) if create else broker.store.find(name)
+    if channel is None:
+        raise Refused("closed", f"channel {name!r} was closed")
+    channel.check_writable()
+    if channel.meta.get("shared"):
+        raise Refused(
+            "shared",
+            f"{name!r} is shared between brokers, and each would hand out the same jobs; "
+            "keep the queue on a channel of one broker",
+        )
+    return channel
+
+
+def _new_group(channel: Channel, name: str) -> Group:
+    if not channel.meta.get("has_groups"):
+        channel.meta.update({"has_groups": True})
+    return queues_of(channel).create(name, channel.meta.get("expired_upto", 0))
+
+
+def _next_row(channel: Channel, queue: Group) -> Row | None:
+    """The first job past the group's position, if one window of the log reaches it."""
+    position = queue.totals.position
+    window = _windows.after(queue.totals.secret, channel.log, position)
+    place = bisect_right(window.ids, position)
+    if place < len(window.rows):
+        return window.rows[place]
+    if window.upto > position:
+        queue.pass_over(window.upto)
+    return None
+
+
+def _row_of(channel: Channel, queue: Group, id: int) -> Row | None:
+    window = _windows.after((queue.totals.secret, "again"), channel.log, id - 1)
+    place = bisect_right(window.ids, id - 1)
+    return window.rows[place] if window.ids[place : place + 1] == [id] else None
+
+
+def _job(queue: Group, row: Row) -> dict[str, Any]:
+    attempt = queue.by_state[HELD][row[0]].attempt
+    return {"message": row, "attempt": attempt, "token": queue.token(row[0], attempt)}
+
+
+def _put_back(broker: Broker, channel: str, group: str, id: int, _: HubbubError | None) -> None:
+    queues_of(broker.store.get(channel)).groups[group].put_back(id)
+    broker.wake(_topic(channel, group))
+
+
+@verb("ack", batched=True)
+def ack(
+    broker: Broker, request: Request, *, channel: str, group: str, token: str
+) -> dict[str, int]:
+    return {"id": _group_of(broker, channel, group, token).ack(token, now_ms())}
+
+
+@verb("nack", batched=True)
+def nack(
+    broker: Broker,
+    request: Request,
+    *,
+    channel: str,
+    group: str,
+    token: str,
+    key: bytes | None = None,
+    seq: int = 0,
+) -> dict[str, Any]:
+    queue = _group_of(broker, channel, group, token)
+    id, is_dead = queue.nack(token, now_ms(), _request_id(key, seq))
+    broker.wake(_topic(channel, queue.name))
+    return {"id": id, "dead": is_dead}
+
+
+@verb("extend", batched=True)
+def extend(
+    broker: Broker,
+    request: Request,
+    *,
+    channel: str,
+    group: str,
+    token: str,
+    lease: float | None = None,
+) -> dict[str, Any]:
+    lease_ms = None if lease is None else _lease_ms(lease)
+    id, lease_ends = _group_of(broker, channel, group, token).extend(token, now_ms(), lease_ms)
+    return {"id": id, "lease_ends": lease_ends}
+
+
+def _group_of(broker: Broker, channel: str, group: str, token: str) -> Group:
+    queue = queues_of(broker.store.get(channel)).groups.get(_group_name(group))
+    if queue is None:
+        raise bad_token(token, group)
+    return queue
+
+
+@verb("jobs")
+def jobs(
+    broker: Broker, request: Request, *, channel: str, group: str, limit: int = MAX_JOBS_LISTED
+) -> dict[str, Any]:
+    """The jobs that have been handed out. A client finds those past `position` in the log."""
+    source, name, limit = broker.store.get(channel), _group_name(group), min(limit, MAX_JOBS_LISTED)
+    groups = queues_of(source).groups
+    if queue := groups.get(name):
+        queue.catch_up(now_ms(), source.meta.get("expired_upto", 0))
+    else:
+        queue = Group(name, {}, lambda changes: None, b"")
+    totals, by_state = queue.totals, queue.by_state
+    listed = {
+        RETURNED: heapq.nsmallest(limit, by_state[RETURNED]),
+        HELD: heapq.nsmallest(limit, by_state[HELD]),
+        DEAD: sorted(heapq.nlargest(limit, by_state[DEAD])),
+    }
+    return {
+        "position": totals.position,
+        "max_attempts": totals.max_attempts,
+        "groups": sorted(groups),
+        "counts": {
+            "returned": len(by_state[RETURNED]),
+            "held": len(by_state[HELD]),
+            "done": totals.done,
+            "dead": totals.dead + totals.expired,
+            "expired": totals.expired,
+        },
+    } | {state: [_describe(id, by_state[state][id]) for id in ids] for state, ids in listed.items()}
+
+
+def _describe(id: int, entry: Entry) -> dict[str, Any]:
+    known = {"worker": entry.worker, "lease_ends": entry.lease_ends, "reason": entry.reason}
+    return {"id": id, "attempt": entry.attempt} | {name: x for name, x in known.items() if x}
+
+
+def _topic(channel: str, group: str) -> tuple[str, str, str]:
+    return "claim", channel, group
+
+
+def _group_name(group: str) -> str:
+    return channel_name(group, "group name")
+
+
+def _lease_ms(seconds: float) -> int:
+    if not 0 < seconds <= MAX_LEASE_SECONDS:
+        raise bad_request(
+            f"a lease is more than 0 and at most {MAX_LEASE_SECONDS:,} seconds, not {seconds:g}"
+        )
+    return math.ceil(seconds * 1000)
+
+
+def _request_id(key: bytes | None, seq: int) -> RequestId | None:
+    if key is None:
+        return None
+    if len(key) > MAX_KEY_LENGTH:
+        raise bad_request(f"key has {len(key)} bytes; the limit is {MAX_KEY_LENGTH}")
+    return key, seq
