@@ -1,0 +1,151 @@
+"""Runs a user's shell command in a process group of its own, which never outlives the wait for it.
+
+A timeout or an interruption ends the whole group. So does the death of this process, even by
+SIGKILL. What a command leaves in the background when it ends by itself is left alone.
+"""
+
+import contextlib
+import math
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from time import monotonic, sleep
+from typing import IO, NamedTuple
+
+from hubbub.steps import Steps, Watch, pause
+
+# Of a longer stream, the start and the end are kept.
+_KEPT_BYTES = 6 << 20
+_OVERFLOW_MARK = "\n[… cut; the output was too long to keep …]\n".encode()
+_READ_BYTES = 1 << 20
+_GRACE_SECONDS = 1.0
+# A background child may hold the pipes open, so their end is not the only sign to look for.
+_EXIT_CHECK_SECONDS = 0.1
+_SHORT_PAUSE_SECONDS = 0.002
+# Kills the group $0 if its input ends without a line, which is what our death looks like.
+_GUARD = 'read -r _ || kill -s KILL -- "-$0"'
+
+
+class Ending(NamedTuple):
+    failure: str | None  # such as "exited with status 2"; None for success
+    stdout: str
+    stderr: str
+
+    @property
+    def last_complaint(self) -> str:
+        """The last line of stderr after a colon, or nothing."""
+        lines = self.stderr.strip().splitlines()
+        return f": {lines[-1][:300]}" if lines else ""
+
+
+class _Stream:
+    """What a pipe has given so far."""
+
+    def __init__(self, pipe: IO[bytes] | None) -> None:
+        assert pipe is not None
+        self.descriptor = pipe.fileno()
+        os.set_blocking(self.descriptor, False)
+        self.is_open = True
+        self._start, self._end = bytearray(), bytearray()
+        self._overflowed = False
+
+    def read(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            data = os.read(self.descriptor, _READ_BYTES)
+            self.is_open = bool(data)
+            (self._start if len(self._start) < _KEPT_BYTES // 2 else self._end).extend(data)
+            if (excess := len(self._start) + len(self._end) - _KEPT_BYTES) > 0:
+                del self._end[:excess]
+                self._overflowed = True
+
+    def text(self) -> str:
+        data = self._start + _OVERFLOW_MARK * self._overflowed + self._end
+        return data.decode(errors="replace")
+
+
+def run(
+    command: str,
+    *,
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    timeout: float = math.inf,
+) -> Steps[Ending]:
+    with contextlib.ExitStack() as stack:
+        try:
+            process = _start(stack, command, stdin, env)
+        except (OSError, ValueError) as error:
+            return Ending(f"could not be started ({error})", "", "")
+        streams = _Stream(process.stdout), _Stream(process.stderr)
+        deadline = monotonic() + timeout
+        while process.poll() is None and monotonic() < deadline:
+            if descriptors := [stream.descriptor for stream in streams if stream.is_open]:
+                yield Watch(*descriptors), min(deadline, monotonic() + _EXIT_CHECK_SECONDS)
+                for stream in streams:
+                    stream.read()
+            else:
+                yield from pause(_SHORT_PAUSE_SECONDS)
+        if process.returncode is None:
+            yield lambda: _end_group(process)
+            failure: str | None = f"timed out after {timeout:g} s"
+        else:
+            failure = _explain(process.returncode)
+        for stream in streams:
+            stream.read()
+        return Ending(failure, streams[0].text(), streams[1].text())
+
+
+def _start(
+    stack: contextlib.ExitStack, command: str, stdin: str, env: Mapping[str, str] | None
+) -> "subprocess.Popen[bytes]":
+    # From a file, the command may read its input late, in part or never.
+    with tempfile.TemporaryFile() as source:
+        source.write(stdin.encode())
+        source.seek(0)
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            stdin=source,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            start_new_session=True,
+        )
+    stack.enter_context(process)
+    guard = None
+
+    @stack.callback
+    def finish() -> None:
+        if process.returncode is None:
+            _end_group(process)
+        if guard is not None:
+            guard.communicate(b"\n")
+
+    guard = subprocess.Popen(
+        ["/bin/sh", "-c", _GUARD, str(process.pid)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    return process
+
+
+def _end_group(process: "subprocess.Popen[bytes]") -> None:
+    deadline = monotonic() + _GRACE_SECONDS
+    # Signalling fails once the group is empty; macOS says EPERM if only zombies are left.
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGTERM)
+        while monotonic() < deadline:
+            sleep(_SHORT_PAUSE_SECONDS)
+            process.poll()
+            os.killpg(process.pid, 0)
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def _explain(status: int) -> str | None:
+    if status < 0:
+        return f"was killed by signal {-status}"
+    return f"exited with status {status}" if status else None
