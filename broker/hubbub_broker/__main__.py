@@ -22,10 +22,13 @@ def main(disk: Disk | None = None) -> int:
     os.umask(0o077)
     home = Home(options.home)
     try:
-        lock = process.take_lock(home) if options.lock_fd is None else options.lock_fd
         serving = process.detach() if options.detach else None
+        lock = process.take_lock(home, options.lock_fd)
+        process.raise_descriptor_limit()
         process.serve(home, lock, disk or Disk(), listen=options.listen, serving=serving)
     except HubbubError as error:
+        if error.code == "already_running" and options.lock_fd is not None:
+            return 0  # the client wanted a broker, and another client's took the lock first
         complaint = error
     except (OSError, zmq.ZMQError) as error:
         cause = OSError(error.errno, f"{error}")

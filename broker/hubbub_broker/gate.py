@@ -4,6 +4,9 @@ ZeroMQ counts its queues in messages, so the marks here are low and large replie
 bytes besides. ZMTP heartbeats stay off: with a full queue they make libzmq abort.
 """
 
+import contextlib
+import logging
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,19 +19,26 @@ from hubbub.wire import MAX_BATCH_BYTES
 from hubbub_broker.broker import Broker
 from hubbub_broker.requests import Request
 
+logger = logging.getLogger(__name__)
+
 Socket = zmq.Socket[bytes]
 
 # libzmq drops the connection for a longer frame. Up to here the sender is told what is wrong.
 _MAX_FRAME_BYTES = MAX_BATCH_BYTES + (1 << 20)
-_MAX_TOPIC_BYTES = 256  # ZeroMQ's subscription trie recurses once per byte
+_MAX_TOPIC_BYTES = 512  # more than any topic, since it also bounds the CURVE handshake
+# Of all distinct topics together. libzmq spends some 50 bytes on each byte, and has no limit.
+MAX_SUBSCRIBED_BYTES = 2 << 20
 _BACKLOG = 4096
 _OPTIONS: dict[str, tuple[int, dict[int, int]]] = {
     "verbs": (
         zmq.ROUTER,
-        {zmq.RCVHWM: 4, zmq.ROUTER_MANDATORY: 1, zmq.MAXMSGSIZE: _MAX_FRAME_BYTES, zmq.LINGER: 200},
+        {zmq.RCVHWM: 8, zmq.ROUTER_MANDATORY: 1, zmq.MAXMSGSIZE: _MAX_FRAME_BYTES, zmq.LINGER: 200},
     ),
     "publish": (zmq.XSUB, {zmq.RCVHWM: 8, zmq.MAXMSGSIZE: _MAX_FRAME_BYTES, zmq.LINGER: 0}),
-    "subscribe": (zmq.XPUB, {zmq.SNDHWM: 128, zmq.MAXMSGSIZE: _MAX_TOPIC_BYTES, zmq.LINGER: 0}),
+    "subscribe": (
+        zmq.XPUB,
+        {zmq.RCVHWM: 4, zmq.SNDHWM: 128, zmq.MAXMSGSIZE: _MAX_TOPIC_BYTES, zmq.LINGER: 0},
+    ),
 }
 
 # How many frames one socket may bring in a row. They share a commit.
@@ -36,6 +46,9 @@ _BURST = 128
 _COUNTED_REPLY_BYTES = 8 << 10
 _UNSENT_BYTES_PER_PEER = 1 << 20
 _UNSENT_BYTES = 128 << 20
+# When stalled peers have used that up, a peer that keeps up still gets a page of ordinary size.
+_ASSURED_REPLY_BYTES = 512 << 10
+_REBIND_ATTEMPTS = 200
 _BUSY = {"code": "busy", "message": "earlier replies have not been read yet; read them and retry"}
 
 # pyzmq's Python layer and its enum flags would add several microseconds to each call.
@@ -58,6 +71,8 @@ class Gate:
         self._pack = msgpack.Packer().pack
         self._unsent: dict[bytes, deque[tuple[zmq.MessageTracker, int]]] = {}
         self._unsent_bytes = 0
+        self._topics: set[bytes] = set()
+        self._subscribed_bytes = 0
         self.sockets: dict[str, Socket] = {}
         try:
             for role, (socket_type, own_options) in _OPTIONS.items():
@@ -110,15 +125,42 @@ class Gate:
                 return
 
     def _read_subscriptions(self) -> None:
-        # This queue has no bound in libzmq, so it gets a longer turn.
-        for _ in range(_BURST * 64):
-            frame = _recv(self._xpub, _NOW)
-            if _get(self._xpub, _RCVMORE):
-                _discard_rest(self._xpub)
-            elif frame[:1] in (b"\x00", b"\x01"):
-                self._broker.subscription_changed(self, frame[0] == 1, frame[1:])
-            if not _get(self._xpub, _EVENTS) & _POLLIN:
+        # This queue has no bound in libzmq, so it gets a longer turn. Asking for EVENTS would let
+        # more in each time. RCVMORE is no guide here: XPUB may have swallowed the rest.
+        with contextlib.suppress(zmq.Again):
+            for _ in range(_BURST * 64):
+                frame = _recv(self._xpub, _NOW)
+                if frame[:1] in (b"\x00", b"\x01"):
+                    self._count_topic(frame[0] == 1, frame[1:])
+                    self._broker.subscription_changed(self, frame[0] == 1, frame[1:])
+
+    def _count_topic(self, subscribed: bool, topic: bytes) -> None:
+        if subscribed and topic not in self._topics:
+            self._topics.add(topic)
+            self._subscribed_bytes += len(topic)
+            if self._subscribed_bytes > MAX_SUBSCRIBED_BYTES:
+                self._drop_subscribers()
+        elif not subscribed and topic in self._topics:
+            self._topics.remove(topic)
+            self._subscribed_bytes -= len(topic)
+
+    def _drop_subscribers(self) -> None:
+        """libzmq cannot drop one peer. The others connect again, and catch up from the log."""
+        logger.error(
+            "subscribed topics have %d bytes; the limit is %d; disconnecting all subscribers",
+            self._subscribed_bytes,
+            MAX_SUBSCRIBED_BYTES,
+        )
+        self._topics.clear()
+        self._subscribed_bytes = 0
+        endpoint = self._xpub.get_string(zmq.LAST_ENDPOINT)
+        self._xpub.unbind(endpoint)
+        for _ in range(_REBIND_ATTEMPTS):  # libzmq's own thread frees a TCP port, a moment later
+            with contextlib.suppress(zmq.ZMQError):
+                self._xpub.bind(endpoint)
                 return
+            time.sleep(0.005)
+        self._xpub.bind(endpoint)
 
     def fan_out(self, frame: bytes) -> None:
         _send(self._xpub, frame, _NOW)
@@ -126,7 +168,7 @@ class Gate:
     def reply(self, peer: bytes, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
         frame = self._pack((ref, error, result))
         counted = len(frame) > _COUNTED_REPLY_BYTES
-        if counted and not self._has_room(peer):
+        if counted and not self._has_room(peer, len(frame)):
             self.reply(peer, ref, _BUSY, None)
             return False
         try:
@@ -142,10 +184,12 @@ class Gate:
             _send(self._router, frame, _NOW)
         return True
 
-    def _has_room(self, peer: bytes) -> bool:
-        if self._unsent_bytes > _UNSENT_BYTES:
-            self.forget_sent_replies()
+    def _has_room(self, peer: bytes, size: int) -> bool:
         held = self._forget_sent(peer)
+        if not held and size <= _ASSURED_REPLY_BYTES:
+            return True
+        if self._unsent_bytes > _UNSENT_BYTES and held <= _UNSENT_BYTES_PER_PEER:
+            self.forget_sent_replies()
         return held <= _UNSENT_BYTES_PER_PEER and self._unsent_bytes <= _UNSENT_BYTES
 
     def _forget_sent(self, peer: bytes) -> int:

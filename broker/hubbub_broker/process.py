@@ -1,6 +1,7 @@
 """The broker as a process: its lock, its log file, its limits, and leaving the foreground."""
 
 import contextlib
+import fcntl
 import gc
 import logging
 import logging.handlers
@@ -30,8 +31,14 @@ _LOCK_PATIENCE_SECONDS = 1.0
 _MOST_DESCRIPTORS = 1 << 20
 
 
-def take_lock(home: Home) -> int:
+def take_lock(home: Home, handed: int | None = None) -> int:
+    """Take the home's lock, first releasing it if a client holds it through `handed`.
+
+    That client's forks may share `handed`, and would keep the lock after this broker has died.
+    """
     home.create()
+    if handed is not None:
+        fcntl.flock(handed, fcntl.LOCK_UN)
     # A client that looks whether a broker runs holds the lock for an instant.
     deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
     while (lock := home.try_lock()) is None:
@@ -83,7 +90,7 @@ def _start_logging(*, to_stderr: bool) -> None:
     )
 
 
-def _raise_descriptor_limit() -> None:
+def raise_descriptor_limit() -> None:
     """libzmq aborts when it cannot accept a connection."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
@@ -108,7 +115,6 @@ def serve(
     settings = load_settings(home.file("broker.toml"))
     settings = replace(settings, listen=listen or settings.listen)
     _start_logging(to_stderr=serving is None)
-    _raise_descriptor_limit()
     # Held back until there is a broker to stop, and blocked for good in the threads made meanwhile.
     stop_signals = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
@@ -130,7 +136,8 @@ def serve(
         sys.exit(1)
     if server.broker.stopping:
         with contextlib.suppress(OSError):
-            Path("stopped").touch()
-            Path(PID_FILE).unlink()
+            Path(PID_FILE).unlink(missing_ok=True)
+            # By the working folder: the home's path may name another home by now.
+            Path(os.path.basename(home.stopped_file)).touch()
     server.close()
     logger.info("stopped")
