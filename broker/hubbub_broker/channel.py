@@ -4,6 +4,7 @@ Messages are first *staged*: numbered and entered in the ledger. `write` then ap
 staged at once. If that fails, memory is ahead of the disk, and the channel must be loaded anew.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -14,12 +15,14 @@ from hubbub.wire import channel_topic
 from hubbub.wire.fields import Extra
 from hubbub.wire.records import batch_head, bodies, seal_batch
 from hubbub_broker import onefile
+from hubbub_broker.clock import now_ms
 from hubbub_broker.cursors import Cursors
-from hubbub_broker.disk import Disk
+from hubbub_broker.disk import Disk, parent_of
 from hubbub_broker.ids import Ids
 from hubbub_broker.journal import Journal
 from hubbub_broker.ledger import Key, Ledger
 from hubbub_broker.log import Log
+from hubbub_broker.retention import Retention
 from hubbub_broker.settings import Settings
 
 # A checkpoint is due after either, which bounds the work of loading after a crash.
@@ -28,7 +31,7 @@ _CHECKPOINT_BYTES = 16 << 20
 # Less than this is quicker to replay than to save.
 _WORTH_SAVING_BYTES = 64 << 10
 _REPLAY_BYTES = 1 << 20
-_REBUILD_SEGMENTS = 2
+_REBUILD_BYTES = 32 << 20
 _MAX_LOSSES = 256
 
 _pack = msgpack.Packer().pack
@@ -42,6 +45,7 @@ class Channel:
     ) -> None:
         """`retired` is the ids that the name used up before it was closed or reset."""
         self._disk = disk
+        self._settings = settings
         self.name = name
         self.folder = folder
         self.topic_prefix = channel_topic(name)
@@ -49,16 +53,23 @@ class Channel:
         self.meta = self.journal("meta")
         self.log = Log(disk, folder, settings.segment_bytes)
         accounted = max(self.log.last_id, self.meta.get("expired_upto", 0))
-        floor = max(accounted, retired[1] if retired else 0) + 1
-        self.ids = Ids(disk, folder, self.meta, floor, log_is_durable=settings.fsync == "always")
-        if self.ids.lost:
-            self.note_loss(*self.ids.lost, "power_loss")
+        self._gone_upto = max(self.meta.get("expired_upto", 0), retired[1] if retired else 0)
+        floor = max(accounted, self._gone_upto, self._furthest_cursor()) + 1
+        needs_ceiling = settings.fsync != "always" and not self.meta.get("shared")
+        self.ids = Ids(disk, folder, self.meta, floor, needs_ceiling=needs_ceiling)
+        if not self.ids.is_at_rest:
+            self.log.note_unsynced()
+            for path in (folder, parent_of(folder)):
+                disk.note_unsynced(path)
         self.staged: list[bytes] = []
-        self._unsaved_batches = self._unsaved_bytes = 0
+        self._unsaved_batches = self._unsaved_bytes = self._saved_upto = 0
         self._checkpointing = False
         self.ledger = self._load_ledger(accounted)
+        self._replay()
+        self.fit_segments()
+        self.meta.on_update = self.fit_segments
         self.is_loaded = True  # until the store lets go of this object
-        self.is_settled = self.meta.get("ceiling", 1) == self.ids.next and not self._worth_saving()
+        self.is_settled = self.ids.is_at_rest and not self._worth_saving()
         self.used_at = 0.0
         # When the near match for this channel's name was last looked for, and what was found.
         self.near_match: tuple[float, str | None] = (float("-inf"), None)
@@ -71,6 +82,11 @@ class Channel:
     def cursors(self) -> Cursors:
         return Cursors(self.journal("cursors"))
 
+    def _furthest_cursor(self) -> int:
+        """In a copy taken of a running home, a cursor may be ahead of the log."""
+        places = () if self.meta.get("shared") else self.cursors.places().values()
+        return max((max(place.cursor, place.followed) for place in places), default=0)
+
     @property
     def head(self) -> int:
         """The newest id given out, whether or not its message is still there."""
@@ -79,6 +95,20 @@ class Channel:
     @property
     def created_at(self) -> int:
         return int(self.meta.get("created_at", 0))
+
+    @property
+    def retention(self) -> Retention:
+        return self._settings.retention(self.name, self.meta.values)
+
+    def expiry_times(self) -> Iterator[float]:
+        return self.retention.expiry_times([segment.index for segment in self.log.segments])
+
+    def fit_segments(self) -> None:
+        """Keep segments small and young enough for retention to have whole ones to delete."""
+        log, retention = self.log, self.retention
+        log.limit_segments(retention.segment_bytes(self._settings.segment_bytes))
+        if log.segments and retention.is_too_old_to_extend(log.segments[-1].index, now_ms()):
+            log.roll()
 
     def check_writable(self) -> None:
         if self.meta.get("archived"):
@@ -101,8 +131,8 @@ class Channel:
         content = _pack((sender, key, seq, texts, extras))
         if first_id is None:
             first_id = self.ids.take(len(texts))
-        elif first_id + len(texts) > self.ids.next:
-            self.ids.take(first_id + len(texts) - self.ids.next)
+        else:
+            self.ids.take(max(first_id + len(texts) - self.ids.next, 0))
         self.staged.append(seal_batch(first_id, len(texts), ts, content))
         self.ledger.record(first_id, ts, sender, key, seq, texts, extras)
         return first_id
@@ -152,6 +182,7 @@ class Channel:
         turns_from = self.meta.get("turns_from", 0)
         if saved and saved["upto"] <= accounted:
             ledger = Ledger.load(saved)
+            self._saved_upto = ledger.upto
             if ledger.turns_from != turns_from:
                 ledger.restart_turns(turns_from)
         else:
@@ -159,14 +190,30 @@ class Channel:
                 self._disk.remove(f"{self.folder}/checkpoint")  # it knows messages that are lost
             # Keys and turns concern the recent past, so a long log is not replayed whole.
             ledger = Ledger(self.meta.get("topic"), turns_from)
-            older = self.log.segments[:-_REBUILD_SEGMENTS]
-            ledger.upto = older[-1].index.last_id if older else 0
+            ledger.upto = self.log.id_before_last(_REBUILD_BYTES)
+        return ledger
+
+    def _replay(self) -> None:
+        """Bring the ledger up to the log's end, and account for what power loss took."""
+        ledger = self.ledger
+        holes = []
         while batches := self.log.read(ledger.upto, _REPLAY_BYTES)[0]:
             self._unsaved_bytes += len(batches)
             for first_id, _, *fields in bodies(batches):
+                if first_id > ledger.upto + 1:
+                    holes.append((ledger.upto + 1, first_id - 1))
                 ledger.record(first_id, *fields)
                 self._unsaved_batches += 1
-        return ledger
+        if self.ids.jumped:
+            # Blocks and files reach the disk in any order, so it may have taken more than the end.
+            holes.append((self.log.last_id + 1, self.head))
+            for first, last in holes:
+                self._blame_power_loss(max(first, self._gone_upto + 1), last)
+
+    def _blame_power_loss(self, first: int, last: int) -> None:
+        explained = any(low <= first and last <= high for low, high, _ in self.losses())
+        if first <= last and not explained:
+            self.note_loss(first, last, "power_loss")
 
     def keep_topic(self) -> None:
         """Copy the topic to `meta`, where it outlives its message and the checkpoint."""
@@ -183,6 +230,15 @@ class Channel:
         if self._unsaved_batches > batches or self._unsaved_bytes > _CHECKPOINT_BYTES:
             self._checkpoint()
 
+    def save_ledger_upto(self, id: int) -> bool:
+        """See to it that the next fsync saves what the ledger knows of the log up to an id.
+
+        Return False if an earlier checkpoint, which falls short of that, has to finish first.
+        """
+        if self._saved_upto < id:
+            self._checkpoint()
+        return self._saved_upto >= id
+
     def _checkpoint(self) -> None:
         """Save the ledger and indexes as they are now, once the log is durable that far."""
         if self._checkpointing:
@@ -191,6 +247,7 @@ class Channel:
         segments = [each for each in self.log.segments if each.saved_bytes < each.index.size]
         index_saves = [segment.prepare_index_save() for segment in segments]
         self._unsaved_batches = self._unsaved_bytes = 0
+        self._saved_upto = self.ledger.upto
 
         def save() -> None:
             self._checkpointing = False
@@ -207,23 +264,23 @@ class Channel:
         """Begin to put an idle channel to rest. `is_settled` says when that is done."""
         if self._worth_saving():
             self._checkpoint()
-        head = self.head
+        last_id = self.log.last_id
 
         def finish() -> None:
-            if self.is_loaded and self.head == head:
+            if self.is_loaded and self.log.last_id == last_id:
                 self.is_settled = True
                 self.ids.lower_ceiling()
 
         self._disk.after_sync(finish)
 
     def describe(self) -> dict[str, Any]:
-        settings = ("max_turns", "retain_age", "retain_bytes")
+        limits = {"max_turns": self.meta.get("max_turns"), **self.retention._asdict()}
         return {
             "name": self.name,
             "created_at": self.created_at,
             "message_count": self.log.count,
             "last_id": self.head,
-            "last_activity": self.log.last_ts or self.created_at,
+            "last_activity": self.log.last_ts or self.meta.get("expired_ts") or self.created_at,
             "archived": bool(self.meta.get("archived")),
             "topic": self.ledger.topic,
-        } | {name: self.meta.get(name) for name in settings if self.meta.get(name)}
+        } | {name: limit for name, limit in limits.items() if limit}

@@ -1,8 +1,7 @@
 """Keeps damaged bytes for a person to look at. Hubbub never deletes them."""
 
 import logging
-import os
-import time
+from zlib import crc32
 
 from hubbub_broker.disk import Disk
 
@@ -15,7 +14,8 @@ def set_aside(disk: Disk, path: str, data: bytes, damage: list[tuple[int, int]])
     """Copy the damaged ranges of a file's `data` to `damaged/`, named for where they were."""
     disk.make_folder(FOLDER)
     disk.sync_now(["."])
-    origin = path.replace("/", "+")
-    copy = os.path.join(FOLDER, f"{time.time_ns() // 1_000_000}+{origin}+{damage[0][0]}")
-    disk.replace(copy, b"".join(data[start:end] for start, end in damage))
+    damaged = b"".join(data[start:end] for start, end in damage)
+    # The same damage gets the same name, so a repair that keeps failing leaves one copy.
+    copy = f"{FOLDER}/{path.replace('/', '+')}+{damage[0][0]}+{crc32(damaged):08x}"
+    disk.replace(copy, damaged)
     logger.error("%s is damaged at bytes %.200s; they are kept in %s", path, damage, copy)

@@ -1,15 +1,17 @@
 """Every read and change of the home's stored files, and the knowledge of what is not yet durable.
 
 Paths are relative to the home, which is the broker's working folder. Only the loop calls in here.
-The one background job is to fsync, by path, so it shares no descriptor with the loop.
+Background threads fsync, by path, and free the space of what is deleted. They share no descriptor
+with the loop.
 """
 
 import contextlib
+import fcntl
 import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 logger = logging.getLogger(__name__)
@@ -17,18 +19,9 @@ logger = logging.getLogger(__name__)
 MAX_OPEN_FILES = 256
 SYNC_INTERVAL_SECONDS = 0.5
 _REWRITE_BYTES = 1 << 20
+_SLOW_TO_FREE_BYTES = 1 << 20
 # The position noted for a folder, or a file, of which there is nothing to write again.
 _NO_DATA = sys.maxsize
-
-if sys.platform == "darwin":
-    import fcntl
-
-    def _flush(descriptor: int) -> None:
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync stops at the drive's cache there
-else:
-
-    def _flush(descriptor: int) -> None:
-        os.fdatasync(descriptor)
 
 
 def parent_of(path: str) -> str:
@@ -38,6 +31,8 @@ def parent_of(path: str) -> str:
 class Disk:
     def __init__(self) -> None:
         self._descriptors: dict[str, int] = {}
+        # Most descriptors are left for connections: libzmq aborts if it cannot accept one.
+        self._most_open = min(MAX_OPEN_FILES, os.sysconf("SC_OPEN_MAX") // 4)
         # By path, the lowest position written since its last fsync began.
         self.unsynced: dict[str, int] = {}
         self._after_sync: list[Callable[[], None]] = []
@@ -49,10 +44,15 @@ class Disk:
         self.failure: OSError | None = None
         self._repairing: OSError | None = None  # the failure that the running round makes good
 
+    def check_sound(self) -> None:
+        """Raise if fsync is failing, since nothing written now could be promised to last."""
+        if self.failure:
+            raise OSError(self.failure.errno, self.failure.strerror)
+
     def _descriptor(self, path: str, *, create: bool = False) -> int:
         descriptor = self._descriptors.get(path)
         if descriptor is None:
-            if len(self._descriptors) >= MAX_OPEN_FILES:
+            if len(self._descriptors) >= self._most_open:
                 os.close(self._descriptors.pop(next(iter(self._descriptors))))
             flags = os.O_RDWR | (os.O_CREAT if create else 0)
             descriptor = self._descriptors[path] = os.open(path, flags, 0o600)
@@ -98,11 +98,11 @@ class Disk:
 
     def truncate(self, path: str, size: int) -> None:
         os.ftruncate(self._descriptor(path), size)
-        self.unsynced[path] = min(size, self.unsynced.get(path, size))
+        self.note_unsynced(path, size)
 
     def replace(self, path: str, data: bytes, *, durable: bool = True) -> None:
         """Swap in new content whole. Unless `durable`, power loss may leave the file empty."""
-        temporary = path + ".tmp"
+        temporary = path + "~"  # which ends no channel's name
         try:
             with open(temporary, "wb") as file:
                 file.write(data)
@@ -125,29 +125,40 @@ class Disk:
     def move(self, source: str, target: str) -> None:
         self._let_go(source)
         os.rename(source, target)
-        for path in [each for each in self.unsynced if f"{each}/".startswith(f"{source}/")]:
-            self.unsynced[target + path.removeprefix(source)] = self.unsynced.pop(path)
+        # The running round goes by path, and so may no longer find these.
+        for paths in (self.unsynced, self._round[1] if self._round else {}):
+            for path in [each for each in paths if f"{each}/".startswith(f"{source}/")]:
+                self.note_unsynced(target + path.removeprefix(source), paths.pop(path))
         self.sync_now({parent_of(source), parent_of(target)})
 
     def remove(self, path: str) -> None:
         self._let_go(path)
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
+            # Space is freed by the last close, which for a large file would stall the loop.
+            held = os.open(path, os.O_RDONLY) if self.size(path) > _SLOW_TO_FREE_BYTES else None
+            try:
+                os.unlink(path)
+            finally:
+                if held is not None:
+                    self._remover.submit(os.close, held)
             self.note_unsynced(parent_of(path))
 
     def remove_folder_later(self, path: str) -> None:
         """For a folder that nothing uses any more. Deleting gigabytes would stall the loop."""
         self._remover.submit(shutil.rmtree, path, ignore_errors=True)
 
-    def note_unsynced(self, path: str) -> None:
-        self.unsynced.setdefault(path, _NO_DATA)
+    def note_unsynced(self, path: str, position: int = _NO_DATA) -> None:
+        """Have the next fsync cover a folder, or a file that has changed from `position` on."""
+        self.unsynced[path] = min(position, self.unsynced.get(path, position))
 
-    def sync_now(self, paths: Iterable[str]) -> None:
+    def sync_now(self, paths: Collection[str]) -> None:
         """Make the paths durable before returning."""
         try:
             self._sync_paths(paths)
         except OSError as error:
             self._fail(error)
+            for path in list(paths):  # the failure lasts until these very paths are durable
+                self.note_unsynced(path)
             raise
 
     def sync_all(self) -> None:
@@ -155,8 +166,7 @@ class Disk:
         self._finish_round(wait=True)
         self._start_round()
         self._finish_round(wait=True)
-        if self.failure:
-            raise self.failure
+        self.check_sound()
 
     def sync_unsynced(self) -> None:
         """The fsync of `fsync = "always"`, on the loop: a thread would only add two wake-ups."""
@@ -193,7 +203,7 @@ class Disk:
             self._fail(error)
         if self.failure and self.failure is not self._repairing:
             for path, position in paths.items():
-                self.unsynced[path] = min(position, self.unsynced.get(path, position))
+                self.note_unsynced(path, position)
             self._after_sync[:0] = actions
             return
         if self.failure:
@@ -203,7 +213,7 @@ class Disk:
             try:
                 action()
             except OSError as error:
-                logger.warning("could not save a checkpoint: %s", error)
+                logger.warning("upkeep failed, and will be tried again: %s", error)
 
     def _fail(self, error: OSError) -> None:
         if not self.failure:
@@ -230,9 +240,16 @@ class Disk:
             except FileNotFoundError:
                 continue
             try:
-                _flush(descriptor)
+                self.flush(descriptor)
             finally:
                 os.close(descriptor)
+
+    def flush(self, descriptor: int) -> None:
+        """The one call that makes anything durable."""
+        if sys.platform == "darwin":
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync stops at the drive's cache there
+        else:
+            os.fdatasync(descriptor)
 
     def close(self) -> None:
         self._syncer.shutdown()

@@ -7,7 +7,8 @@ Two facts are kept beside the log:
 - The *mark* is the next id, with the machine's boot id. It is never fsynced, so it is believed only
   in the boot that wrote it. It spares a killed broker the jump to the ceiling.
 
-With `fsync = "always"` the log itself is durable first, and no ceiling is raised.
+With `fsync = "always"` the log itself is durable first, and no ceiling is raised. Nor is one for a
+shared channel, whose ids are its stream's.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ def boot_id() -> str:
 
 class Ids:
     def __init__(
-        self, disk: Disk, folder: str, meta: Journal, floor: int, *, log_is_durable: bool
+        self, disk: Disk, folder: str, meta: Journal, floor: int, *, needs_ceiling: bool
     ) -> None:
         """`floor` is the lowest id that the log and the channel's past leave free."""
         self._disk = disk
@@ -45,16 +46,21 @@ class Ids:
         self._meta = meta
         self._mark_path = f"{folder}/mark"
         self._stride = _FIRST_STRIDE
-        self._durable_below = MAX_ID + 1 if log_is_durable else 0
+        self._durable_below = 0 if needs_ceiling else MAX_ID + 1
         self._raise_at = self._durable_below
         boot, marked = onefile.load(disk, self._mark_path) or ("", b"")
         self.next = max(floor, int.from_bytes(marked))
-        # The ids that power loss may have taken, if the machine went down under this channel.
-        self.lost: tuple[int, int] | None = None
+        self.jumped = False  # whether the machine went down under this channel
         ceiling = meta.get("ceiling", 0)
-        if boot != boot_id() and ceiling > floor:
-            self.next = max(self.next, ceiling)
-            self.lost = (floor, self.next - 1)
+        if meta.get("shared"):
+            self.next = floor  # whatever is lost comes again from the stream, under the same ids
+        elif boot != boot_id() and ceiling > self.next:
+            self.next, self.jumped = ceiling, True
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether the ceiling says that the whole log is durable."""
+        return bool(self._meta.get("ceiling", 1) == self.next)
 
     def take(self, count: int) -> int:
         """Return the first of `count` new ids."""
@@ -68,7 +74,8 @@ class Ids:
         if needed > MAX_ID:
             raise too_large("the channel", needed, MAX_ID, "ids")
         ceiling = needed + self._stride
-        self._write_mark()
+        if not self._durable_below:  # later, `next` may count ids that then fail to be written
+            self._write_mark()
         self._meta.update({"ceiling": ceiling})
         if needed > self._durable_below:
             self._disk.sync_now([self._meta.path, self._folder, parent_of(self._folder)])
@@ -94,7 +101,7 @@ class Ids:
 
     def lower_ceiling(self) -> None:
         """For when the whole log is durable: a reboot then leaves no gap."""
-        if self._meta.get("ceiling", 1) != self.next:
+        if not self.is_at_rest:
             if self._durable_below <= MAX_ID:
                 self._durable_below = self._raise_at = 0
             self._stride = _FIRST_STRIDE

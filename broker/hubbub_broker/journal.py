@@ -4,12 +4,13 @@ A record is written whole or not at all, so the changes of one `update` are atom
 """
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from hubbub.wire.records import FILE_HEADER, bodies, seal
 from hubbub.wire.scan import scan
 from hubbub_broker.damage import set_aside
-from hubbub_broker.disk import Disk
+from hubbub_broker.disk import Disk, parent_of
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ class Journal:
         self.path = path
         self.values: dict[str, Any] = {}
         self.get = self.values.get
+        self.on_update: Callable[[], None] | None = None
+        self._has_written = False
         data = disk.read_all(path)
         found = scan(data, path)
         for changes in bodies(found.records):
@@ -39,12 +42,20 @@ class Journal:
 
     def update(self, changes: dict[str, Any]) -> None:
         """Store the changes. If that fails, nothing changes in memory either."""
+        self._disk.check_sound()
         if self._size > self._compact_at:
             self._compact()
+        if not self._has_written:
+            # The process that wrote the file so far may have died before its fsync.
+            self._disk.note_unsynced(self.path, 0)
+            self._disk.note_unsynced(parent_of(self.path))
+            self._has_written = True
         record = seal(changes) if self._size else FILE_HEADER + seal(changes)
         self._disk.append(self.path, record, self._size)
         self._size += len(record)
         self._apply(changes)
+        if self.on_update:
+            self.on_update()
 
     def update_or_remember(self, changes: dict[str, Any]) -> None:
         """For changes whose loss does no harm, so that reads go on when the disk is full."""

@@ -69,6 +69,11 @@ class Ledger:
     def key_count(self) -> int:
         return len(self._keys)
 
+    @property
+    def entry_count(self) -> int:
+        """What its memory is proportional to."""
+        return len(self._keys) + len(self.speakers)
+
     def last_id_by_another(self, speaker: str) -> int:
         others = (entry[1] for key, entry in reversed(self.speakers.items()) if key != speaker)
         return next(others, 0)

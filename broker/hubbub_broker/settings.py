@@ -1,13 +1,15 @@
 """The settings of a home, from its optional `broker.toml`."""
 
 import tomllib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
 from hubbub.errors import HubbubError, bad_request
 from hubbub.units import parse_bytes, parse_seconds
+from hubbub.wire.names import channel_name
+from hubbub_broker.retention import Retention
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,18 @@ class Settings:
     presence_lease: float = 30.0
     segment_bytes: int = 64 << 20
     listen: str | None = None
+    retain_age: float = 0
+    retain_bytes: int = 0
+    channels: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def retention(self, channel: str, meta: Mapping[str, Any]) -> Retention:
+        """What `open` set wins over the channel's table, and that over the default."""
+        if meta.get("archived"):
+            return Retention()
+        table = self.channels.get(channel, {})
+        return Retention(
+            *(meta.get(name) or table.get(name, getattr(self, name)) for name in Retention._fields)
+        )
 
 
 def _fsync_mode(value: Any) -> str:
@@ -34,12 +48,56 @@ def _at_least(least: int, parse: Callable[[Any], float]) -> Callable[[Any], floa
     return checked
 
 
-_PARSERS: dict[str, Callable[[Any], Any]] = {
+def _channel_tables(value: Any) -> dict[str, dict[str, Any]]:
+    tables: dict[str, dict[str, Any]] = {}
+    for name, table in _by_dotted_name("", value):
+        if not name:
+            raise bad_request("write a table for each channel, as in [channels.builds]")
+        try:
+            tables.setdefault(channel_name(name), {}).update(_parse(table, _RETENTION_PARSERS))
+        except HubbubError as error:
+            raise bad_request(f"{name}: {error}") from None
+    return tables
+
+
+def _by_dotted_name(name: str, table: Any) -> Iterator[tuple[str, Any]]:
+    """TOML reads `[channels.team.ops]` as a table in a table, but it names one channel."""
+    if not isinstance(table, dict):
+        yield name, table
+        return
+    if own := {key: value for key, value in table.items() if not isinstance(value, dict)}:
+        yield name, own
+    for key, value in table.items():
+        if key not in own:
+            yield from _by_dotted_name(f"{name}.{key}" if name else key, value)
+
+
+Parsers = dict[str, Callable[[Any], Any]]
+
+_RETENTION_PARSERS: Parsers = {"retain_age": parse_seconds, "retain_bytes": parse_bytes}
+_PARSERS: Parsers = {
+    **_RETENTION_PARSERS,
+    "channels": _channel_tables,
     "fsync": _fsync_mode,
     "presence_lease": _at_least(1, parse_seconds),
     "segment_bytes": _at_least(1, parse_bytes),
     "listen": lambda value: str(value).strip(),
 }
+
+
+def _parse(table: dict[str, Any], parsers: Parsers) -> dict[str, Any]:
+    values = {}
+    for name, value in table.items():
+        if name not in parsers:
+            if name in _PARSERS:
+                raise bad_request(f"{name} is for the whole broker; move it above the first table")
+            known = get_close_matches(name.lower(), parsers, 1) or sorted(parsers)
+            raise bad_request(f"there is no setting {name!r}; try {', '.join(known)}")
+        try:
+            values[name] = parsers[name](value)
+        except HubbubError as error:
+            raise bad_request(f"{name}: {error}") from None
+    return values
 
 
 def load_settings(path: str) -> Settings:
@@ -50,15 +108,7 @@ def load_settings(path: str) -> Settings:
         return Settings()
     except (OSError, ValueError) as error:
         raise HubbubError("bad_settings", f"cannot read {path}: {error}") from None
-    values = {}
-    for name, value in written.items():
-        if name not in _PARSERS:
-            known = get_close_matches(name.lower(), _PARSERS, 1) or sorted(_PARSERS)
-            raise HubbubError(
-                "bad_settings", f"{path}: there is no setting {name!r}; try {', '.join(known)}"
-            )
-        try:
-            values[name] = _PARSERS[name](value)
-        except HubbubError as error:
-            raise HubbubError("bad_settings", f"{path}: {name}: {error}") from None
-    return Settings(**values)
+    try:
+        return Settings(**_parse(written, _PARSERS))
+    except HubbubError as error:
+        raise HubbubError("bad_settings", f"{path}: {error}") from None

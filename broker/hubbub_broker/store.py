@@ -2,6 +2,9 @@
 
 A channel is loaded, and so recovered, on first use, and let go when it has been idle. So starting
 takes the same time whatever the home holds, and a channel that cannot be loaded fails alone.
+
+In spare moments each channel is also visited: once after a start, which makes durable what a killed
+broker left, and again whenever a segment of it is due to expire.
 """
 
 import logging
@@ -10,27 +13,34 @@ import os
 import time
 from bisect import bisect_left, insort
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from hubbub.errors import HubbubError, Refused
 from hubbub.wire.names import channel_name
-from hubbub.wire.records import FORMAT, check_format
-from hubbub_broker import onefile
+from hubbub.wire.records import FILE_HEADER, FORMAT, check_format, seal
+from hubbub_broker import reserve, trash
 from hubbub_broker.channel import Channel, Loss
 from hubbub_broker.clock import now_ms
 from hubbub_broker.disk import Disk
+from hubbub_broker.expiry import expire
+from hubbub_broker.journal import Journal
+from hubbub_broker.retention import Agenda
 from hubbub_broker.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 MAX_CHANNELS = 100_000
 MAX_LOADED = 2048
+MAX_LEDGER_ENTRIES = 200_000  # in all loaded channels together
 _IDLE_SECONDS = 600.0
 _SWEEP_SECONDS = 1.0
+_TRASH_SWEEP_SECONDS = 3600.0
+# The part of each tick that may go to channels that are not in memory.
+_VISITING_SECONDS = 0.005
+_VISIT_AGAIN_MS = 60_000
 
 CHANNELS = "channels"
 RETIRED = "retired"  # for each name ever closed or reset, the ids that it has used up
-TRASH = "trash"
 
 
 class Store:
@@ -38,13 +48,16 @@ class Store:
         self._disk = disk
         self._settings = settings
         self._claim_format()
-        for folder in (CHANNELS, RETIRED, TRASH):
+        for folder in (CHANNELS, RETIRED, trash.FOLDER):
             disk.make_folder(folder)
-        disk.sync_now(["."])
+        # The home itself may be new.
+        disk.sync_now([".", ".."] if os.access("..", os.R_OK) else ["."])
+        reserve.refill(disk)
         self.names = sorted(filter(_is_channel_name, os.listdir(CHANNELS)))
         self.loaded: dict[str, Channel] = {}
         self._now = time.monotonic()
-        self._sweep_at = 0.0
+        self._sweep_at = self._trash_sweep_at = -math.inf
+        self._agenda = Agenda(self.names)
 
     def _claim_format(self) -> None:
         stated = self._disk.read_all("format").strip()
@@ -102,28 +115,38 @@ class Store:
                 "close some",
                 limit=MAX_CHANNELS,
             )
-        channel = self._load(name)
+        folder = f"{CHANNELS}/{name}"
+        try:
+            self._disk.make_folder(folder)
+            Journal(self._disk, f"{folder}/meta").update({"created_at": now_ms()})
+        except OSError:
+            with suppress(OSError):  # a refused request leaves no channel behind
+                self._disk.remove(f"{folder}/meta")
+                os.rmdir(folder)
+            raise
         insort(self.names, name)
-        channel.meta.update({"created_at": now_ms()})
-        return channel
+        return self._load(name)
 
     def unload(self, channel: Channel) -> None:
-        channel.is_loaded = False
-        self.loaded.pop(channel.name, None)
+        if channel.is_loaded:
+            channel.is_loaded = False
+            channel.meta.on_update = None  # a cycle would keep the channel until a full collection
+            del self.loaded[channel.name]
+            self._agenda.set(channel.name, next(channel.expiry_times(), math.inf))
 
     def retired_ids(self, name: str) -> Loss | None:
-        saved = onefile.load(self._disk, f"{RETIRED}/{name}")
+        saved = Journal(self._disk, f"{RETIRED}/{name}").values
         return (1, saved["last_id"], saved["reason"]) if saved else None
 
     def retire(self, channel: Channel, reason: str, *, purge: bool) -> str | None:
         """Take a channel out of the home. Return where its folder now is, unless it is purged."""
         if channel.head:
-            record = onefile.encode({"last_id": channel.head, "reason": reason})
-            self._disk.replace(f"{RETIRED}/{channel.name}", record)
-        # A purged folder is dated 0, so it counts as long expired if the broker dies first.
-        stamp = now_ms()
-        while os.path.exists(target := f"{TRASH}/{'0.' * purge}{stamp}.{channel.name}"):
-            stamp += 1
+            # Twice, because nothing else knows these ids if one record is damaged.
+            data = FILE_HEADER + 2 * seal({"last_id": channel.head, "reason": reason})
+            path = f"{RETIRED}/{channel.name}"
+            reserve.write_even_if_full(self._disk, lambda: self._disk.replace(path, data))
+        self._disk.make_folder(trash.FOLDER)  # people empty it by removing it
+        target = trash.new_path(channel.name, now_ms(), purge=purge)
         self.unload(channel)
         try:
             self._disk.move(channel.folder, target)
@@ -136,17 +159,45 @@ class Store:
 
     def tick(self, now: float) -> None:
         self._now = now
-        if now < self._sweep_at:
-            return
-        self._sweep_at = now + _SWEEP_SECONDS
-        by_use = sorted(self.loaded.values(), key=lambda channel: channel.used_at)
+        if self._disk.failure:
+            return  # upkeep waits for fsyncs, and would pile up
+        if now >= self._sweep_at:
+            self._sweep_at = now + _SWEEP_SECONDS
+            self._sweep(now)
+            reserve.refill(self._disk)
+        self._visit_due_channels()
+        if now >= self._trash_sweep_at:
+            self._trash_sweep_at = now + _TRASH_SWEEP_SECONDS
+            trash.remove_expired(self._disk, now_ms())
+
+    def _sweep(self, now: float) -> None:
+        entries = 0
+        by_use = sorted(self.loaded.values(), key=lambda channel: channel.used_at, reverse=True)
         for place, channel in enumerate(by_use):
-            if len(by_use) - place <= MAX_LOADED and now - channel.used_at < _IDLE_SECONDS:
+            try:
+                expire(self._disk, channel, now_ms())
+            except OSError as error:
+                logger.warning("cannot expire messages of %s: %s", channel.name, error)
+            entries += channel.ledger.entry_count
+            has_room = place < MAX_LOADED and entries <= MAX_LEDGER_ENTRIES
+            if has_room and now - channel.used_at < _IDLE_SECONDS:
                 channel.checkpoint_if_due()
             elif channel.is_settled:
                 self.unload(channel)
-            elif not self._disk.failure:
+            else:
                 channel.settle()
+
+    def _visit_due_channels(self) -> None:
+        deadline = time.monotonic() + _VISITING_SECONDS
+        while time.monotonic() < deadline and (name := self._agenda.pop_due(now_ms())):
+            if name in self.loaded or not self.exists(name):
+                continue
+            try:
+                with self.visit(name) as channel:
+                    expire(self._disk, channel, now_ms())
+            except (OSError, HubbubError) as error:
+                logger.warning("cannot look after %s: %s", name, error)
+                self._agenda.set(name, now_ms() + _VISIT_AGAIN_MS)
 
     def close(self) -> None:
         """Leave everything durable, and quick to open again."""

@@ -3,16 +3,21 @@
 Ids may skip, and the log does not know why. Only the newest segment is written to.
 """
 
+import logging
 import os
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from operator import attrgetter
 
 from hubbub.wire.records import batch_head
 from hubbub_broker.disk import Disk
 from hubbub_broker.log.segment import Segment
 
+logger = logging.getLogger(__name__)
+
 _SEGMENT_NAME = re.compile(r"[0-9]{20}\.log")
+_INDEX_NAME = re.compile(r"[0-9]{20}\.idx")
 _last_id_of = attrgetter("index.last_id")
 
 
@@ -20,20 +25,41 @@ class Log:
     def __init__(self, disk: Disk, folder: str, segment_bytes: int) -> None:
         self._disk = disk
         self._folder = folder
-        self._segment_bytes = segment_bytes
-        names = sorted(filter(_SEGMENT_NAME.fullmatch, os.listdir(folder)))
+        self._segment_bytes = self._roll_at = segment_bytes
+        files = set(os.listdir(folder))
+        for name in filter(_INDEX_NAME.fullmatch, files):
+            if (segment := name.replace(".idx", ".log")) not in files:
+                logger.error("%s/%s is missing", folder, segment)
+                disk.remove(f"{folder}/{name}")
+        names = sorted(filter(_SEGMENT_NAME.fullmatch, files))
         self.segments = [
             Segment.open(disk, f"{folder}/{name}", newest=name == names[-1]) for name in names
         ]
         self._drop_empty_segments()
 
     def _drop_empty_segments(self) -> None:
-        for segment in [each for each in self.segments if not each.index.count]:
-            self.drop(segment)
+        self.drop(each for each in self.segments if not each.index.count)
 
-    def drop(self, segment: Segment) -> None:
-        segment.remove()
-        self.segments.remove(segment)
+    def drop(self, segments: Iterable[Segment]) -> None:
+        try:
+            for segment in segments:
+                segment.remove()
+        finally:
+            self.segments = [each for each in self.segments if each.index.count]
+
+    def limit_segments(self, segment_bytes: int) -> None:
+        self._segment_bytes = segment_bytes
+        self._roll_at = self._roll_at and segment_bytes
+
+    def roll(self) -> None:
+        """Have the next append begin a new segment."""
+        self._roll_at = 0
+
+    def note_unsynced(self) -> None:
+        """Take what no index file covers to be in memory only, as a killed broker leaves it."""
+        for segment in self.segments:
+            if segment.saved_bytes < segment.index.size:
+                self._disk.note_unsynced(segment.path, segment.saved_bytes)
 
     @property
     def last_id(self) -> int:
@@ -51,13 +77,22 @@ class Log:
     def size(self) -> int:
         return sum(segment.index.size for segment in self.segments)
 
+    def id_before_last(self, size: int) -> int:
+        """The last id before the fewest newest segments that hold `size` bytes, or 0."""
+        for segment in reversed(self.segments):
+            if size <= 0:
+                return segment.index.last_id
+            size -= segment.index.size
+        return 0
+
     def append(self, batches: bytes) -> None:
         """Write whole batches: all of them or, on an error, none."""
-        if self.segments and self.segments[-1].index.size < self._segment_bytes:
+        if self.segments and self.segments[-1].index.size < self._roll_at:
             return self.segments[-1].append(batches)
         first_id = batch_head(batches, 0)[1]
         segment = Segment(self._disk, f"{self._folder}/{first_id:020}.log")
         segment.append(batches)
+        self._roll_at = self._segment_bytes
         return self.segments.append(segment)
 
     def take_back(self, batches: bytes) -> None:

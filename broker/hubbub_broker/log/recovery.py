@@ -25,8 +25,6 @@ def index_tail(disk: Disk, path: str, index: Index, *, may_be_torn: bool) -> boo
         disk.truncate(path, size - found.torn_bytes)
     index.size += len(tail) - len(found.records) - found.torn_bytes  # the header, if it is here
     index.add(found.records)
-    # The process that wrote this may have died before its fsync.
-    disk.note_unsynced(path)
     return True
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from hubbub.wire.records import FILE_HEADER, batch_heads, is_intact
 from hubbub_broker import onefile
-from hubbub_broker.disk import Disk
+from hubbub_broker.disk import Disk, parent_of
 from hubbub_broker.log import recovery
 from hubbub_broker.log.index import Index
 
@@ -23,6 +23,7 @@ class Segment:
         self._index_path = path.removesuffix(".log") + ".idx"
         self.index = Index()
         self.saved_bytes = 0  # how much of the segment its index file covers
+        self._is_removed = False
 
     @classmethod
     def open(cls, disk: Disk, path: str, *, newest: bool) -> "Segment":
@@ -87,10 +88,12 @@ class Segment:
     def _discard_index_file(self) -> None:
         # For good: once the segment has grown again, a stale index would look sound.
         self._disk.remove(self._index_path)
-        self._disk.sync_now([self.path.rpartition("/")[0]])
+        self._disk.sync_now([parent_of(self.path)])
         self.saved_bytes = 0
 
     def remove(self) -> None:
+        if self._is_removed:  # its path may name another segment by now
+            return
         self._disk.remove(self._index_path)
         self._disk.remove(self.path)
-        self.index = Index()
+        self.index, self._is_removed = Index(), True

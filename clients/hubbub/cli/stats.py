@@ -2,21 +2,16 @@
 
 import click
 
-from hubbub.cli.common import connect
+from hubbub.cli.common import connect, examples
 from hubbub.cli.output import succeed, write
 from hubbub.steps import run
 
 
-@click.command("stats")
+@click.command("stats", epilog=examples("hubbub stats", "hubbub stats --prometheus > hubbub.prom"))
 @click.option("--prometheus", is_flag=True, help="Print Prometheus text instead of JSON.")
 @click.option("--no-channels", is_flag=True, help="Measure only the broker, which is always quick.")
 def stats_command(prometheus: bool, no_channels: bool) -> None:
-    """Show counts, bytes, connections, reader lag and commit latency.
-
-    \b
-    Example:
-      hubbub stats --prometheus > hubbub.prom
-    """
+    """Show counts, bytes, connections, reader lag and commit latency."""
     from hubbub.cli.prometheus import exposition
     from hubbub.core.stats import stats
 

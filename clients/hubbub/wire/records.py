@@ -28,9 +28,9 @@ RECORD_MARK = b"\x93\xce"
 
 _RECORD_HEAD = struct.Struct(">2sI")
 _BATCH_HEAD = struct.Struct(">2sI2sQcIcQ")
-_SEAL_BYTES = 5
+SEAL_BYTES = 5
 BATCH_HEAD_BYTES = _BATCH_HEAD.size
-_SMALLEST_RECORD = _RECORD_HEAD.size + 1 + _SEAL_BYTES
+_SMALLEST_RECORD = _RECORD_HEAD.size + 1 + SEAL_BYTES
 
 # Reads (size, first_id, count, ts) of the batch at a position.
 batch_head = struct.Struct(">2xI2xQxIxQ").unpack_from
@@ -40,13 +40,13 @@ Buffer = bytes | memoryview
 
 def seal(body: object) -> bytes:
     packed = msgpack.packb(body)
-    size = _RECORD_HEAD.size + len(packed) + _SEAL_BYTES
+    size = _RECORD_HEAD.size + len(packed) + SEAL_BYTES
     return _with_crc(_RECORD_HEAD.pack(RECORD_MARK, size) + packed + b"\xce")
 
 
 def seal_batch(first_id: int, count: int, ts: int, content: bytes) -> bytes:
     """`content` is the packed array `[sender, key, seq, texts, extras]`."""
-    size = BATCH_HEAD_BYTES + len(content) - 1 + _SEAL_BYTES
+    size = BATCH_HEAD_BYTES + len(content) - 1 + SEAL_BYTES
     head = _BATCH_HEAD.pack(RECORD_MARK, size, b"\x98\xcf", first_id, b"\xce", count, b"\xcf", ts)
     return _with_crc(b"".join((head, content[1:], b"\xce")))
 

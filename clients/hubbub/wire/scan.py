@@ -1,10 +1,13 @@
 """Sorts the bytes of a file into whole records, damage and a torn tail. Trusts nothing in it."""
 
+import io
 from typing import NamedTuple
+
+import msgpack
 
 from hubbub.wire.records import (
     RECORD_MARK,
-    batch_head,
+    SEAL_BYTES,
     bodies,
     check_format,
     is_batch,
@@ -14,6 +17,7 @@ from hubbub.wire.records import (
 
 _HEADER_BODY = b"\x92\xa6hubbub"
 _BODY_OFFSET = 6
+_NONE = -1
 
 
 class Scan(NamedTuple):
@@ -32,13 +36,15 @@ def scan(data: bytes, where: str) -> Scan:
     runs = []
     damage: list[tuple[int, int]] = []
     while True:
-        end = _end_of_intact_run(data, position)
+        end = (_end_of_records if damage else _end_of_likely_records)(data, position)
         runs.append(data[position:end])
         if end == len(data):
             return Scan(b"".join(runs), damage, 0)
-        position = _next_record(data, end)
-        if position == len(data) and _is_torn(data, end):
-            return Scan(b"".join(runs), damage, len(data) - end)
+        position = _end_if_only_size_is_wrong(data, end) or _next_record(data, end)
+        if position == _NONE:
+            if _is_torn(data, end):
+                return Scan(b"".join(runs), damage, len(data) - end)
+            position = len(data)
         damage.append((end, position))
 
 
@@ -50,12 +56,17 @@ def _skip_header(data: bytes, where: str) -> int:
     return size
 
 
-def _end_of_intact_run(data: bytes, start: int) -> int:
+def _end_of_likely_records(data: bytes, start: int) -> int:
+    """As `_end_of_records`, with a single checksum if all is well."""
     end = start
     while (size := stated_size(data, end)) and end + size <= len(data):
         end += size
     if is_intact(memoryview(data)[start:end]):
         return end
+    return _end_of_records(data, start)
+
+
+def _end_of_records(data: bytes, start: int) -> int:
     while _is_record(data, start):
         start += stated_size(data, start)
     return start
@@ -68,30 +79,33 @@ def _is_record(data: bytes, position: int) -> bool:
     )
 
 
+def _end_if_only_size_is_wrong(data: bytes, start: int) -> int:
+    """Measure a record by its body, or return 0. A size made too large mimics a torn tail."""
+    if not data.startswith(RECORD_MARK, start):
+        return 0
+    file = io.BytesIO(data)
+    file.seek(start + _BODY_OFFSET)
+    unpacker = msgpack.Unpacker(file)
+    try:
+        unpacker.skip()
+    except (ValueError, msgpack.UnpackException):
+        return 0
+    size = _BODY_OFFSET + unpacker.tell() + SEAL_BYTES
+    mended = RECORD_MARK + size.to_bytes(4) + data[start + _BODY_OFFSET : start + size]
+    return start + size if len(mended) == size and is_intact(mended) else 0
+
+
 def _next_record(data: bytes, damaged: int) -> int:
-    """Find where records resume after a bad one, or return the end of the data."""
+    """Find where records resume after a bad one."""
     stated_end = damaged + stated_size(data, damaged)
     if _is_record(data, stated_end):
         return stated_end
-    # A message may itself contain sealed records. Inside the extent that a bad batch claims, only
-    # the batch that continues its ids is believed: then it was the size field that was damaged.
-    ids = _ids_of_batch(data, damaged)
-    position = damaged
-    while (position := data.find(RECORD_MARK, position + 1)) >= 0:
-        if ids and position < stated_end:
-            found = _ids_of_batch(data, position)
-            if not found or found.start != ids.stop:
-                continue
+    # A message may itself contain sealed records, so none inside a bad batch is believed.
+    position = max(damaged, stated_end - 1) if is_batch(data, damaged) else damaged
+    while (position := data.find(RECORD_MARK, position + 1)) != _NONE:
         if _is_record(data, position):
-            return position
-    return len(data)
-
-
-def _ids_of_batch(data: bytes, position: int) -> range | None:
-    if not is_batch(data, position):
-        return None
-    _, first_id, count, _ = batch_head(data, position)
-    return range(first_id, first_id + count)
+            break
+    return position
 
 
 def _is_torn(data: bytes, position: int) -> bool:

@@ -1,0 +1,28 @@
+"""A file that holds some disk space back, because freeing space takes a small write first."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable
+
+from hubbub_broker.disk import Disk
+
+PATH = "reserve"
+_BYTES = 64 << 10
+
+
+def refill(disk: Disk) -> None:
+    if not os.path.exists(PATH):
+        with contextlib.suppress(OSError):
+            # Random, so that a file system that compresses still sets the space aside.
+            disk.replace(PATH, os.urandom(_BYTES), durable=False)
+
+
+def write_even_if_full(disk: Disk, write: Callable[[], None]) -> None:
+    try:
+        write()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        disk.remove(PATH)
+        write()

@@ -1,0 +1,63 @@
+"""Which segments of a log have expired, and when the next will. No I/O and no clock.
+
+A segment expires by age once its newest message is older than the limit, and by size once the
+segments after it hold the limit. So a channel keeps at least what its limits say. To bound how much
+more it keeps, a segment is closed when it spans a fraction of either limit.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from hubbub_broker.log.index import Index
+
+_SEGMENTS_PER_LIMIT = 8
+
+
+class Retention(NamedTuple):
+    """0 means no limit."""
+
+    retain_age: float = 0  # seconds
+    retain_bytes: int = 0
+
+    def segment_bytes(self, most: int) -> int:
+        return min(most, self.retain_bytes // _SEGMENTS_PER_LIMIT) if self.retain_bytes else most
+
+    def is_too_old_to_extend(self, segment: Index, now_ms: int) -> bool:
+        return 0 < self.retain_age * 1000 / _SEGMENTS_PER_LIMIT <= now_ms - segment.first_ts
+
+    def expiry_times(self, segments: Sequence[Index]) -> Iterator[float]:
+        """When each segment expires if nothing more is written, oldest first."""
+        after = sum(segment.size for segment in segments)
+        for segment in segments:
+            after -= segment.size
+            if 0 < self.retain_bytes <= after:
+                yield 0
+            elif self.retain_age:
+                # Imported messages keep their times, so the last need not be the latest.
+                yield max(segment.first_ts, segment.last_ts) + self.retain_age * 1000
+            else:
+                yield math.inf
+
+
+class Agenda:
+    """When to look again at channels that are not in memory. At first, all of them are due."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._due_now = list(names)
+        self._times: dict[str, float] = {}
+        self._earliest = math.inf
+
+    def set(self, name: str, time_ms: float) -> None:
+        if time_ms == math.inf:
+            self._times.pop(name, None)
+        else:
+            self._times[name] = time_ms
+            self._earliest = min(self._earliest, time_ms)
+
+    def pop_due(self, now_ms: int) -> str | None:
+        if not self._due_now and self._earliest <= now_ms:
+            self._due_now = [name for name, time in self._times.items() if time <= now_ms]
+            self._times = {name: time for name, time in self._times.items() if time > now_ms}
+            self._earliest = min(self._times.values(), default=math.inf)
+        return self._due_now.pop() if self._due_now else None
