@@ -1,6 +1,7 @@
 """The table of verbs, and the one place where a failure becomes output and an exit status."""
 
 import contextlib
+import sys
 from importlib import import_module
 
 import click
@@ -10,48 +11,106 @@ from hubbub.errors import HubbubError
 from hubbub.jsontext import to_json
 from hubbub.version import VERSION
 
-# For each module of `hubbub.cli`, the verbs that it defines, as click commands of the same names.
-MODULES = {
-    "sending": ("send", "done"),
-    "receiving": ("wait", "pull", "read"),
-    "tail": ("tail",),
-    "listen": ("listen",),
-    "channels": ("open", "list", "who", "topic", "announce"),
-    "retiring": ("archive", "unarchive", "close", "reset"),
-    "alias": ("alias",),
-    "grep": ("grep",),
-    "transfer": ("export", "import"),
-    "context": ("context",),
-    "run": ("run",),
-    "ask": ("ask",),
-    "queues": ("claim", "ack", "nack", "extend", "jobs"),
-    "watch": ("watch",),
-    "mcp": ("mcp",),
-    "skill": ("skill",),
-    "daemon": ("start", "stop", "restart", "serve", "info"),
-    "doctor": ("doctor",),
-    "stats": ("stats",),
-    "remote": ("invite", "revoke", "share"),
-    "demo": ("demo",),
-    "help": ("help", "completion"),
+# Under each heading of the help: modules of `hubbub.cli`, and the click commands that they define.
+SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    "Talking": {
+        "sending": ("send", "done"),
+        "receiving": ("wait", "pull", "read"),
+        "tail": ("tail",),
+        "listen": ("listen",),
+        "ask": ("ask",),
+    },
+    "Channels": {
+        "channels": ("open", "list", "who", "topic", "announce"),
+        "grep": ("grep",),
+        "retiring": ("archive", "unarchive", "close", "reset"),
+        "transfer": ("export", "import"),
+    },
+    "Work": {
+        "queues": ("claim", "ack", "nack", "extend", "jobs"),
+        "context": ("context",),
+        "run": ("run",),
+    },
+    "Joining in": {
+        "watch": ("watch",),
+        "alias": ("alias",),
+        "mcp": ("mcp",),
+        "skill": ("skill",),
+        "remote": ("invite", "revoke", "share"),
+    },
+    "The broker": {
+        "daemon": ("start", "stop", "restart", "serve", "info"),
+        "doctor": ("doctor",),
+        "stats": ("stats",),
+    },
+    "Learning": {
+        "demo": ("demo",),
+        "help": ("help", "completion"),
+    },
 }
-_MODULE_OF = {verb: module for module, verbs in MODULES.items() for verb in verbs}
+MODULE_OF = {
+    verb: module
+    for modules in SECTIONS.values()
+    for module, verbs in modules.items()
+    for verb in verbs
+}
 # These print text or JSON Lines, where a line about a failure would pass for content.
 _STREAMS = {"tail", "listen", "export", "context", "run", "mcp", "skill", "serve", "demo"}
+_TEXT_FLAGS = {"--pretty", "--prometheus"}
 
 
 class _Verbs(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULE_OF)
+        return list(MODULE_OF)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULE_OF:
+        if cmd_name not in MODULE_OF:
             return None
-        defined = vars(import_module(f"hubbub.cli.{_MODULE_OF[cmd_name]}")).values()
-        return next(x for x in defined if isinstance(x, click.Command) and x.name == cmd_name)
+        command = _load(cmd_name)
+        if ctx.resilient_parsing:  # a shell is asking for completions
+            from hubbub.cli.completing import offer_channels
+
+            offer_channels(command)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in MODULE_OF and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            hint = "".join(
+                f" Did you mean {x!r}?" for x in get_close_matches(args[0], MODULE_OF, 1)
+            )
+            raise click.UsageError(f"No such verb: {args[0]!r}.{hint}", ctx)
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, MODULE_OF))
+        for heading, modules in SECTIONS.items():
+            verbs = [verb for verbs in modules.values() for verb in verbs]
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(v.ljust(width), _load(v).get_short_help_str(100)) for v in verbs]
+                )
 
 
-@click.group(cls=_Verbs)
+def _load(verb: str) -> click.Command:
+    defined = vars(import_module(f"hubbub.cli.{MODULE_OF[verb]}")).values()
+    return next(x for x in defined if isinstance(x, click.Command) and x.name == verb)
+
+
+@click.group(
+    cls=_Verbs,
+    subcommand_metavar="VERB [ARGS]...",
+    epilog="""\b
+Example, in two terminals:
+  hubbub wait advice --as tycho
+  hubbub send advice --as ada "look at db/ first"
+
+`hubbub help VERB` explains a verb. Success prints one line of JSON, and --pretty prints for a
+person. Exit status: 0 success or timeout, 1 failure, 2 bad usage, 3 done (listen only).""",
+)
 @click.version_option(VERSION, message="hubbub %(version)s")
 def hubbub() -> None:
     """A message broker for agents. It starts by itself and keeps every message."""
@@ -59,7 +118,7 @@ def hubbub() -> None:
 
 def _prints_one_json_line(arguments: list[str]) -> bool:
     verb = arguments[0] if arguments else ""
-    if verb not in _MODULE_OF or _MODULE_OF[verb] == "help" or "--pretty" in arguments:
+    if verb not in MODULE_OF or MODULE_OF[verb] == "help" or _TEXT_FLAGS.intersection(arguments):
         return False
     if verb == "read":
         return "--text" not in arguments
@@ -82,6 +141,11 @@ def invoke(arguments: list[str]) -> int:
         status, code, message = FAILURE, "io", f"{error.filename or 'I/O'}: {error.strerror}"
     except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        status, code = FAILURE, "internal"
+        message = f"a fault in Hubbub itself: {error!r:.300}; PYTHONDEVMODE=1 shows where"
     note(f"hubbub: {message}")
     if _prints_one_json_line(arguments):
         with contextlib.suppress(HubbubError):

@@ -39,7 +39,7 @@ def stop() -> None:
 
     home = _local_home("stop")
     stop_server(home)
-    pid = _stop_broker(home)
+    pid = stop_broker(home)
     succeed({"daemon": False, "stopped": pid is not None, **({"pid": pid} if pid else {})})
 
 
@@ -49,7 +49,7 @@ def restart() -> None:
 
     This applies broker.toml or an upgrade. Listeners lose nothing.
     """
-    previous_pid = _stop_broker(_local_home("restart"))
+    previous_pid = stop_broker(_local_home("restart"))
     succeed({"daemon": True, **run(lifecycle.info(connect())), "previous_pid": previous_pid})
 
 
@@ -98,7 +98,7 @@ def _ask_if_running(home: Home, verb: str) -> Any:
     return None
 
 
-def _stop_broker(home: Home) -> int | None:
+def stop_broker(home: Home) -> int | None:
     """Return the pid of the broker that was stopped, once it has let go of the home."""
     reply = _ask_if_running(home, "stop")
     if reply is None:

@@ -49,9 +49,8 @@ def plan_read(
     return since, max_bytes
 
 
-def show(session: Session, output: str) -> None:
-    """Write the output, and only then move stored cursors past what it holds."""
-    write(output)
+def move_cursors(session: Session) -> None:
+    """Call this only once the output is written."""
     try:
         run(cursors.commit(session))
     except HubbubError as error:
@@ -60,7 +59,8 @@ def show(session: Session, output: str) -> None:
 
 
 def show_result(session: Session, result: Mapping[str, Any], *, pretty: bool = False) -> None:
-    show(session, _render(result) if pretty else to_json(result) + "\n")
+    write(_render(result) if pretty else to_json(result) + "\n")
+    move_cursors(session)
 
 
 def show_unread(session: Session, unread: Unread) -> None:
