@@ -1,0 +1,85 @@
+"""`make soak`: the long form of the fault tests. Exits 1 if any part finds a fault."""
+
+import argparse
+import json
+import random
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def _crashes(folder, options):
+    from tests.soak import crashes
+
+    sizes = {"kills": options.kills, "messages": options.messages}
+    return crashes.run(folder, **sizes, seed=options.seed, fsync=options.fsync)[:2]
+
+
+def _load(folder, options):
+    from tests.soak import load
+
+    return load.run(folder, seconds=options.load_seconds, seed=options.seed)
+
+
+def _model(folder, options):
+    from tests.soak import model
+
+    return model.run(folder, examples=options.examples, seed=options.seed)
+
+
+def _fuzz(folder, options):
+    from tests.soak import fuzz
+
+    return fuzz.run(folder, seconds=options.fuzz_seconds, seed=options.seed)
+
+
+PARTS = {"crashes": _crashes, "load": _load, "model": _model, "fuzz": _fuzz}
+
+
+def _positive(text):
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError(f"must be 1 or more, not {number}")
+    return number
+
+
+def _parse_options():
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.soak",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to run")
+    add("--seed", type=_positive, default=random.randrange(1, 1 << 31), help="for every part")
+    add("--kills", type=_positive, default=1000, help="crashes: of the broker, at least")
+    add("--messages", type=_positive, default=1_000_000, help="crashes: to store, at least")
+    add("--fsync", choices=["interval", "always"], default="interval", help="crashes: the mode")
+    add("--load-seconds", type=_positive, default=10, help="load: for each kind of bad client")
+    add("--examples", type=_positive, default=500, help="model: runs of the state machine")
+    add("--fuzz-seconds", type=_positive, default=60, help="fuzz: for each parser")
+    return parser.parse_args()
+
+
+def main():
+    options = _parse_options()
+    failed = False
+    for part in options.only:
+        folder = Path(tempfile.mkdtemp(prefix=f"hubbub-{part}-"))
+        print(f"{part}: running in {folder} with --seed {options.seed}", file=sys.stderr)
+        began = time.monotonic()
+        figures, faults = PARTS[part](folder, options)
+        seconds = round(time.monotonic() - began)
+        print(json.dumps({"part": part, "seconds": seconds, "faults": len(faults), **figures}))
+        sys.stdout.flush()
+        if faults:
+            failed = True
+            print(*faults, f"{part}: the evidence is kept in {folder}", sep="\n", file=sys.stderr)
+        else:
+            shutil.rmtree(folder)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
