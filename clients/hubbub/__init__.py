@@ -12,11 +12,13 @@ from hubbub.version import VERSION as __version__
 if TYPE_CHECKING:
     from hubbub import aio
     from hubbub.blocking import Client, Job, Subscription, connect
+    from hubbub.context import Context
     from hubbub.message import Gap, Message
     from hubbub.results import Page, Receipt
 
 __all__ = [
     "Client",
+    "Context",
     "Gap",
     "HubbubError",
     "Job",
@@ -36,6 +38,7 @@ __all__ = [
 
 _MODULE_OF = {
     "Client": "blocking",
+    "Context": "context",
     "Gap": "message",
     "Job": "blocking",
     "Message": "message",

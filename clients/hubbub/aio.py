@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from hubbub.blocking import flush_when_dropped
+from hubbub.blocking import close_client, flush_when_dropped
 from hubbub.core import (
     asking,
     channels,
@@ -28,6 +28,7 @@ from hubbub.core import (
 from hubbub.core.feed import Feed
 from hubbub.core.session import Session
 from hubbub.core.subscribing import ENDINGS, SubscriptionCore, open_feed
+from hubbub.core.working import Shift
 from hubbub.errors import Refused
 from hubbub.eventloop import run
 from hubbub.message import Message
@@ -96,7 +97,7 @@ class Job(queues.JobCore):
 
     async def ack(self) -> None:
         """Finish the job. Repeating it succeeds."""
-        await run(queues.ack(self._session, self.message.channel, self.token, group=self.group))
+        await run(self._finish(self))
 
     async def nack(self) -> None:
         """Give the job back for another attempt."""
@@ -142,6 +143,7 @@ class Client:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._shifts: set[Shift] = set()
         flush_when_dropped(self, session)
 
     @property
@@ -196,13 +198,17 @@ class Client:
         max_attempts: int | None = None,
     ) -> AsyncIterator[Job]:
         """Claim job after job, until `timeout` passes with none or the channel is closed."""
-        claims = queues.Claims(self._session, channel, group, lease, max_attempts)
+        shift = Shift(self._session, channel, group, lease, max_attempts)
+        self._shifts.add(shift)
         try:
-            while job := await run(claims.next(Job, timeout)):
+            while job := await run(shift.take(Job, timeout)):
                 yield job
         except Refused as refusal:
             if refusal.code not in ENDINGS:
                 raise
+        finally:
+            await run(shift.end())
+            self._shifts.discard(shift)
 
     open = _verb(channels.open_channel)
     list = _verb(channels.list_channels)
@@ -220,13 +226,13 @@ class Client:
 
     async def close(self) -> None:
         """Confirm what was published, move stored cursors, and disconnect."""
-        await run(lifecycle.close(self._session))
+        await run(close_client(self._session, self._shifts, clean=True))
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        await run(lifecycle.close(self._session, clean=error_type is None))
+        await run(close_client(self._session, self._shifts, clean=error_type is None))
 
 
 def _connector(steps: Callable[P, Steps[Session]]) -> Callable[P, _Opening[Client]]:

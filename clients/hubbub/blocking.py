@@ -26,6 +26,7 @@ from hubbub.core import (
 from hubbub.core.feed import Feed
 from hubbub.core.session import Session
 from hubbub.core.subscribing import ENDINGS, SubscriptionCore, open_feed
+from hubbub.core.working import Shift
 from hubbub.errors import Refused
 from hubbub.message import Message
 from hubbub.steps import Steps, run
@@ -70,7 +71,7 @@ class Job(queues.JobCore):
 
     def ack(self) -> None:
         """Finish the job. Repeating it succeeds."""
-        run(queues.ack(self._session, self.message.channel, self.token, group=self.group))
+        run(self._finish(self))
 
     def nack(self) -> None:
         """Give the job back for another attempt."""
@@ -107,6 +108,7 @@ class Client:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._shifts: set[Shift] = set()
         flush_when_dropped(self, session)
 
     @property
@@ -161,13 +163,17 @@ class Client:
         max_attempts: int | None = None,
     ) -> Iterator[Job]:
         """Claim job after job, until `timeout` passes with none or the channel is closed."""
-        claims = queues.Claims(self._session, channel, group, lease, max_attempts)
+        shift = Shift(self._session, channel, group, lease, max_attempts)
+        self._shifts.add(shift)
         try:
-            while job := run(claims.next(Job, timeout)):
+            while job := run(shift.take(Job, timeout)):
                 yield job
         except Refused as refusal:
             if refusal.code not in ENDINGS:
                 raise
+        finally:
+            run(shift.end())
+            self._shifts.discard(shift)
 
     open = _verb(channels.open_channel)
     list = _verb(channels.list_channels)
@@ -185,13 +191,19 @@ class Client:
 
     def close(self) -> None:
         """Confirm what was published, move stored cursors, and disconnect."""
-        run(lifecycle.close(self._session))
+        run(close_client(self._session, self._shifts, clean=True))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        run(lifecycle.close(self._session, clean=error_type is None))
+        run(close_client(self._session, self._shifts, clean=error_type is None))
+
+
+def close_client(session: Session, shifts: set[Shift], *, clean: bool) -> Steps[None]:
+    for shift in list(shifts):
+        yield from shift.end()
+    yield from lifecycle.close(session, clean)
 
 
 def flush_when_dropped(client: object, session: Session) -> None:

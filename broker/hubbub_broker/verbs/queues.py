@@ -37,9 +37,11 @@ def claim(
     timeout: float = 0,
     max_attempts: int | None = None,
     create: bool = True,
+    ack: str | None = None,
     key: bytes | None = None,
     seq: int = 0,
 ) -> dict[str, Any] | Park:
+    """`ack` is the token of a job to finish first."""
     name, lease_ms, request_id = _group_name(group), _lease_ms(lease), _request_id(key, seq)
     if alias is not None:
         alias_key(alias)
@@ -50,6 +52,8 @@ def claim(
     if max_attempts is not None:
         queue.limit_attempts(max_attempts)
     now = now_ms()
+    if ack is not None:
+        queue.ack(ack, now)
     queue.catch_up(now, source.meta.get("expired_upto", 0))
 
     id = queue.held_for(request_id)
@@ -66,7 +70,7 @@ def claim(
     if id is not None or queue.totals.position < source.log.last_id:
         return _STILL_LOOKING
     # When this runs again, it must not bring back a closed channel or undo a newer setting.
-    request.arguments.update(create=False, max_attempts=None)
+    request.arguments.update(create=False, max_attempts=None, ack=None)
     broker.wake_on_message(channel, _topic(channel, name))
     return Park(_topic(channel, name), timeout, _NOTHING_WAITING)
 
@@ -117,6 +121,16 @@ def _job(queue: Group, row: Row) -> dict[str, Any]:
 def _put_back(broker: Broker, channel: str, group: str, id: int, _: HubbubError | None) -> None:
     queues_of(broker.store.get(channel)).groups[group].put_back(id)
     broker.wake(_topic(channel, group))
+
+
+@verb("unclaim", batched=True)
+def unclaim(
+    broker: Broker, request: Request, *, channel: str, group: str, key: bytes, seq: int
+) -> None:
+    """Undo the claim that had this `key` and `seq`, for a job that no worker has been shown."""
+    queue = queues_of(broker.store.get(channel)).groups.get(_group_name(group))
+    if queue and (id := queue.held_for((key, seq))):
+        _put_back(broker, channel, queue.name, id, None)
 
 
 @verb("ack", batched=True)

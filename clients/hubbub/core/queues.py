@@ -1,5 +1,6 @@
 """Work queues: each job of a channel goes to one worker of each group, under a lease."""
 
+from collections.abc import Callable
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ _PREVIEW_CHARACTERS = 100
 class JobCore:
     """What both fronts' jobs have. `attempt` counts from 1, and `token` proves the lease."""
 
-    __slots__ = ("_session", "attempt", "group", "message", "token")
+    __slots__ = ("_finish", "_session", "attempt", "group", "message", "token")
 
     def __init__(self, session: Session, channel: str, group: str, reply: dict[str, Any]) -> None:
         id, sender, text, ts, extra = reply["message"]
@@ -32,9 +33,14 @@ class JobCore:
         self.group = group
         self.attempt: int = reply["attempt"]
         self.token: str = reply["token"]
+        self._finish: Callable[[JobCore], Steps[object]] = _ack_job
 
     def __repr__(self) -> str:
         return f"Job(group={self.group!r}, attempt={self.attempt}, message={self.message!r})"
+
+
+def _ack_job(job: JobCore) -> Steps[object]:
+    return ack(job._session, job.message.channel, job.token, group=job.group)
 
 
 def claim_result(job: JobCore | None) -> dict[str, Any]:
@@ -54,36 +60,36 @@ class Claims:
     def __init__(
         self, session: Session, channel: str, group: str, lease: float, max_attempts: int | None
     ) -> None:
-        self._session = session
-        self._channel = channel_name(channel)
-        self._group = group
-        self._arguments = {
-            "channel": self._channel,
+        self.session = session
+        self.channel = channel_name(channel)
+        self.group = group
+        self.arguments = {
+            "channel": self.channel,
             "group": group,
             "alias": session.alias,
             "lease": lease,
         }
-        self._first_arguments = self._arguments | {"max_attempts": max_attempts}
-        self._arguments["create"] = False
+        self._first_arguments = self.arguments | {"max_attempts": max_attempts}
+        self.arguments["create"] = False
 
     def next(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
         """Return the oldest waiting job as a front's own type, or None after the timeout."""
         deadline = deadline_after(timeout)
-        arguments, self._first_arguments = self._first_arguments or self._arguments, {}
+        arguments, self._first_arguments = self._first_arguments or self.arguments, {}
         # This request may start the broker, as any other does, and so it must not block.
-        reply = yield from self._session.call("claim", arguments, keyed=True)
+        reply = yield from self.session.call("claim", arguments, keyed=True)
         while "token" not in reply:
             left = min(max(deadline - monotonic(), 0), _ROUND_SECONDS)
             if not left and reply["caught_up"]:
                 return None
             reply = yield from self._wait(left)
-        return job_type(self._session, self._channel, self._group, reply)
+        return job_type(self.session, self.channel, self.group, reply)
 
     def _wait(self, seconds: float) -> Steps[dict[str, Any]]:
         try:
-            reply: dict[str, Any] = yield from self._session.call(
+            reply: dict[str, Any] = yield from self.session.call(
                 "claim",
-                self._arguments | {"timeout": seconds},
+                self.arguments | {"timeout": seconds},
                 keyed=True,
                 listener=True,
                 patience=seconds + _GRACE_SECONDS,
