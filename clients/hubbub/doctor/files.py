@@ -1,0 +1,102 @@
+"""What a home's files show, read without the broker. It may be writing to them meanwhile."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from hubbub.errors import HubbubError
+from hubbub.home import Home
+from hubbub.wire.records import bodies, check_format
+from hubbub.wire.scan import Scan, scan
+
+# The folders in which every file is made of sealed records.
+_SEALED = ("channels", "retired", "trash")
+_DRAFT_SUFFIXES = ("~", ".tmp")
+
+
+def survey(home: Home) -> dict[str, Any]:
+    root = Path(home.path)
+    usage = shutil.disk_usage(next(each for each in (root, *root.parents) if os.path.exists(each)))
+    report: dict[str, Any] = {
+        "channels_on_disk": [],
+        "damaged_files": [],
+        "disk": {"free_bytes": usage.free, "total_bytes": usage.total},
+    }
+    try:
+        report["channels_on_disk"] = [p.name for p in _entries(root / "channels") if p.is_dir()]
+        report["damaged_files"] = [str(path) for path in _entries(root / "damaged")]
+        if (root / "format").exists() and (
+            stated := (root / "format").read_bytes().strip()
+        ).isdigit():
+            check_format(int(stated), home.path)
+    except OSError as error:
+        report["home_error"] = f"cannot read {error.filename}: {error.strerror}"
+    except HubbubError as error:
+        report["home_error"] = error.message
+    return report
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except FileNotFoundError:
+        return []
+
+
+def is_shared(home: Home, channel: str) -> bool:
+    try:
+        changes = bodies(_scan(Path(home.file("channels", channel, "meta"))).records)
+    except (OSError, HubbubError):
+        return False
+    values = [each["shared"] for each in changes if isinstance(each, dict) and "shared" in each]
+    return bool(values and values[-1])
+
+
+def _scan(path: Path) -> Scan:
+    return scan(path.read_bytes(), str(path))
+
+
+def verify(home: Home, track: Callable[[list[Path]], Iterable[Path]]) -> dict[str, Any]:
+    """Check every checksum. `unfinished` lists the files whose last write was cut short."""
+    report: dict[str, Any] = {"files": 0, "bytes": 0, "damaged": [], "unfinished": []}
+
+    def unreadable(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):  # else the broker has just removed it
+            report["damaged"].append({"path": str(error.filename), "error": error.strerror})
+
+    paths = [
+        Path(folder, name)
+        for top in _SEALED
+        for folder, _, names in os.walk(home.file(top), onerror=unreadable)
+        for name in names
+        if not name.endswith(_DRAFT_SUFFIXES) and not name.startswith(".")
+    ]
+    for path in track(sorted(paths)):
+        try:
+            _verify_file(path, report)
+        except OSError as error:
+            error.filename = path
+            unreadable(error)
+        except HubbubError as error:
+            report["damaged"].append({"path": str(path), "error": error.message})
+    return report
+
+
+def _verify_file(path: Path, report: dict[str, Any]) -> None:
+    for _ in range(2):  # a write that was under way is over by the second look
+        data = path.read_bytes()
+        damage, torn_bytes = scan(data, str(path))[1:]
+        if not damage and not torn_bytes:
+            break
+    report["files"] += 1
+    report["bytes"] += len(data)
+    # Only a log's newest segment is written to, so no other can have been cut short by a crash.
+    if torn_bytes and path.suffix == ".log" and path != max(path.parent.glob("*.log")):
+        damage, torn_bytes = [*damage, (len(data) - torn_bytes, len(data))], 0
+    if damage:
+        size = sum(end - start for start, end in damage)
+        report["damaged"].append({"path": str(path), "position": damage[0][0], "bytes": size})
+    if torn_bytes:
+        report["unfinished"].append({"path": str(path), "bytes": torn_bytes})

@@ -1,0 +1,45 @@
+"""A message on its way into a channel, and when two count as the same."""
+
+import json
+from typing import Any, NamedTuple
+
+from hubbub.errors import Refused
+from hubbub.jsontext import to_json
+from hubbub.message import Message
+from hubbub.wire.fields import Extra
+
+
+class Record(NamedTuple):
+    """As the `import` verb takes it."""
+
+    id: int
+    ts: int
+    sender: str
+    text: str
+    extra: Extra | None
+
+    @classmethod
+    def of(cls, message: Message) -> "Record":
+        return cls(message.id, message.ts, message.sender, message.text, message.extra)
+
+    def is_same(self, other: "Record") -> bool:
+        """Whether both export alike. So bytes equal their base64, and NaN equals null."""
+        return self == other or (self[:4] == other[:4] and self._exported() == other._exported())
+
+    def _exported(self) -> Any:
+        return json.loads(to_json({"kind": "message"} | (self.extra or {})))
+
+
+class Entry(NamedTuple):
+    """A record, the channel that it is for, and where it was read."""
+
+    channel: str
+    record: Record
+    path: str
+    line: int  # 0 in a snapshot, which has no lines
+
+
+def refusal_at(path: str, line: int, code: str, cause: str) -> Refused:
+    """Stop an import that has written nothing yet."""
+    where = f"{path}, line {line}" if line else path
+    return Refused(code, f"{where}: {cause}. Nothing was imported", path=path, line=line or None)
