@@ -4,6 +4,7 @@ Messages are first *staged*: numbered and entered in the ledger. `write` then ap
 staged at once. If that fails, memory is ahead of the disk, and the channel must be loaded anew.
 """
 
+import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -58,9 +59,7 @@ class Channel:
         needs_ceiling = settings.fsync != "always" and not self.meta.get("shared")
         self.ids = Ids(disk, folder, self.meta, floor, needs_ceiling=needs_ceiling)
         if not self.ids.is_at_rest:
-            self.log.note_unsynced()
-            for path in (folder, parent_of(folder)):
-                disk.note_unsynced(path)
+            self._note_unsynced()
         self.staged: list[bytes] = []
         self._unsaved_batches = self._unsaved_bytes = self._saved_upto = 0
         self._checkpointing = False
@@ -81,6 +80,15 @@ class Channel:
     @cached_property
     def cursors(self) -> Cursors:
         return Cursors(self.journal("cursors"))
+
+    def _note_unsynced(self) -> None:
+        """A broker that was killed may have left any of the channel's files in memory only."""
+        self.log.note_unsynced()
+        for entry in os.scandir(self.folder):
+            if entry.is_file() and not entry.name.endswith((".log", ".idx")):
+                self._disk.note_unsynced(entry.path, 0)
+        for folder in (self.folder, parent_of(self.folder)):
+            self._disk.note_unsynced(folder)
 
     def _furthest_cursor(self) -> int:
         """In a copy taken of a running home, a cursor may be ahead of the log."""

@@ -10,6 +10,10 @@ _NUMBER = r"\s*(\d{1,15}(?:\.\d+)?)\s*"
 
 
 def parse_seconds(duration: float | str) -> float:
+    if type(duration) is float and 0 <= duration < 1e15:  # its text may have an exponent
+        return duration
+    if str(duration).rstrip().endswith("M"):
+        raise bad_request(f"{duration!r} could mean minutes or months; write it like 15m or 180d")
     found = re.fullmatch(_NUMBER + r"([smhdw]?)\s*", str(duration).lower())
     if not found:
         raise bad_request(f"{duration!r} is not a duration; write it like 90s, 15m, 12h or 7d")

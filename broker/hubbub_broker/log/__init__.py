@@ -56,7 +56,7 @@ class Log:
         self._roll_at = 0
 
     def note_unsynced(self) -> None:
-        """Take what no index file covers to be in memory only, as a killed broker leaves it."""
+        """Have the next fsync cover all that no index file vouches for."""
         for segment in self.segments:
             if segment.saved_bytes < segment.index.size:
                 self._disk.note_unsynced(segment.path, segment.saved_bytes)

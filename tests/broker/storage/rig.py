@@ -1,0 +1,154 @@
+"""A real broker on real files, in the test's own process: no sockets, and time moves on demand."""
+
+import os
+from concurrent.futures import Executor, Future
+from pathlib import Path
+from time import monotonic
+
+import msgpack
+
+from hubbub.core import chunks
+from hubbub.core.session import decode_error
+from hubbub.steps import run
+from hubbub.wire import PROTOCOL
+from hubbub_broker import clock, ids, verbs
+from hubbub_broker.broker import Broker
+from hubbub_broker.disk import Disk
+from hubbub_broker.requests import Request
+from hubbub_broker.server import TICK_SECONDS
+from hubbub_broker.settings import Settings
+
+DAY = 86_400
+
+
+class _AtOnce(Executor):
+    def submit(self, function, /, *arguments, **options):
+        future = Future()
+        try:
+            future.set_result(function(*arguments, **options))
+        except OSError as error:
+            future.set_exception(error)
+        return future
+
+
+class QuickDisk(Disk):
+    """Does its background work at once, and calls `on_flush` in place of a real fsync."""
+
+    def __init__(self, on_flush=None):
+        super().__init__()
+        self._syncer = self._remover = _AtOnce()
+        self.on_flush = on_flush
+
+    def flush(self, descriptor):
+        if self.on_flush:
+            self.on_flush(descriptor)
+
+
+def path_of(descriptor):
+    """The name, relative to the working folder, of what a descriptor has open."""
+    paths = [Path("."), Path(".."), *Path(".").rglob("*")]
+    return next(str(x) for x in paths if os.path.samestat(x.stat(), os.fstat(descriptor)))
+
+
+class Rig:
+    alias = None
+
+    def __init__(self, monkeypatch):
+        verbs.register_all()
+        self.broker = None
+        self.make_disk = QuickDisk
+        self._monkeypatch = monkeypatch
+        self._boots = 0
+        self._elapsed = 0.0
+        self._replies = []
+        monkeypatch.setattr(ids, "boot_id", lambda: f"{self._boots:036}")
+        monkeypatch.setattr(clock, "time_ns", lambda: int((1_700_000_000 + self._elapsed) * 1e9))
+
+    def start(self, home, **settings):
+        self.kill()
+        self.home, self._settings = Path(home), Settings(**settings)
+        self.home.mkdir(exist_ok=True)
+        self._monkeypatch.chdir(self.home)
+        self._started = monotonic()
+        return self.restart()
+
+    def restart(self):
+        """Start again, as after `kill -9` unless `stop` came first."""
+        self.kill()
+        self.disk = self.make_disk()
+        self.broker = Broker(self.disk, self._settings)
+        self._tick()
+        return self
+
+    def kill(self):
+        if self.broker:
+            self.broker = None
+            self.disk.close()
+
+    def stop(self):
+        self.broker.store.close()
+        self.kill()
+
+    def reboot(self):
+        self.kill()
+        self._boots += 1
+
+    def _tick(self):
+        self.broker.tick(self._started + self._elapsed)
+
+    def wait(self, seconds=3):
+        """Let time pass. Only its last seconds are lived tick by tick."""
+        lived = min(seconds, 3)
+        self._elapsed += seconds - lived
+        for _ in range(int(lived / TICK_SECONDS)):
+            self._elapsed += TICK_SECONDS
+            self._tick()
+
+    def reply(self, peer, ref, error, result):
+        self._replies.append(msgpack.unpackb(msgpack.packb((error, result))))
+        return True
+
+    def queue(self, verb, **arguments):
+        """Hand over a request, and leave the commit to come."""
+        self.broker.receive(Request(self, b"", None), msgpack.packb((PROTOCOL, 1, verb, arguments)))
+
+    def commit(self):
+        """Return the (error, result) of each queued request."""
+        self.broker.commit()
+        replies, self._replies = self._replies, []
+        return replies
+
+    def __call__(self, verb, **arguments):
+        self.queue(verb, **arguments)
+        [(error, result)] = self.commit()
+        if error:
+            raise decode_error(error)
+        return result
+
+    def call(self, verb, arguments):
+        """As `Session.call`, so that the library's own code reads for us."""
+        return self(verb, **arguments)
+        yield
+
+    def send(self, channel, *texts, alias="ada", **arguments):
+        return self("send", channel=channel, alias=alias, texts=texts, **arguments)["id"]
+
+    def read(self, channel, since=0, **options):
+        """Return the texts by id, and the gaps as (first, last, reason)."""
+        texts, gaps = {}, []
+        while True:
+            chunk = run(chunks.fetch(self, channel, since, **options))
+            assert all(message.id > since for message in chunk.messages)
+            texts |= {message.id: message.text for message in chunk.messages}
+            gaps += [gap[1:] for gap in chunk.gaps]
+            if (since := chunk.upto) >= chunk.head:
+                return texts, gaps
+
+    def cursor(self, channel, alias):
+        return self("pull", channel=channel, alias=alias, since="stored")["since"]
+
+    def segments(self, channel):
+        return sorted((self.home / "channels" / channel).glob("*.log"))
+
+    def damaged(self):
+        return [path.read_bytes() for path in sorted(self.home.glob("damaged/*"))]
