@@ -1,5 +1,6 @@
 """Work queues: each job of a channel goes to one worker of each group, under a lease."""
 
+import contextlib
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, TypeVar
@@ -8,7 +9,7 @@ from hubbub.core import chunks
 from hubbub.core.feed import deadline_after
 from hubbub.core.reading import check_budget
 from hubbub.core.session import Session
-from hubbub.errors import Refused, Unavailable
+from hubbub.errors import HubbubError, Refused, Unavailable
 from hubbub.message import Message
 from hubbub.steps import Steps, pause
 from hubbub.wire.jobs import MAX_JOBS_LISTED, is_job
@@ -68,16 +69,17 @@ class Claims:
             "group": group,
             "alias": session.alias,
             "lease": lease,
+            "create": False,
         }
-        self._first_arguments = self.arguments | {"max_attempts": max_attempts}
-        self.arguments["create"] = False
+        self._latest_claim: dict[str, Any] = {}
+        self._first_only = {"create": True, "max_attempts": max_attempts}
 
     def next(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
         """Return the oldest waiting job as a front's own type, or None after the timeout."""
         deadline = deadline_after(timeout)
-        arguments, self._first_arguments = self._first_arguments or self.arguments, {}
+        self._latest_claim, self._first_only = self.arguments | self._first_only, {}
         # This request may start the broker, as any other does, and so it must not block.
-        reply = yield from self.session.call("claim", arguments, keyed=True)
+        reply = yield from self.session.call("claim", self._latest_claim, keyed=True)
         while "token" not in reply:
             left = min(max(deadline - monotonic(), 0), _ROUND_SECONDS)
             if not left and reply["caught_up"]:
@@ -86,10 +88,11 @@ class Claims:
         return job_type(self.session, self.channel, self.group, reply)
 
     def _wait(self, seconds: float) -> Steps[dict[str, Any]]:
+        self._latest_claim = self.arguments | {"timeout": seconds}
         try:
             reply: dict[str, Any] = yield from self.session.call(
                 "claim",
-                self.arguments | {"timeout": seconds},
+                self._latest_claim,
                 keyed=True,
                 listener=True,
                 patience=seconds + _GRACE_SECONDS,
@@ -100,6 +103,19 @@ class Claims:
             yield from pause(_RETRY_PAUSE_SECONDS)
             return {"caught_up": True}
         return reply
+
+    def undo_latest(self) -> Steps[None]:
+        """Hand back the job, if any, of a `next` that was interrupted or whose result was lost."""
+        if "key" in self._latest_claim:
+            yield from self.undo(self._latest_claim)
+
+    def undo(self, claim: dict[str, Any]) -> Steps[None]:
+        """`claim` is the arguments of a request. Its job goes back at no cost in attempts."""
+        arguments = {name: claim[name] for name in ("channel", "group", "key", "seq")}
+        with contextlib.suppress(HubbubError):  # then its lease brings the job back
+            yield from self.session.call(
+                "unclaim", arguments, listener=True, patience=_GRACE_SECONDS
+            )
 
 
 def ack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict[str, Any]]:

@@ -4,14 +4,13 @@ While the loop keeps coming straight back, an `ack` also claims the next job. Th
 back, at no cost in attempts, if the loop ends, the client closes, or it is not taken at once.
 """
 
-import contextlib
 import threading
 from time import monotonic, sleep
 from typing import Any
 
 from hubbub.core.queues import Claims, J, JobCore, ack
 from hubbub.core.session import Session
-from hubbub.errors import HubbubError, Refused
+from hubbub.errors import Refused
 from hubbub.forks import watch_for_fork
 from hubbub.steps import Steps, run
 
@@ -20,7 +19,6 @@ _QUICK_TURNS = 8
 _QUICK_SECONDS = 0.02
 _SPARE_SECONDS = 0.05
 _SHORTEST_LEASE_SECONDS = 1.0  # of which a spare's wait is a small part
-_HAND_BACK_PATIENCE_SECONDS = 2.0
 
 # The arguments of a claim, and its reply.
 _Spare = tuple[dict[str, Any], dict[str, Any]]
@@ -102,9 +100,5 @@ class Shift(Claims):
         return self._hand_back(spares)
 
     def _hand_back(self, spares: list[_Spare]) -> Steps[None]:
-        for claimed, _ in spares:
-            arguments = {name: claimed[name] for name in ("channel", "group", "key", "seq")}
-            with contextlib.suppress(HubbubError):  # then its lease brings the job back
-                yield from self.session.call(
-                    "unclaim", arguments, listener=True, patience=_HAND_BACK_PATIENCE_SECONDS
-                )
+        for claim, _ in spares:
+            yield from self.undo(claim)
