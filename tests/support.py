@@ -95,7 +95,7 @@ class Cli:
         """Return the one JSON line of a command that must fail as the common rules say."""
         done = self.run(*arguments, **options)
         assert done.returncode == status, (done.stdout, done.stderr)
-        assert done.stderr.startswith("hubbub: ") and "Traceback" not in done.stderr
+        assert done.stderr.startswith("hubbub: ") and "Traceback" not in done.stderr, done.stderr
         result = json.loads(done.stdout)
         assert result["ok"] is False
         return result

@@ -21,9 +21,11 @@ from hubbub_broker.failures import encode_error, explain, storage_error
 from hubbub_broker.metrics import Metrics
 from hubbub_broker.parking import Parking
 from hubbub_broker.presence import Presence
-from hubbub_broker.requests import Park, Request
+from hubbub_broker.remote.keyring import Keyring
+from hubbub_broker.requests import REVOKED, Park, Request
 from hubbub_broker.runs import Runs
 from hubbub_broker.settings import Settings
+from hubbub_broker.sharing.shares import Shares
 from hubbub_broker.store import Store
 
 logger = logging.getLogger(__name__)
@@ -44,6 +46,8 @@ class Broker:
         self.store = Store(disk, settings)
         self.presence = Presence()
         self.runs = Runs()
+        self.keyring = Keyring(disk)
+        self.shares = Shares(disk)
         self.metrics = Metrics()
         self.parking = Parking()
         self.outlets: list[Outlet] = []
@@ -144,6 +148,8 @@ class Broker:
                 answers = _overrule(answers, storage_error(error), channel.name)
         if self._sync_each_commit and self.disk.unsynced:
             try:
+                if written:
+                    self.disk.check_sound()
                 self.disk.sync_unsynced()
             except OSError as error:
                 answers = _overrule(answers, self._take_back(written, error))
@@ -176,10 +182,9 @@ class Broker:
         token = topic[1:-1].decode("ascii", "replace")
         if not topic.startswith(PRESENCE_TOPIC) or topic != presence_topic(token):
             return
-        if subscribed:
-            self.presence.tokens.add(token)
+        if subscribed and self.presence.tokens.setdefault(token, outlet) is outlet:
             outlet.fan_out(topic)
-        else:
+        elif self.presence.tokens.get(token) is outlet:
             self.presence.token_gone(token)
 
     def nudge(self, channel: str, alias: str | None = None) -> None:
@@ -187,15 +192,19 @@ class Broker:
         for listener in self.presence.room(channel).listeners.values():
             if alias is None or listener.key == alias_key(alias):
                 for outlet in self.outlets:
-                    outlet.fan_out(presence_topic(listener.token))
+                    if self.presence.tokens[listener.token] is outlet:
+                        outlet.fan_out(presence_topic(listener.token))
 
     def expire_parked(self, now: float) -> None:
-        self._answers += [(request, None, result) for request, result in self.parking.expired(now)]
+        for request, outcome in self.parking.expired(now):
+            failed = isinstance(outcome, HubbubError)
+            self._answers.append((request, outcome, None) if failed else (request, None, outcome))
         self.commit()
 
     def tick(self, now: float) -> None:
         """Everything that happens with time rather than on request."""
         _attempt(self.store.tick, now)
+        _attempt(self.shares.tick, now)
         self.disk.tick(now)
         self.presence.expire(now)
         for topic in self.parking.topics:
@@ -212,6 +221,8 @@ def _attempt(action: Callable[[Any], None], argument: Any) -> None:
 
 
 def _check_remote(request: Request, identity: str) -> None:
+    if identity == REVOKED:
+        raise Refused("unauthorized", "this key has been revoked")
     if request.verb.local_only:
         raise Refused("forbidden", f"{request.name} is allowed only on the broker's own machine")
     alias = request.arguments.get("alias")

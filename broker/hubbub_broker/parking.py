@@ -25,7 +25,7 @@ class Parking:
         self._numbers = itertools.count()
         self.count = 0
         self._bytes = 0
-        self._count_by_peer: Counter[Hashable] = Counter()
+        self._count_by_peer: Counter[object] = Counter()
 
     @property
     def topics(self) -> list[Hashable]:

@@ -52,7 +52,7 @@ _EMPTY = Room()
 
 class Presence:
     def __init__(self) -> None:
-        self.tokens: set[str] = set()
+        self.tokens: dict[str, object] = {}  # each with the gate that its subscriber came by
         self.listeners: dict[str, Listener] = {}
         self._rooms: dict[str, Room] = {}
 
@@ -63,8 +63,12 @@ class Presence:
         return (channel for channel, room in self._rooms.items() if room.connections)
 
     def token_gone(self, token: str) -> None:
-        self.tokens.discard(token)
+        self.tokens.pop(token, None)
         self.detach(token)
+
+    def gate_gone(self, gate: object) -> None:
+        for token in [token for token, origin in self.tokens.items() if origin is gate]:
+            self.token_gone(token)
 
     def attach(self, listener: Listener) -> None:
         self.detach(listener.token)

@@ -25,6 +25,10 @@ from hubbub_broker.unpacking import TRUSTED_BYTES, check_cost
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
+# The identity of a remote peer whose key is no longer admitted. No alias is empty.
+REVOKED = ""
+
+
 class Origin(Protocol):
     def reply(self, peer: bytes, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
         """Send a reply. Return False if the peer is gone or not reading."""
@@ -35,7 +39,7 @@ class Park(NamedTuple):
 
     topic: Hashable
     timeout: float
-    otherwise: Any  # the result if the timeout ends first
+    otherwise: Any  # the result, or the error, if the timeout ends first
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,18 @@ def _wire_types(annotation: Any) -> frozenset[type]:
 class Request:
     """`origin` is None for a publish, which gets no reply. `identity` is a remote key's alias."""
 
-    __slots__ = ("arguments", "identity", "name", "origin", "peer", "ref", "size", "undo", "verb")
+    __slots__ = (
+        "arguments",
+        "identity",
+        "name",
+        "origin",
+        "peer",
+        "progress",
+        "ref",
+        "size",
+        "undo",
+        "verb",
+    )
     name: str
     verb: Verb
     arguments: dict[str, Any]
@@ -94,6 +109,7 @@ class Request:
         self.peer = peer
         self.identity = identity
         self.ref: Any = None
+        self.progress: Any = None  # what a parked handler keeps from one run to the next
         # A handler may set this. It is called if the commit fails, with the error, or if the reply
         # cannot be delivered, with None.
         self.undo: Callable[[HubbubError | None], None] | None = None

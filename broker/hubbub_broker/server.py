@@ -17,6 +17,7 @@ from hubbub_broker import verbs
 from hubbub_broker.broker import Broker
 from hubbub_broker.disk import Disk
 from hubbub_broker.gate import Gate, Socket
+from hubbub_broker.remote.gate import RemoteGate
 from hubbub_broker.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -35,8 +36,25 @@ class Server:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._socket_folder = home.socket_folder()
         self.broker.endpoints = self._prepare_endpoints()
-        self._gates = [Gate(self._context, self.broker, self.broker.endpoints)]
+        self._remote = RemoteGate(self.broker, settings.listen) if settings.listen else None
+        self._local = Gate(self._context, self.broker, self.broker.endpoints)
         self.broker.outlets = list(self._gates)
+
+    @property
+    def _gates(self) -> list[Gate]:
+        return [self._local, self._remote] if self._remote else [self._local]
+
+    def _renew_remote_gate(self, url: str) -> None:
+        if self._remote is not None and self._remote.is_stale:
+            self._remote.close()
+            self.broker.presence.gate_gone(self._remote)
+            self._remote = None
+        if self._remote is None:
+            try:
+                self._remote = RemoteGate(self.broker, url)
+            except HubbubError as error:  # local agents go on, and the next tick tries again
+                logger.error("%s", error)
+            self.broker.outlets = list(self._gates)
 
     def _prepare_endpoints(self) -> dict[str, str]:
         for folder in (os.path.dirname(self._socket_folder), self._socket_folder):
@@ -54,6 +72,8 @@ class Server:
         while not self.broker.stopping and self._owns_home() and self._is_reachable():
             self._serve_until(monotonic() + TICK_SECONDS)
             self.broker.tick(monotonic())
+            if self.broker.settings.listen:
+                self._renew_remote_gate(self.broker.settings.listen)
             for gate in self._gates:
                 gate.forget_sent_replies()
 
@@ -83,6 +103,7 @@ class Server:
         return all(os.path.exists(os.path.join(self._socket_folder, role)) for role in ROLES)
 
     def close(self) -> None:
+        self.broker.shares.close()
         if self._owns_home():
             self.broker.store.close()
             for endpoint in self.broker.endpoints.values():

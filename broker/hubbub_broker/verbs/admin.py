@@ -11,7 +11,7 @@ from hubbub_broker.requests import Request, verb
 
 @verb("info")
 def info(broker: Broker, request: Request) -> dict[str, Any]:
-    facts = {
+    facts: dict[str, Any] = {
         "pid": os.getpid(),
         "started_at": broker.started_at,
         "version": VERSION,
@@ -20,7 +20,8 @@ def info(broker: Broker, request: Request) -> dict[str, Any]:
     }
     if request.identity is not None:
         return facts
-    return facts | {"data_dir": os.getcwd(), "endpoints": broker.endpoints}
+    facts |= {"data_dir": os.getcwd(), "endpoints": broker.endpoints}
+    return facts | {"listen": broker.settings.listen} if broker.settings.listen else facts
 
 
 @verb("stop", local_only=True)

@@ -7,11 +7,14 @@ from typing import Any
 from hubbub.errors import HubbubError, Refused
 from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
+from hubbub_broker.batches import check_batch
 from hubbub_broker.broker import Broker
 from hubbub_broker.channel import Channel
 from hubbub_broker.failures import explain
-from hubbub_broker.requests import Request, verb
-from hubbub_broker.verbs.sending import append, check_batch
+from hubbub_broker.requests import Park, Request, verb
+from hubbub_broker.sharing.copier import Batch
+from hubbub_broker.verbs import relaying
+from hubbub_broker.verbs.sending import append
 
 # One page of a listing ends at whichever comes first.
 _LIST_CHANNELS = 500
@@ -27,6 +30,8 @@ def _describe(broker: Broker, channel: Channel) -> dict[str, Any]:
     description["subscribers"] = broker.presence.room(channel.name).connections
     if "max_turns" in description:
         description["turns"] = channel.ledger.turns
+    if link := channel.meta.get("shared"):
+        description["shared"] = broker.shares.get(channel.name).describe(link)
     return description
 
 
@@ -43,7 +48,8 @@ def list_channels(broker: Broker, request: Request, *, after: str = "") -> dict[
     page = []
     for name in names[start : start + _LIST_CHANNELS]:
         try:
-            page.append(_describe(broker, broker.store.get(name)))
+            with broker.store.visit(name) as channel:
+                page.append(_describe(broker, channel))
         except (OSError, HubbubError) as error:  # one bad channel must not hide the others
             blank = {"message_count": 0, "last_activity": 0, "archived": False, "topic": None}
             page.append({"name": name, "subscribers": 0, **blank, "error": explain(error).message})
@@ -65,13 +71,15 @@ def open_channel(
     max_turns: int | None = None,
     retain_age: float | None = None,
     retain_bytes: int | None = None,
-) -> dict[str, Any]:
+) -> dict[str, Any] | Park:
     if request.identity is not None and (fresh or retain_age or retain_bytes):
         raise Refused("forbidden", "only the broker's own machine may discard a channel's messages")
     alias_key(alias)
-    check_batch(request, [topic or ""], [_TOPIC], None)
+    check_batch(request.size, [topic or ""], [_TOPIC], None)
     target = broker.store.get_or_create(channel)
     target.check_writable()
+    if fresh or max_turns:
+        relaying.refuse_if_shared(target, "--fresh" if fresh else "turn limits")
     outcome: dict[str, Any] = {}
     # Several agents may each begin with `open --fresh`; only one that finds nobody there clears.
     if fresh and target.log.count:
@@ -84,7 +92,11 @@ def open_channel(
     if max_turns is not None:
         _limit_turns(target, max_turns)
     if topic and target.ledger.topic is None:
-        append(broker, target, request.identity or alias, None, 0, [topic], [_TOPIC])
+        alias = request.identity or alias
+        if target.meta.get("shared"):
+            batch: Batch = (alias, relaying.new_key(), 0, [topic], [_TOPIC])
+            return relaying.relay_and_wait(broker, request, target, batch)
+        append(broker, target, alias, None, 0, [topic], [_TOPIC])
         # The log does not count the topic until this request is committed.
         return _describe(broker, target) | outcome | {"message_count": target.log.count + 1}
     return _describe(broker, target) | outcome
@@ -101,13 +113,17 @@ def _limit_turns(channel: Channel, limit: int) -> None:
 def archive(
     broker: Broker, request: Request, *, channel: str, archived: bool = True
 ) -> dict[str, Any]:
-    broker.store.get(channel).meta.update({"archived": archived or None})
+    target = broker.store.get(channel)
+    relaying.refuse_if_shared(target, "archiving")
+    target.meta.update({"archived": archived or None})
     return {"channel": channel, "archived": archived}
 
 
 @verb("close", local_only=True)
 def close(broker: Broker, request: Request, *, channel: str, purge: bool = False) -> dict[str, Any]:
-    snapshot = broker.store.retire(broker.store.get(channel), "closed", purge=purge)
+    target = broker.store.get(channel)
+    relaying.refuse_if_shared(target, "close")
+    snapshot = broker.store.retire(target, "closed", purge=purge)
     broker.nudge(channel)
     return {"channel": channel, "snapshot": snapshot}
 
@@ -118,6 +134,7 @@ def reset(
 ) -> dict[str, Any]:
     target = broker.store.get(channel)
     target.check_writable()
+    relaying.refuse_if_shared(target, "reset")
     room = broker.presence.room(channel)
     if room.connections and not force:
         raise Refused(

@@ -32,7 +32,7 @@ def attach(
     stored: list[str] | None = None,
 ) -> dict[str, Any]:
     """Join channels or, with `resume`, go on in those that are still the same channels."""
-    if token not in broker.presence.tokens:
+    if broker.presence.tokens.get(token) is not request.origin:
         raise Refused("not_subscribed", "subscribe to the token's topic, and await its echo, first")
     if len(channels) > MAX_CHANNELS_PER_LISTENER:
         raise too_large("the subscription", len(channels), MAX_CHANNELS_PER_LISTENER, "channels")
@@ -112,13 +112,12 @@ def _readers(channel: Channel, room: Room) -> list[dict[str, Any]]:
         place = places.get(key)
         alias, last_sent, sent_at = speakers.get(key, ("", 0, 0))
         cursor = min(max(place.cursor, place.followed), channel.head) if place else 0
-        all_own = channel.ledger.last_id_by_another(key) <= cursor
         readers.append(
             {
                 "alias": place.alias if place else alias,
                 "present": key in room.connections_of,
                 "cursor": cursor,
-                "unread": 0 if all_own else min(channel.head - cursor, channel.log.count),
+                "unread": channel.unread(key, cursor),
                 "last_sent": last_sent or None,
                 "last_activity": max(sent_at, place.ts if place else 0),
             }

@@ -6,10 +6,12 @@ from hubbub.errors import HubbubError, bad_request
 from hubbub.wire import MAX_KEY_LENGTH
 from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
+from hubbub_broker.batches import check_batch
 from hubbub_broker.broker import Broker
 from hubbub_broker.requests import Park, Request, verb
 from hubbub_broker.runs import Run, RunName
-from hubbub_broker.verbs.sending import append, check_batch, find_target
+from hubbub_broker.verbs import relaying
+from hubbub_broker.verbs.sending import append, check_replies, find_target
 
 
 @verb("publish", batched=True)
@@ -37,8 +39,14 @@ def publish(
             broker.wake(name)
 
         request.undo = stop_run
-    check_batch(request, texts, extras, key)
-    append(broker, find_target(broker, channel, extras), alias, key, seq, texts, extras)
+    check_batch(request.size, texts, extras, key)
+    target = find_target(broker, channel, extras)
+    if target.meta.get("shared"):
+        check_replies(target, extras)
+        batch = (alias, key or relaying.new_key(), seq, texts, extras)
+        relaying.relay(broker, target, batch, request.undo or (lambda _: None))
+    else:
+        append(broker, target, alias, key, seq, texts, extras)
     if key is not None:
         run.stored = seq
         if seq == run.awaited:
@@ -60,8 +68,11 @@ def flush(
     run = broker.runs.get(name) or _resume(broker, name)
     if refusal := run.refusal:
         raise HubbubError(refusal.code, refusal.message, stored=run.stored)
-    result = {"stored": run.stored}
-    if run.stored >= seq:
+    # On a shared channel the run counts what was relayed, and the ledger what has come back.
+    result = {
+        "stored": _in_ledger(broker, name) if channel in broker.shares.by_name else run.stored
+    }
+    if result["stored"] >= seq:
         broker.runs.discard(name)
         return result
     run.awaited = seq
@@ -71,6 +82,10 @@ def flush(
 def _resume(broker: Broker, name: RunName) -> Run:
     if not 0 < len(name[2]) <= MAX_KEY_LENGTH:
         raise bad_request(f"a key has 1 to {MAX_KEY_LENGTH} bytes, not {len(name[2])}")
+    return broker.runs.add(name, _in_ledger(broker, name))
+
+
+def _in_ledger(broker: Broker, name: RunName) -> int:
     channel = broker.store.find(name[0])
     known = channel.ledger.keyed(*name[1:]) if channel else None
-    return broker.runs.add(name, known[0] if known else 0)
+    return known[0] if known else 0

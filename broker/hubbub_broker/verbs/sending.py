@@ -1,26 +1,23 @@
-"""`send`, and the checks that every new message passes."""
+"""`send`, and what a channel's state allows of any new message."""
 
 from typing import Any
 
 import msgpack
 
-from hubbub.errors import Refused, bad_request, too_large
-from hubbub.wire import MAX_BATCH_MESSAGES, MAX_KEY_LENGTH, MAX_MESSAGE_BYTES, MAX_TOPIC_LENGTH
-from hubbub.wire.fields import Extra, check_extra, check_sizes
+from hubbub.errors import Refused, bad_request
+from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
 from hubbub.wire.records import bodies
+from hubbub_broker.batches import Extras, check_batch
 from hubbub_broker.broker import Broker
 from hubbub_broker.channel import Channel
 from hubbub_broker.clock import now_ms
 from hubbub_broker.ledger import Key, turns_after
-from hubbub_broker.requests import Request, verb
-from hubbub_broker.verbs import hints
-
-Extras = list[Extra | None] | None
+from hubbub_broker.requests import Park, Request, verb
+from hubbub_broker.verbs import hints, relaying
 
 # The sender of what the broker itself writes.
 BROKER_ALIAS = "hubbub"
-_ONLY_TEXT = {str}
 
 
 @verb("send", batched=True)
@@ -38,9 +35,9 @@ def send(
     if_last: int | None = None,
     if_caught_up: bool = False,
     verbose: bool = False,
-) -> dict[str, Any]:
+) -> dict[str, Any] | Park:
     speaker = alias_key(alias)
-    check_batch(request, texts, extras, key)
+    check_batch(request.size, texts, extras, key)
     target = find_target(broker, channel, extras, create=create and not if_last)
     first_id = None
     if key is not None and (known := target.ledger.keyed(speaker, key)) and seq <= known[0]:
@@ -50,31 +47,16 @@ def send(
     if first_id is None:
         if if_caught_up or if_last is not None:
             target.check_writable()
+            relaying.refuse_if_shared(target, "conditional sends")
             _check_read(target, alias, if_last, if_caught_up)
+        if target.meta.get("shared"):
+            check_replies(target, extras)
+            key = request.arguments["key"] = key or relaying.new_key()
+            return relaying.relay_and_wait(
+                broker, request, target, (alias, key, seq, texts, extras)
+            )
         first_id = append(broker, target, alias, key, seq, texts, extras)
     return receipt(broker, target, speaker, first_id, extras, verbose=verbose)
-
-
-def check_batch(request: Request, texts: list[str], extras: Extras, key: Key | None) -> None:
-    """The checks that need no channel."""
-    if {*map(type, texts)} != _ONLY_TEXT:
-        raise bad_request("texts must be a list of one or more strings")
-    if len(texts) > MAX_BATCH_MESSAGES:
-        raise too_large("the batch", len(texts), MAX_BATCH_MESSAGES, "messages")
-    if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
-        raise bad_request(f"a key has 1 to {MAX_KEY_LENGTH} characters, not {len(key)}")
-    if extras is not None:
-        if len(extras) != len(texts):
-            raise bad_request(f"there are {len(texts)} texts but {len(extras)} extras")
-        for text, extra in zip(texts, extras, strict=True):
-            if type(extra) is dict:
-                check_extra(extra)
-                if extra.get("kind") == "topic" and len(text) > MAX_TOPIC_LENGTH:
-                    raise too_large("the topic", len(text), MAX_TOPIC_LENGTH, "characters")
-            elif extra is not None:
-                raise bad_request(f"each extra must be a map or nil, not {type(extra).__name__}")
-    if request.size > MAX_MESSAGE_BYTES:
-        check_sizes(texts, extras)
 
 
 def find_target(broker: Broker, name: str, extras: Extras, *, create: bool = True) -> Channel:
@@ -98,7 +80,7 @@ def append(
     """Stage a checked batch if the channel's state allows it. Return its first id."""
     channel.check_writable()
     if extras:
-        _check_replies(channel, extras)
+        check_replies(channel, extras)
     limit = channel.meta.get("max_turns")
     turns = channel.ledger.turns
     if limit and (after := turns_after(turns, len(texts), extras)) > max(limit, turns):
@@ -117,8 +99,8 @@ def append(
     return first_id
 
 
-def _check_replies(channel: Channel, extras: list[Extra | None]) -> None:
-    for extra in extras:
+def check_replies(channel: Channel, extras: Extras) -> None:
+    for extra in extras or ():
         parent = extra.get("in_reply_to") if extra else None
         if parent is not None and not 1 <= parent <= channel.head:
             raise Refused(

@@ -8,6 +8,7 @@ PROTOCOL = 1
 
 MAX_MESSAGE_BYTES = 8 << 20
 MAX_BATCH_BYTES = 16 << 20
+MAX_SHARED_BYTES = 15 << 20  # a batch of a shared channel comes back inside another request
 MAX_BATCH_MESSAGES = 100_000
 MAX_DATA_DEPTH = 64
 MAX_NAME_LENGTH = 64

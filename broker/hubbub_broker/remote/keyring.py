@@ -1,0 +1,70 @@
+"""The broker's own CURVE key pair, and the client keys that it admits. All keys are Z85 text.
+
+A client's secret key is handed over once and never stored. If the file is lost or damaged, a new
+pair is made and nobody is admitted.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import zmq
+
+from hubbub.errors import Refused
+from hubbub.wire.names import alias_key
+from hubbub_broker import onefile
+from hubbub_broker.disk import Disk
+
+_FILE = "remote"
+
+
+def _new_pair() -> list[str]:
+    return [key.decode() for key in zmq.curve_keypair()]
+
+
+class Keyring:
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self.revocations = 0
+
+    @cached_property
+    def _saved(self) -> dict[str, Any]:
+        """Made on first use, so a home that is only used locally has no keys."""
+        saved = onefile.load(self._disk, _FILE)
+        if saved is None:
+            saved = {"server": _new_pair(), "clients": {}}
+            self._disk.replace(_FILE, onefile.encode(saved))
+        return dict(saved)
+
+    @property
+    def secret_key(self) -> str:
+        return str(self._saved["server"][1])
+
+    def alias_of(self, public_key: str) -> str | None:
+        alias: str | None = self._saved["clients"].get(public_key)
+        return alias
+
+    def invite(self, alias: str) -> dict[str, str]:
+        """Admit a new key for an alias, beside any that it has, and return its credentials."""
+        public_key, secret_key = _new_pair()
+        self._save(self._saved["clients"] | {public_key: alias})
+        return {
+            "alias": alias,
+            "server_key": self._saved["server"][0],
+            "public_key": public_key,
+            "secret_key": secret_key,
+        }
+
+    def revoke(self, alias: str) -> int:
+        """Forget every key of an alias, and return how many there were."""
+        clients = self._saved["clients"]
+        kept = {key: name for key, name in clients.items() if alias_key(name) != alias_key(alias)}
+        if len(kept) == len(clients):
+            invited = ", ".join(sorted(set(clients.values()))) or "nobody"
+            raise Refused("not_found", f"{alias!r} has no invitation; invited: {invited:.500}")
+        self._save(kept)
+        self.revocations += 1
+        return len(clients) - len(kept)
+
+    def _save(self, clients: dict[str, str]) -> None:
+        self._disk.replace(_FILE, onefile.encode(self._saved | {"clients": clients}))
+        self._saved["clients"] = clients

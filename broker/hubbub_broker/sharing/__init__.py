@@ -1,0 +1,5 @@
+"""Channels whose order is decided by a JetStream stream. NATS itself is the link process's affair.
+
+A send to such a channel is not staged. It waits in the channel's outbox, the link publishes it,
+and it comes back among the stream's messages, which every broker copies in the same order.
+"""

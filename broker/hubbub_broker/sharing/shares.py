@@ -1,0 +1,87 @@
+"""A home's shared channels, and the link process that serves them all."""
+
+import logging
+import subprocess
+import sys
+from time import monotonic
+from typing import Any
+
+from hubbub.wire.sharing import without_secrets
+from hubbub_broker import onefile
+from hubbub_broker.channel import Channel
+from hubbub_broker.disk import Disk
+from hubbub_broker.sharing.copier import Copier
+from hubbub_broker.sharing.outbox import Outbox
+
+logger = logging.getLogger(__name__)
+
+_FILE = "shared"  # their names, so that a start need not load every channel to find them
+_RESPAWN_SECONDS = 2.0
+
+
+class Share:
+    def __init__(self, name: str) -> None:
+        self.outbox = Outbox(name, monotonic())
+        self.lag: int | None = None  # the stream's messages not yet copied, if that is known
+        self._copier: Copier | None = None
+
+    def copier(self, channel: Channel) -> Copier:
+        if self._copier is None or self._copier.channel is not channel:
+            self._copier = Copier(channel)
+        return self._copier
+
+    def describe(self, settings: dict[str, Any]) -> dict[str, Any]:
+        problem = self.outbox.problem
+        status = {"connected": problem is None, "lag": None if problem else self.lag}
+        link = {"url": without_secrets(settings["url"]), "stream": settings["stream"]}
+        return link | status | ({"error": problem} if problem else {})
+
+
+class Shares:
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self.by_name = {name: Share(name) for name in onefile.load(disk, _FILE) or ()}
+        self.revision = 1  # rises when the link has new settings to fetch
+        self._link: subprocess.Popen[bytes] | None = None
+        self._respawn_at = 0.0
+
+    def get(self, name: str) -> Share:
+        """Also repairs the list of names, for a channel whose `meta` says that it is shared."""
+        if name not in self.by_name:
+            self._save([*self.by_name, name])
+            self.by_name[name] = Share(name)
+        return self.by_name[name]
+
+    def remove(self, name: str) -> None:
+        self._save([each for each in self.by_name if each != name])
+        if share := self.by_name.pop(name, None):
+            share.outbox.report("the channel is no longer shared", monotonic())
+            share.outbox.expire(monotonic(), all_at_once=True)
+
+    def _save(self, names: list[str]) -> None:
+        self._disk.replace(_FILE, onefile.encode(names))
+        self.revision += 1
+
+    def tick(self, now: float) -> None:
+        if self._link is not None and (not self.by_name or self._link.poll() is not None):
+            self._link_ended(now)
+        if self.by_name and self._link is None and now >= self._respawn_at:
+            self._respawn_at = now + _RESPAWN_SECONDS
+            # It ends when its stdin closes, and so with this process, however that ends.
+            command = [sys.executable, "-P", "-m", "hubbub.sharing"]
+            self._link = subprocess.Popen(command, stdin=subprocess.PIPE)
+        for share in self.by_name.values():
+            share.outbox.expire(now)
+
+    def _link_ended(self, now: float) -> None:
+        self.close()
+        for name, share in self.by_name.items():
+            logger.warning("the link of %s ended; starting it again", name)
+            share.outbox.report("the link process ended; see broker.log", now)
+            share.outbox.take_back_all()
+
+    def close(self) -> None:
+        if self._link is not None:
+            with self._link as link:  # closes the pipe, and reaps
+                link.kill()
+            self._link = None

@@ -1,0 +1,63 @@
+"""Real NATS servers on loopback, alone or as a cluster."""
+
+import asyncio
+import json
+import subprocess
+import urllib.request
+
+import nats
+
+from tests.programs import require
+from tests.support import until
+
+
+class Cluster:
+    def __init__(self, folder, free_ports, size, extra_config=""):
+        self._program = require("nats-server")
+        self._folder = folder
+        self._ports = {f"n{number}": free_ports(3) for number in range(size)}
+        self._processes = {}
+        routes = ", ".join(f"nats://127.0.0.1:{ports[1]}" for ports in self._ports.values())
+        for name, (client, route, http) in self._ports.items():
+            peers = f"cluster {{ name: hub, listen: 127.0.0.1:{route}, routes: [{routes}] }}"
+            (folder / f"{name}.conf").write_text(
+                f"server_name: {name}\nlisten: 127.0.0.1:{client}\nhttp: 127.0.0.1:{http}\n"
+                f'jetstream {{ store_dir: "{folder / name}" }}\n'
+                f"{peers if size > 1 else ''}\n{extra_config}\n"
+            )
+
+    @property
+    def url(self):
+        return ",".join(f"nats://127.0.0.1:{ports[0]}" for ports in self._ports.values())
+
+    def start(self, *names):
+        for name in names or self._ports:
+            command = [self._program, "--config", self._folder / f"{name}.conf"]
+            self._processes[name] = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        for name in names or self._ports:
+            until(lambda name=name: self._ask(name, "healthz"), timeout=60)
+
+    def _ask(self, name, page):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with direct.open(f"http://127.0.0.1:{self._ports[name][2]}/{page}") as answer:
+                return json.load(answer)
+        except OSError:
+            return None
+
+    def kill(self, *names):
+        for name in names or list(self._processes):
+            with self._processes.pop(name) as process:
+                process.kill()
+
+    def jetstream(self, action):
+        """Return the result of `action(jetstream)`, a coroutine."""
+
+        async def perform():
+            async with await nats.connect(self.url.split(",")) as connection:
+                return await action(connection.jetstream())
+
+        return asyncio.run(perform())
+
+    def stream_info(self, stream):
+        return self.jetstream(lambda jetstream: jetstream.stream_info(stream))

@@ -1,0 +1,250 @@
+"""Shared channels: two real brokers, and real NATS servers."""
+
+import itertools
+import os
+import signal
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+import hubbub
+from tests.programs import require
+from tests.remote.cluster import Cluster
+from tests.support import DEADLINE, broker_pid, end_broker, is_alive, kill_broker, until
+
+
+@pytest.fixture
+def start_nats(tmp_path, free_ports):
+    clusters = []
+
+    def start(size=1, extra_config=""):
+        clusters.append(Cluster(tmp_path, free_ports, size, extra_config))
+        clusters[-1].start()
+        return clusters[-1]
+
+    yield start
+    for cluster in clusters:
+        cluster.kill()
+
+
+@pytest.fixture
+def other_home(tmp_path):
+    yield tmp_path / "other"
+    end_broker(tmp_path / "other")
+
+
+@pytest.fixture
+def share(cli):
+    def share(home, url, *options, channel="fleet"):
+        link = cli("share", channel, "--nats", url, *options, env={"HUBBUB_HOME": str(home)})
+        assert link["shared"]["connected"], link
+        return link["shared"]
+
+    return share
+
+
+def log_of(hub, channel="fleet"):
+    page = hub.pull(channel, since=0)
+    assert page.gaps == []
+    return page.messages
+
+
+def link_of(hub):
+    return next(channel["shared"] for channel in hub.list() if channel["name"] == "fleet")
+
+
+def code_of(action):
+    with pytest.raises(hubbub.HubbubError) as failure:
+        action()
+    return failure.value.code
+
+
+def test_two_brokers_have_one_conversation(start_nats, share, home, other_home, connect):
+    nats = start_nats()
+    share(home, nats.url)
+    ada = connect("ada")
+    assert ada.open("fleet", topic="plans")["topic"] == "plans"
+    assert ada.send_many("fleet", ["a", "b"], data=[{"raw": b"\0"}, None]).ids == range(2, 4)
+    nats.jetstream(lambda jetstream: jetstream.publish("hubbub.fleet", b"not from Hubbub"))
+
+    share(other_home, nats.url)
+    bob = connect("bob", home=other_home)
+    until(lambda: link_of(bob)["lag"] == 0)
+    with ada.subscribe("fleet") as heard:
+        assert bob.send("fleet", "about b", in_reply_to=3).id == 4
+        for number in range(300):
+            bob.publish("fleet", str(number))
+        bob.flush()
+        assert [heard.recv(DEADLINE).text for _ in range(301)][1:] == list(map(str, range(300)))
+        assert (ada.who("fleet")["subscribers"], bob.who("fleet")["subscribers"]) == (["ada"], [])
+    assert log_of(ada) == log_of(bob)
+    assert bob.topic("fleet")["topic"] == "plans"
+
+    # A key means the same on every machine.
+    far_ada = connect("ada", home=other_home)
+    assert ada.send("fleet", "once", key="k").id == far_ada.send("fleet", "once", key="k").id
+    assert code_of(lambda: far_ada.send("fleet", "other", key="k")) == "key_conflict"
+
+
+def test_what_a_shared_channel_refuses(start_nats, share, home, connect, cli, tmp_path):
+    nats = start_nats(extra_config="max_payload: 4096")
+    ada = connect("ada")
+    ada.send("local", "history")
+    assert cli.fails("share", "local", "--nats", nats.url)["error"] == "has_history"
+    share(home, nats.url)
+    log = tmp_path / "log.jsonl"
+    log.write_text('{"id": 1, "channel": "fleet", "from": "ada", "text": "old", "ts": 1}\n')
+    for attempt in (
+        lambda: ada.claim("fleet", group="workers", timeout=0),
+        lambda: ada.send("fleet", "x", if_caught_up=True),
+        lambda: ada.send("fleet", "x", if_last=0),
+        lambda: ada.open("fleet", max_turns=3),
+        lambda: ada.open("fleet", fresh=True),
+        lambda: ada.archive("fleet"),
+        lambda: ada.reset("fleet"),
+        lambda: ada.close_channel("fleet"),
+        lambda: ada.import_log(log),
+    ):
+        assert code_of(attempt) == "shared"
+    with pytest.raises(hubbub.Refused, match="max_payload") as refusal:
+        ada.send("fleet", "x" * 4096)
+    assert ada.send("fleet", "x" * (refusal.value.details["limit"] - 40)).id == 1
+    assert len(nats.jetstream(lambda jetstream: jetstream.streams_info())) == 1
+
+    link = psutil.Process(broker_pid(home)).children()[0]
+    cli("share", "fleet", "--stop")
+    assert ada.send("fleet", "local again").id == 2
+    assert nats.stream_info("HUBBUB_fleet").state.messages == 1
+    until(lambda: not is_alive(link.pid))
+
+
+def test_an_outage_fails_sends_and_nothing_else(start_nats, share, home, other_home, connect, cli):
+    nats = start_nats()
+    for each in (home, other_home):
+        share(each, nats.url)
+    ada, bob = connect("ada"), connect("bob", home=other_home)
+    ada.send("fleet", "before")
+    until(lambda: log_of(bob))
+    link = psutil.Process(broker_pid(other_home)).children()[0]
+    kill_broker(other_home)
+    until(lambda: not is_alive(link.pid))
+
+    nats.kill()
+    until(lambda: not link_of(ada)["connected"])
+    with pytest.raises(hubbub.Refused, match="shared through NATS") as refusal:
+        ada.send("fleet", "during")
+    assert refusal.value.code == "link_down"
+    ada.publish("fleet", "during")
+    assert code_of(ada.flush) == "link_down"
+    assert [message.text for message in log_of(ada)] == ["before"]
+    assert ada.send("local", "unaffected").id == 1
+    assert any("fleet" in hint for hint in cli("doctor")["hints"])
+
+    nats.start()
+    until(lambda: link_of(ada)["connected"])
+    os.kill(psutil.Process(broker_pid(home)).children()[0].pid, signal.SIGKILL)
+    assert ada.send("fleet", "after").id == 2
+    assert [message.text for message in bob.wait("fleet", since=1).messages] == ["after"]
+
+
+def test_a_copy_that_lost_its_end_is_filled_again(start_nats, share, home, connect):
+    share(home, start_nats().url)
+    ada = connect("ada")
+    for number in range(300):
+        ada.publish("fleet", str(number))
+    ada.flush()
+    before = log_of(ada)
+    kill_broker(home)
+    (segment,) = (home / "channels" / "fleet").glob("*.log")
+    os.truncate(segment, segment.stat().st_size // 2)
+    assert ada.send("fleet", "next").id == 301
+    assert log_of(ada)[:300] == before
+
+
+def test_a_stream_made_anew_is_not_mixed_in(start_nats, share, home, other_home, connect, cli):
+    nats = start_nats()
+    share(home, nats.url)
+    ada = connect("ada")
+    ada.send("fleet", "first life")
+    nats.jetstream(lambda jetstream: jetstream.delete_stream("HUBBUB_fleet"))
+    share(other_home, nats.url)
+    connect("bob", home=other_home).send_many("fleet", ["second", "life"])
+    until(lambda: "replaced" in link_of(ada).get("error", ""))
+    assert [message.text for message in log_of(ada)] == ["first life"]
+    assert cli.fails("share", "fleet", "--nats", nats.url)["error"] == "has_history"
+
+
+def test_passwords_and_tls(start_nats, share, home, connect, cli, tmp_path):
+    certificate, key = tmp_path / "nats.pem", tmp_path / "nats.key"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
+    command = [require("openssl"), *request.split(), "-out", certificate, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    nats = start_nats(
+        extra_config=f'tls {{ cert_file: "{certificate}", key_file: "{key}", '
+        f'ca_file: "{certificate}", verify: true }}\n'
+        "authorization { user: hub, password: sesame }"
+    )
+    url = nats.url.replace("nats://", "tls://hub:sesame@")
+    tls = ("--tls-ca", certificate, "--tls-cert", certificate, "--tls-key", key)
+    wrong = cli.fails("share", "fleet", "--nats", url.replace("sesame", "barley"), *tls)["message"]
+    assert "Authorization" in wrong and "barley" not in wrong
+    assert "certificate" in cli.fails("share", "fleet", "--nats", url)["message"]
+    share(home, url, *tls)
+    assert connect("ada").send("fleet", "private").id == 1
+    assert "sesame" not in cli.run("list").stdout + cli.run("doctor").stdout
+
+
+def test_both_logs_agree_after_the_leader_and_a_broker_are_killed(
+    start_nats, share, home, other_home, connect
+):
+    nats = start_nats(size=3)
+    assert share(home, nats.url, "--replicas", 3)["replicas"] == 3
+    share(other_home, nats.url)
+    hubs = {"ada": connect("ada"), "bob": connect("bob", home=other_home)}
+    acknowledged = {alias: {} for alias in hubs}
+    stop = threading.Event()
+
+    def keep_sending(alias):
+        for number in itertools.count():
+            text = f"{alias} {number}"
+            while not stop.is_set() and text not in acknowledged[alias]:
+                try:  # odd ones by a key of the library's, even ones by the sender's own
+                    key = None if number % 2 else text
+                    acknowledged[alias][text] = hubs[alias].send("fleet", text, key=key).id
+                except hubbub.HubbubError as error:
+                    assert error.code in ("link_down", "outcome_unknown")
+                    if key is None:
+                        break
+            if stop.is_set():
+                return
+
+    def await_progress():
+        goal = {alias: len(sent) + 50 for alias, sent in acknowledged.items()}
+        until(lambda: all(len(acknowledged[alias]) >= goal[alias] for alias in hubs), timeout=60)
+
+    with ThreadPoolExecutor() as pool:
+        senders = [pool.submit(keep_sending, alias) for alias in hubs]
+        try:
+            await_progress()
+            nats.kill(nats.stream_info("HUBBUB_fleet").cluster.leader)
+            kill_broker(other_home)
+            await_progress()
+            kill_broker(home)
+            await_progress()
+        finally:
+            stop.set()
+        for sender in senders:
+            sender.result()
+
+    last_id = hubs["ada"].send("fleet", "end").id
+    until(lambda: len(log_of(hubs["bob"])) == last_id)
+    log = log_of(hubs["ada"])
+    assert log == log_of(hubs["bob"])
+    ids = {message.text: message.id for message in log}
+    assert len(ids) == len(log)
+    for sent in acknowledged.values():
+        assert sent.items() <= ids.items()
+        assert list(sent.values()) == sorted(sent.values())
