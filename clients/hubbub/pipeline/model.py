@@ -1,0 +1,102 @@
+"""What a pipeline file says, and what comes of running a step."""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from hubbub.errors import Refused
+
+COMPLETE = "_complete"  # the target of an edge that ends the run
+
+StepType = Literal["prompt", "command", "conditional"]
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def error(self, problem: str) -> Refused:
+        return Refused("bad_pipeline", f"{self.file}:{self.line}: {problem}")
+
+
+@dataclass(frozen=True)
+class Edge:
+    target: str
+    on_success: bool | None  # None for an edge with no condition
+    place: Place
+
+
+@dataclass(frozen=True)
+class Step:
+    id: str
+    place: Place
+    type: StepType = "prompt"
+    source: str | None = None  # the prompt's template, or the script
+    source_place: Place | None = None
+    persona: str | None = None
+    thread: str | None = None
+    fidelity: str = "fresh"
+    # The names in these two come with the places where they are written.
+    dependencies: dict[str, Place] = field(default_factory=dict)
+    context_from: dict[str, Place] = field(default_factory=dict)
+    edges: tuple[Edge, ...] = ()
+    timeout: float = math.inf
+    max_visits: int | None = None
+
+    @property
+    def wording(self) -> str:
+        """Changes when the step would be given something else to do."""
+        return digest((self.source, self.persona, self.fidelity, list(self.context_from)))
+
+
+class Command(NamedTuple):
+    """A persona played by a shell command."""
+
+    line: str
+
+
+class LiveAgent(NamedTuple):
+    """A persona played by whoever answers on a channel under an alias."""
+
+    channel: str
+    alias: str
+
+
+Player = Command | LiveAgent
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    steps: dict[str, Step]  # in the file's order
+    personas: dict[str, Player]
+    default_input: str = ""
+
+    @property
+    def shape(self) -> str:
+        """Changes when a journal of this pipeline would no longer tell where a run stands."""
+        return digest(
+            [
+                (step.id, step.type, step.thread, sorted(step.dependencies), _routes(step))
+                for step in self.steps.values()
+            ]
+        )
+
+
+class Result(NamedTuple):
+    """How one visit to a step ended."""
+
+    step: str
+    lap: int  # how often a loop had come back round to the step when the visit began
+    failure: str | None  # such as "exited with status 2"; None for success
+    output: str = ""
+    record: int = 0  # the id of the journal's message that holds the output
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def _routes(step: Step) -> list[tuple[str, bool | None]]:
+    return [(edge.target, edge.on_success) for edge in step.edges]

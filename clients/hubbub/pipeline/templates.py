@@ -1,0 +1,34 @@
+"""The values that a step can ask for: by placeholder in a prompt, by variable in a script."""
+
+import re
+from collections.abc import Mapping
+
+INPUT_VARIABLE, STEP_VARIABLE, OUTPUT_PREFIX = "HUBBUB_INPUT", "HUBBUB_STEP_ID", "HUBBUB_OUTPUT_"
+
+# Other text in double braces is left alone: prompts and scripts quote other template languages.
+PLACEHOLDER = re.compile(r"\{\{\s*(input|step_id|steps\.[^{}\n]*?)\s*\}\}")
+
+
+def step_named(placeholder: str) -> str | None:
+    """The ID of `steps.ID.output`."""
+    found = re.fullmatch(r"steps\.(.+)\.output", placeholder)
+    return found[1] if found else None
+
+
+def expand(template: str, *, input: str, step_id: str, outputs: Mapping[str, str]) -> str:
+    """In one pass, so that a value which looks like a placeholder stays as it is.
+
+    A step that has not run, as on the first way round a loop, has an empty output.
+    """
+    values = {f"steps.{id}.output": output for id, output in outputs.items()}
+    values |= {"input": input, "step_id": step_id}
+    return PLACEHOLDER.sub(lambda found: values.get(found[1], ""), template)
+
+
+def output_variable(step_id: str) -> str:
+    return OUTPUT_PREFIX + re.sub(r"[^A-Za-z0-9]", "_", step_id).upper()
+
+
+def variable_for(placeholder: str) -> str:
+    named = {"input": INPUT_VARIABLE, "step_id": STEP_VARIABLE}
+    return named.get(placeholder) or output_variable(step_named(placeholder) or "ID")
