@@ -73,7 +73,7 @@ async def connect_asyncio(alias: str, **options: Any) -> AsyncIterator[Client]:
 
 
 class BlockingClient(Client):
-    def __init__(self, hub: Any, subscriptions: ExitStack) -> None:
+    def __init__(self, hub: hubbub.Client, subscriptions: ExitStack) -> None:
         self._hub = hub
         self._subscriptions = subscriptions
 

@@ -20,7 +20,7 @@ from bench.workloads.base import Case
 from tests.programs import require
 
 TINY = Settings(rounds=1, scale=0.004)
-PROGRAMS = {"redis": "redis-server", "nats": "nats-server"}
+PROGRAMS = {"redis": "redis-server", "nats": "nats-server", "shared": "nats-server"}
 CASES = {case.name: case for cases in WORKLOADS.values() for case in cases}
 # The others differ from one of these only in a number, or in what they leave out.
 DISTINCT_CASES = [
@@ -56,8 +56,8 @@ def run(cases, systems, data_dir, settings=TINY):
     [(name, case) for case in DISTINCT_CASES for name in CASES[case].systems],
 )
 def test_a_case_gives_its_figures_and_cleans_up(name, case, data_dir):
-    if program := PROGRAMS.get(name.partition("-")[0]):
-        require(program)
+    for word in PROGRAMS.keys() & name.split("-"):
+        require(PROGRAMS[word])
     before = set(psutil.Process().children())
 
     [series] = run([CASES[case]], {name: SYSTEMS[name]}, data_dir)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import ssl
+from collections import deque
 from collections.abc import AsyncIterator
 from typing import Any, NotRequired, TypedDict
 
@@ -66,10 +67,10 @@ def _security(settings: LinkSettings) -> dict[str, Any]:
 async def connected(settings: LinkSettings) -> AsyncIterator[Client]:
     """Once made, the connection moves by itself to other servers of the cluster."""
     connection, security = Client(), _security(settings)
-    failures: list[Exception] = []
+    failures: deque[Exception] = deque(maxlen=16)
 
     async def note(error: Exception) -> None:
-        failures[:] = [error]
+        failures.append(error)
 
     try:
         try:
@@ -84,7 +85,9 @@ async def connected(settings: LinkSettings) -> AsyncIterator[Client]:
                 **security,
             )
         except NATS_ERRORS as error:
-            cause = describe(failures[0] if failures else error)
+            # What a server said tells more than the broken connection that followed.
+            said = [each for each in failures if not isinstance(each, OSError)]
+            cause = describe([*said, *failures, error][0])
             raise ConnectionError(f"{without_secrets(settings['url'])}: {cause}") from None
         yield connection
     finally:
