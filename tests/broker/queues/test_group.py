@@ -1,0 +1,207 @@
+import msgpack
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from hubbub.errors import Refused
+from hubbub_broker.queues import group as group_module
+from hubbub_broker.queues.group import DEAD, HELD, RETURNED, Group
+
+LEASE = 100
+
+
+class Saved(dict):
+    """Keeps what a journal would: values that have been through msgpack."""
+
+    is_full = False
+
+    def save(self, changes):
+        if self.is_full:
+            raise OSError("full")
+        for key, value in msgpack.unpackb(msgpack.packb(changes)).items():
+            if value is None:
+                self.pop(key, None)
+            else:
+                self[key] = value
+
+    def load(self, secret=b"secret"):
+        return Group("g", self, self.save, secret)
+
+
+def claim(group, now=0, request=None):
+    group.catch_up(now, 0)
+    id = group.oldest_returned() or group.totals.position + 1
+    group.hold(id, "ada", LEASE, now, request)
+    return group.token(id, group.by_state[HELD][id].attempt)
+
+
+def code_of(action, *arguments):
+    with pytest.raises(Refused) as refusal:
+        action(*arguments)
+    return refusal.value.code
+
+
+def test_a_lease_holds_until_its_last_millisecond():
+    group = Saved().load()
+    first, second = claim(group), claim(group)
+    assert group.ack(first, LEASE - 1) == 1
+    assert code_of(group.ack, second, LEASE) == "lease_lost"
+
+
+def test_jobs_finished_at_the_first_attempt_leave_nothing_behind():
+    saved = Saved()
+    group = saved.load()
+    tokens = [claim(group) for _ in range(3)]
+    for _ in range(2):
+        assert [group.ack(token, 0) for token in tokens] == [1, 2, 3]
+    assert list(saved) == ["g"]
+    assert group.totals.done == 3
+
+
+def test_a_long_run_keeps_no_old_lease_in_memory():
+    group = Saved().load()
+    for _ in range(1000):
+        group.ack(claim(group), 0)
+    assert len(group._lease_ends) < 100
+
+
+def test_a_forgotten_outcome_never_lets_an_old_token_pass(monkeypatch):
+    monkeypatch.setattr(group_module, "MAX_REMEMBERED", 2)
+    saved = Saved()
+    group = saved.load()
+    slow, stale = claim(group), []
+    for _ in range(10):
+        stale.append(claim(group))
+        group.nack(stale[-1], 0, None)
+        group.ack(claim(group), 0)
+    assert group.ack(slow, 0) == group.ack(slow, 0) == 1
+    assert len(saved) == 3
+    assert {code_of(saved.load().ack, token, 0) for token in stale} == {"lease_lost"}
+
+
+@pytest.mark.parametrize("token", ["", "1", "1.1", "1.1.", "1.1.é", "x.y.z", "9" * 5000 + ".1.a"])
+def test_a_malformed_token_is_refused(token):
+    group = Saved().load()
+    claim(group)
+    assert code_of(group.ack, token, 0) == "bad_token"
+
+
+def test_a_token_fits_only_its_own_job_attempt_and_group():
+    group, other = Saved().load(), Saved().load(b"other")
+    token, _ = claim(group), claim(group)
+    signature = token.rpartition(".")[2]
+    for wrong in (f"2.1.{signature}", f"1.2.{signature}", claim(other)):
+        assert code_of(group.ack, wrong, 0) == "bad_token"
+
+
+def test_retries_are_recognised_after_a_restart():
+    saved = Saved()
+    token = claim(saved.load(), request=(b"line", 1))
+    assert saved.load().held_for((b"line", 1)) == 1
+    assert saved.load().held_for((b"line", 2)) is None
+    for _ in range(2):
+        assert saved.load().nack(token, 0, (b"line", 2)) == (1, False)
+    assert code_of(saved.load().nack, token, 0, (b"line", 3)) == "lease_lost"
+
+
+def test_a_step_that_cannot_be_saved_has_not_happened():
+    saved = Saved()
+    group = saved.load()
+    token = claim(group)
+    saved.is_full = True
+    for step in (
+        lambda: claim(group),
+        lambda: group.ack(token, 0),
+        lambda: group.catch_up(LEASE, 0),
+    ):
+        with pytest.raises(OSError, match="full"):
+            step()
+    saved.is_full = False
+    assert claim(group, LEASE).startswith("1.2.")
+
+
+def test_expired_jobs_are_dead_but_a_held_one_can_still_be_finished():
+    group = Saved().load()
+    held, returned = claim(group), claim(group)
+    group.nack(returned, 0, None)
+    group.catch_up(0, 5)
+    assert group.by_state[DEAD][2].reason == "expired"
+    assert (group.totals.position, group.totals.expired) == (5, 3)
+    assert group.ack(held, 0) == 1
+
+
+def test_the_jobs_held_at_once_are_bounded(monkeypatch):
+    monkeypatch.setattr(group_module, "MAX_HELD", 2)
+    group = Saved().load()
+    claim(group), claim(group)
+    assert code_of(claim, group) == "too_many_jobs"
+
+
+class Workers(RuleBasedStateMachine):
+    """Checks a group against a model that remembers every token and forgets nothing."""
+
+    def __init__(self):
+        super().__init__()
+        self.saved, self.now = Saved(), 0
+        self.group = self.saved.load()
+        self.group.limit_attempts(3)
+        self.attempts, self.lease_ends, self.finished_by, self.tokens = {}, {}, {}, []
+
+    def is_live(self, id, attempt):
+        return self.attempts[id] == attempt and self.lease_ends[id] > self.now
+
+    def open_jobs(self):
+        return [
+            id
+            for id, attempt in self.attempts.items()
+            if id not in self.finished_by and not self.is_live(id, attempt)
+        ]
+
+    @rule(is_delivered=st.booleans())
+    def claim(self, is_delivered):
+        waiting = [id for id in self.open_jobs() if self.attempts[id] < 3]
+        id = min(waiting, default=len(self.attempts) + 1)
+        attempt = self.attempts.setdefault(id, 0) + 1
+        token = claim(self.group, self.now)
+        assert token.startswith(f"{id}.{attempt}.")
+        self.lease_ends[id] = self.now + LEASE * is_delivered
+        if is_delivered:
+            self.attempts[id] = attempt
+            self.tokens.append((id, attempt, token))
+        else:
+            self.group.put_back(id)
+
+    @precondition(lambda self: self.tokens)
+    @rule(back=st.integers(0, 5), verb=st.sampled_from(["ack", "nack", "extend"]))
+    def use_token(self, back, verb):
+        id, attempt, token = self.tokens[-1 - back % len(self.tokens)]
+        arguments = (token, self.now) if verb == "ack" else (token, self.now, None)
+        if self.is_live(id, attempt) or (verb == "ack" and self.finished_by.get(id) == attempt):
+            getattr(self.group, verb)(*arguments)
+            self.lease_ends[id] = self.now + LEASE * (verb == "extend")
+            if verb == "ack":
+                self.finished_by[id] = attempt
+        else:
+            assert code_of(getattr(self.group, verb), *arguments) == "lease_lost"
+
+    @rule(milliseconds=st.sampled_from([1, LEASE // 2, LEASE]))
+    def wait(self, milliseconds):
+        self.now += milliseconds
+
+    @rule()
+    def restart(self):
+        self.group = self.saved.load(b"unused")
+
+    @invariant()
+    def states_agree(self):
+        group = Saved(self.saved).load()  # a copy, so that lapses stay unnoticed in the original
+        group.catch_up(self.now, 0)
+        dead = {id for id in self.open_jobs() if self.attempts[id] == 3}
+        assert set(group.by_state[DEAD]) == dead
+        assert set(group.by_state[RETURNED]) == set(self.open_jobs()) - dead
+        assert (group.totals.done, group.totals.dead) == (len(self.finished_by), len(dead))
+
+
+TestWorkers = Workers.TestCase
+TestWorkers.settings = settings(max_examples=60, stateful_step_count=50)

@@ -1,0 +1,73 @@
+import json
+import os
+import re
+import subprocess
+
+import yaml
+
+from tests.support import DEADLINE, HUBBUB, until
+
+RECEIVES = ("wait", "pull", "listen")
+
+
+def test_it_is_a_short_skill_file(cli):
+    skill = cli.run("skill").stdout
+    header = yaml.safe_load(skill.split("---\n")[1])
+    assert len(skill.encode()) <= 5000
+    assert header["name"] == "hubbub" and 0 < len(header["description"]) <= 1024
+
+
+def test_its_commands_work_as_it_says(cli, connect):
+    """A shell runs each command, while the test plays the peer."""
+    blocks = re.findall(r"```sh\n(.*?)```", cli.run("skill").stdout, re.DOTALL)
+    commands = [each for block in blocks for each in re.split(r"(?m)^(?=hubbub )", block) if each]
+    tycho, last = connect("tycho"), {}
+    tycho.send("builds", "build it")
+    path = os.path.dirname(HUBBUB) + os.pathsep + os.environ["PATH"]
+
+    for command in commands:
+        verb = command.split()[1]
+        for placeholder, value in last.items():
+            command = command.replace(f" {placeholder}", f" {value}")
+        if verb in RECEIVES:
+            tycho.send("advice", f"for {verb}")
+        with subprocess.Popen(
+            ["sh", "-c", f"exec {command}"],
+            cwd=cli.folder,
+            env=os.environ | {"PATH": path},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            encoding="utf-8",
+        ) as shell:
+            try:
+                play_peer(tycho, verb, command, shell, last)
+            finally:
+                shell.kill()
+
+    said = [each for each in tycho.pull("advice", since=0).messages if each.sender == "ada"]
+    assert """`evict()` ignores $TTL. Isn't that a "bug"?""" in [each.text for each in said]
+    assert said[-1].done
+    assert "for listen" in (cli.folder / "inbox.ada.md").read_text()
+    assert tycho.jobs("builds", group="workers")["counts"]["done"] == 1
+
+
+def play_peer(tycho, verb, command, shell, last):
+    """Give one command what it waits for, and note the ID and TOKEN that later ones use."""
+    expected = ""
+    if verb == "tail":
+        until(lambda: tycho.who("advice")["subscribers"])
+        tycho.send("advice", "for tail")
+        assert any("for tail" in line for line in shell.stdout)
+        return
+    if verb in RECEIVES:
+        expected = f"for {verb}"
+    elif verb == "ask" and "--resume" not in command:
+        last["ID"] = until(lambda: [x.id for x in tycho.history("advice") if x.ask])[0]
+        expected = "for ask"
+        tycho.send("advice", expected, in_reply_to=last["ID"])
+    output = shell.communicate(timeout=DEADLINE)[0]
+    assert shell.returncode == 0, command
+    assert expected in output and '"timed_out":true' not in output
+    if verb == "claim":
+        job = json.loads(output)
+        last.update(ID=job["message"]["id"], TOKEN=job["token"])

@@ -1,0 +1,127 @@
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import hubbub
+from tests.support import DEADLINE, kill_broker, until
+
+
+def unanswered(hub, to, text="well?"):
+    with pytest.raises(hubbub.Timeout) as timeout:
+        hub.ask("c", text, to=to, timeout=0)
+    return timeout.value.id
+
+
+def test_the_quickest_reply_is_not_missed(transport, connect):
+    ada, bo = connect("ada"), connect("bo")
+
+    def answer(questions):
+        for _ in range(20):
+            question = questions.recv(DEADLINE)
+            assert question.ask and question.to == ["BO"]
+            assert bo.send("c", question.text * 2, in_reply_to=question.id).recipients
+
+    with bo.subscribe("c") as questions, ThreadPoolExecutor() as pool:
+        answering = pool.submit(answer, questions)
+        replies = [ada.ask("c", str(n), to="BO").text for n in range(20)]
+        answering.result()
+    assert replies == [str(n) * 2 for n in range(20)]
+
+
+def test_resume_finds_the_first_reply_of_an_addressee_and_moves_no_cursor(connect, home):
+    ada, bo, cy, di = map(connect, ("ada", "bo", "cy", "di"))
+    id = unanswered(ada, ["bo", "cy"])
+    di.send("c", "not asked", in_reply_to=id)
+    bo.send("c", "not a reply")
+    unanswered(bo, "ada")  # Python's ask returns only a reply
+    with pytest.raises(hubbub.Timeout):
+        ada.ask("c", resume=id, timeout=0)
+    cy.send("c", "first", in_reply_to=id)
+    bo.send("c", "second", in_reply_to=id)
+    kill_broker(home)
+    assert ada.ask("c", resume=id, timeout=0).text == "first"
+    assert len(ada.pull("c", include_own=True).messages) == 6
+
+
+def test_a_wait_rides_out_a_crash(connect, home):
+    ada, bo = connect("ada"), connect("bo")
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(ada.ask, "c", "well?", to="bo", timeout=DEADLINE)
+        [question] = bo.wait("c", timeout=DEADLINE).messages
+        kill_broker(home)
+        bo.send("c", "yes", in_reply_to=question.id)
+        assert reply.result().text == "yes"
+
+
+def test_asyncio():
+    async def main():
+        async with hubbub.aio.connect("ada") as ada, hubbub.aio.connect("bo") as bo:
+            asking = asyncio.create_task(ada.ask("c", to="bo", data={"n": 2}))
+            [question] = (await bo.wait("c")).messages
+            await bo.send("c", data=question.data["n"] * 2, in_reply_to=question.id)
+            return (await asking).data
+
+    assert asyncio.run(main()) == 4
+
+
+def test_a_ring_of_askers_does_not_stall(cli, connect):
+    hub, ring = connect(), {"a": "b", "b": "c", "c": "a"}
+    asks = {}
+    for asker, addressee in ring.items():
+        asks[asker] = cli.start("ask", "c", "--as", asker, "--to", addressee, "--timeout=inf", "?")
+        until(lambda: len(hub.pull("c", since=0).messages) == len(asks))
+
+    def outcome(asker):
+        return json.loads(asks[asker].communicate(timeout=DEADLINE)[0])
+
+    first = outcome("a")
+    assert (first["reply"], first["question"]["id"], first["timed_out"]) == (None, 3, False)
+    connect("a").send("c", "for c", in_reply_to=3)
+    asks["a"] = cli.start("ask", "c", "--as", "a", "--resume", first["id"], "--timeout=inf")
+    assert outcome("c")["reply"]["text"] == "for c"
+    connect("c").send("c", "for b", in_reply_to=2)
+    assert outcome("b")["reply"]["text"] == "for b"
+    connect("b").send("c", "for a", in_reply_to=1)
+    assert outcome("a")["reply"]["text"] == "for a"
+
+
+def test_only_a_later_question_that_is_still_open_ends_the_wait(cli, connect):
+    ada, bo = connect("ada"), connect("bo")
+    unanswered(bo, "ada", "earlier")
+    id = unanswered(ada, "bo")
+    answered = unanswered(bo, "ada", "answered")
+    unanswered(bo, "cy", "for another")
+    for _ in range(4):  # the answer is several reads of the log away
+        bo.send("c", "x" * 200_000, to="ada")
+    ada.send("c", "here", in_reply_to=answered)
+    resume = ("ask", "c", "--as", "ada", "--resume", id, "--timeout", 0)
+    assert cli(*resume) == {
+        "ok": True,
+        "id": id,
+        "reply": None,
+        "question": None,
+        "timed_out": True,
+    }
+    unanswered(bo, "ADA", "open")
+    assert cli(*resume)["question"]["text"] == "open"
+
+
+def test_the_id_to_resume_is_told_before_the_wait(cli):
+    asking = cli.start("ask", "c", "--as", "ada", "--to", "bo", "--timeout=inf", "- well?")
+    assert asking.stderr.readline().endswith("--resume 1\n")
+
+
+def test_mistakes_are_named(cli, connect):
+    ada, bo = connect("ada"), connect("bo")
+    assert "--to" in cli.fails("ask", "c", "--as", "ada", "well?", status=2)["message"]
+    assert "no text" in cli.fails("ask", "c", "--resume", 1, "again?", status=2)["message"]
+    with pytest.raises(hubbub.Refused, match="must name who"):
+        ada.ask("c", "well?")
+    with pytest.raises(hubbub.Timeout, match="'boo' has never been seen"):
+        ada.ask("c", "well?", to="boo", timeout=0)
+    ada.send("c", "a remark")
+    for hub, id, cause in ((bo, 1, "asked by 'ada'"), (ada, 2, "not a question"), (ada, 3, "no ")):
+        with pytest.raises(hubbub.Refused, match=cause):
+            hub.ask("c", resume=id)
