@@ -6,8 +6,8 @@ other workloads, name it in their cases in `bench.workloads`.
 
 from bench.systems.base import System
 from bench.systems.floor import Floor
-from bench.systems.hubbub_local import Hubbub
 from bench.systems.hubbub_beyond import HubbubOverCurve, HubbubShared
+from bench.systems.hubbub_local import Hubbub
 from bench.systems.jetstream import JetStream
 from bench.systems.redis_streams import RedisStreams
 

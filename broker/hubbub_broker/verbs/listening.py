@@ -27,11 +27,15 @@ def attach(
     alias: str | None = None,
     human: bool = False,
     lurk: bool = False,
+    reads: bool = True,
     reader: bytes | None = None,
     resume: dict[str, Any] | None = None,
     stored: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Join channels or, with `resume`, go on in those that are still the same channels."""
+    """Join channels or, with `resume`, go on in those that are still the same channels.
+
+    A listener that only looks out for one message says that it `reads` nothing.
+    """
     if broker.presence.tokens.get(token) is not request.origin:
         raise Refused("not_subscribed", "subscribe to the token's topic, and await its echo, first")
     if len(channels) > MAX_CHANNELS_PER_LISTENER:
@@ -59,7 +63,7 @@ def attach(
         elif reader is not None and since == "stored":
             _take_cursor(broker, channel, alias, reader)
         elif not lurk:
-            _note_progress(channel, alias, state["since"])
+            _note_progress(channel, alias, state["since"] if reads else 0)
     lease = broker.settings.presence_lease
     broker.presence.attach(Listener(token, alias, human, lurk, list(states), monotonic() + lease))
     return {"channels": states, "lease": lease}
