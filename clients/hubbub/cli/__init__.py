@@ -8,6 +8,10 @@ from hubbub.cli.app import invoke
 
 
 def main() -> None:
+    # Fill closed standard streams: if a socket took stdout's number, output would seem to work.
+    while (spare := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        pass
+    os.close(spare)
     status = invoke(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):

@@ -90,8 +90,10 @@ def _ask_if_running(home: Home, verb: str) -> Any:
             return run(session.call(verb, {}, repeatable=False))
         except Unavailable as error:
             # A broker that holds the lock and has no socket is starting or stopping.
-            if error.code != "unavailable" or time.monotonic() >= deadline:
+            if error.code != "unavailable":
                 raise
+            if time.monotonic() >= deadline:
+                raise Unavailable(error.code, f"{error}; see `hubbub doctor`") from None
         finally:
             session.disconnect()
         time.sleep(_POLL_SECONDS)

@@ -24,7 +24,7 @@ _PATIENCE_SECONDS = 60
 
 @click.command(epilog=examples("hubbub demo"))
 def demo() -> None:
-    """Watch a supervisor and two workers talk, and outlive their broker.
+    """Watch a supervisor and two workers outlive their broker.
 
     They are real processes on a temporary home. Your own channels are not touched.
     """

@@ -1,0 +1,95 @@
+import errno
+import json
+import socket
+from pathlib import Path
+
+import psutil
+
+import hubbub
+from hubbub.cli.app import invoke
+from hubbub.home import Home
+from hubbub.watch.control import ensure_server, read_address
+from tests.clients.cli.helpers import next_line, outcome, texts, until_connected
+from tests.support import DEADLINE, broker_pid, is_alive, until
+
+
+def test_start_info_restart_and_stop(cli, connect, home):
+    assert cli("info") == {"ok": True, "daemon": False}
+    assert cli("stop")["stopped"] is False
+    assert not home.exists()
+
+    started = cli("start")
+    assert started == cli("start") == cli("info")
+    expected = {"daemon": True, "pid": broker_pid(home), "version": hubbub.__version__}
+    assert started == started | expected | {"data_dir": str(home.resolve())}
+    assert set(started["endpoints"]) >= {"verbs", "publish", "subscribe"}
+    assert all(url.startswith("ipc://") for url in started["endpoints"].values())
+    assert psutil.Process(started["pid"]).net_connections("inet") == []
+
+    connect("ada").send("c", "kept")
+    restarted = cli("restart")
+    assert restarted["previous_pid"] == started["pid"] != restarted["pid"]
+    assert cli("stop")["pid"] == restarted["pid"]
+    assert not Home(home).is_locked()
+    assert cli("info")["daemon"] is False
+    assert texts(cli("pull", "c")) == ["kept"]
+
+
+def test_after_stop_a_listener_waits_for_the_next_start(cli, connect, home):
+    tail = cli.start("tail", "c")
+    until_connected(connect(), "c")
+    cli("stop")
+    assert tail.stderr.readline() == ": hubbub-keepalive\n"  # it has had seconds to misbehave
+    assert not Home(home).is_locked()
+    cli("send", "c", "--as", "ada", "back")
+    assert next_line(tail)["text"] == "back"
+
+
+def test_stop_ends_the_watch_server_and_restart_does_not(cli, home):
+    address = ensure_server(Home(home))
+    try:
+        cli("restart")
+        assert read_address(Home(home)) == address
+        socket.create_connection(("127.0.0.1", address.port), DEADLINE).close()
+    finally:
+        cli("stop")
+    assert read_address(Home(home)) is None
+    assert not Home(home).is_locked()
+
+
+def test_twenty_commands_on_a_cold_home_give_one_broker(cli, home):
+    senders = [cli.start("send", "c", "--as", f"agent{n}", "hello") for n in range(20)]
+    assert sorted(outcome(sender)["id"] for sender in senders) == list(range(1, 21))
+    assert Path(home, "broker.log").read_text().count(" serves ") == 1
+
+
+def test_serve_is_the_broker_itself_and_stops_cleanly(cli, home):
+    server = cli.start("serve")
+    assert until(lambda: cli("info").get("pid")) == server.pid
+    second = cli.run("serve")
+    assert (second.returncode, second.stdout) == (1, "")
+    assert second.stderr.startswith("hubbub: a broker already serves")
+    server.terminate()
+    assert server.wait(DEADLINE) == 0
+    assert not is_alive(server.pid) and not Home(home).is_locked()
+
+
+def test_with_a_url_the_local_broker_is_left_alone(cli, connect, home):
+    pid = connect().info()["pid"]
+    remote = {"HUBBUB_URL": "tcp://127.0.0.1:0"}
+    for verb in ("start", "stop", "restart", "serve"):
+        refused = cli.run(verb, env=remote)
+        assert refused.returncode == 1 and "unset HUBBUB_URL" in refused.stderr
+    assert broker_pid(home) == pid
+
+
+def test_a_denied_socket_is_not_reported_as_no_broker(connect, monkeypatch, capfd):
+    connect()
+
+    def deny(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(socket.socket, "connect", deny)  # as a sandbox would
+    for verb in ("info", "stop", "list"):
+        assert invoke([verb]) == 1
+        assert json.loads(capfd.readouterr().out)["error"] == "denied"
