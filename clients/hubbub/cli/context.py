@@ -81,6 +81,8 @@ def context(
     )
     if result.fallback:
         note(f"# compact instead of summary: {result.fallback}")
+    if result.omitted and not result.text:
+        note("# nothing fits in so small a --budget")
     if as_json:
         succeed({name: value for name, value in result._asdict().items() if value is not None})
     else:

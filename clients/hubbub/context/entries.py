@@ -16,7 +16,7 @@ from hubbub.jsontext import to_json
 from hubbub.message import Gap, Message
 
 # The key in a message's `data` under which a pipeline's runner says what the message is.
-PIPELINE_KEY = "pipeline"
+PIPELINE_KEY = "hubbub_run"
 
 _EXCERPT_CHARACTERS = 500
 _LONGEST_HEADING_BYTES = 240

@@ -1,0 +1,185 @@
+import signal
+
+import pytest
+
+from tests.support import is_alive, until
+
+
+def wait_for(file):
+    return f"until [ -e {file} ]; do sleep 0.01; done\n"
+
+
+def test_a_thread_carries_its_conversation_and_no_other(project, connect):
+    project.write(
+        "p.yaml",
+        """
+        steps:
+          - {id: ask, persona: ada, thread: a, exec: {type: prompt, source: "Study {{ input }}"}}
+          - {id: more, persona: bo, thread: a, dependencies: [ask], exec: {source: Go on}}
+          - {id: apart, thread: A, dependencies: [more], exec: {source: Alone}}
+          - {id: blank, thread: a, fidelity: fresh, dependencies: [apart]}
+        """,
+    )
+    for topic in ("owls", "bats"):
+        done = project.run("--input", topic)
+        assert done.stdout == "<blank 1>\n"
+        assert project.prompt("ask") == f"Study {topic}\n"
+        assert project.prompt("more") == (
+            "# The thread 'a' so far\n\n"
+            f"## [1] hubbub-run · step ask · task\nStudy {topic}\n\n"
+            "## [2] ada · step ask · succeeded\n<ask 1>\n\n"
+            "# Your task\n\nGo on\n"
+        )
+        assert project.prompt("apart") == "Alone\n"
+        assert project.prompt("blank") == f"Carry out this step: blank\n\n{topic}\n"
+
+    journal = connect().history(done.name)
+    prompts = {
+        facts["step"]: record.text
+        for record in journal
+        if (facts := record.data["hubbub_run"])["event"] == "prompt"
+    }
+    assert prompts == {step: project.prompt(step) for step in ("ask", "more", "apart", "blank")}
+    assert journal[-1].text == "The run succeeded."
+
+
+def test_compact_and_summary_in_a_thread(project):
+    project.write(
+        "p.yaml",
+        """
+        steps:
+          - {id: long, thread: t}
+          - {id: broken, thread: t, dependencies: long, edges: {target: brief, condition: outcome=failure}}
+          - {id: brief, thread: t, fidelity: compact}
+          - {id: last, thread: t, fidelity: summary, dependencies: brief}
+        """,  # noqa: E501
+    )
+    project.write("long.sh", "seq 1000 3000")
+    project.write("broken.sh", "exit 7")
+    project.run("--summarizer", "grep -x 2000")
+    brief = project.prompt("brief")
+    assert "1000\n" in brief and "3000\n" in brief and "2000\n" not in brief
+    assert "step long · succeeded" in brief
+    assert "step broken · failed (exited with status 7)" in brief
+    assert "Carry out this step: broken" not in brief
+    assert "## [1-6] summary\n2000\n\n# Your task" in project.prompt("last")
+
+    assert "last: compact instead of summary: there is no summarizer" in project.run().stderr
+    assert "step brief · succeeded" in project.prompt("last")
+
+
+def test_threads_run_side_by_side_and_a_join_reads_those_it_names(project):
+    project.write(
+        "p.yaml",
+        """
+        steps:
+          - {id: left, thread: l}
+          - {id: right, thread: r}
+          - {id: left-too, thread: l}
+          - {id: bare, thread: j, dependencies: [left-too, right]}
+          - {id: join, dependencies: bare, context_from: [l, r]}
+        """,
+    )
+    project.write("left.sh", wait_for("right.1"))
+    project.write("right.sh", wait_for("left-too.1"))
+    project.run()
+    assert "<left 1>" in project.prompt("left-too") and "right" not in project.prompt("left-too")
+    assert project.prompt("bare") == "Carry out this step: bare\n"
+    joined = project.prompt("join")
+    assert "<left-too 1>" in joined and "<right 1>" in joined and "bare" not in joined
+
+
+@pytest.mark.parametrize("thread", ["thread: work", ""])
+def test_a_looping_step_sees_its_earlier_visits_and_what_failed(project, thread):
+    project.write(
+        "p.yaml",
+        f"""
+        steps:
+          - id: fix
+            {thread}
+          - id: test
+            type: command
+            dependencies: fix
+            script: echo "out $HUBBUB_VISIT"; echo "err $HUBBUB_VISIT" >&2; test -e fix.3
+          - id: gate
+            type: conditional
+            dependencies: test
+            edges:
+              - {{target: _complete, condition: outcome=success}}
+              - target: fix
+        """,
+    )
+    assert project.run().stdout == "out 3\n"
+    assert project.calls == ["fix"] * 3
+    assert "<fix 1>" in project.prompt("fix", 3) and "<fix 2>" in project.prompt("fix", 3)
+    assert project.prompt("fix", 3).endswith(
+        "# Your task\n\nCarry out this step: fix\n\n"
+        "The step 'test' failed: it exited with status 1. Its output:\n\nout 2\nerr 2\n"
+    )
+
+
+def test_values_expand_once_and_reach_scripts_as_data(project):
+    project.write(
+        "p.yaml",
+        """
+        steps:
+          - {id: say-it, type: command, script: 'printf %s "$HUBBUB_INPUT"'}
+          - {id: huge, type: command, script: "printf '\\\\0'; seq 100000"}
+          - id: keep
+            type: command
+            dependencies: [say-it, huge]
+            script: printf %s "$HUBBUB_OUTPUT_SAY_IT" > kept; printf %s "$HUBBUB_OUTPUT_HUGE" > huge
+          - id: use
+            dependencies: keep
+            exec: {source: "{{step_id}}: {{ steps.say-it.output }} {{ other }}"}
+        """,
+    )
+    project.write("use.sh", "env > environment")
+    text = "$(touch made) `touch made` '\"; \\1 {{ step_id }}"
+    project.run("--input", text)
+    assert project.read("kept") == text
+    assert not (project.folder / "made").exists()
+    assert project.prompt("use") == f"use: {text} {{{{ other }}}}\n"
+    assert project.read("huge").endswith("\n100000") and "hubbub read run-" in project.read("huge")
+    assert "HUBBUB_RUN=" in project.read("environment") and "made" not in project.read(
+        "environment"
+    )
+
+
+def test_a_failure_stops_only_what_depends_on_it(project):
+    project.write("p.yaml", "steps: [{id: a}, {id: b, dependencies: a}, {id: c}]")
+    project.write("a.sh", "printf 'no \\033[2Jcredit' >&2; exit 2")
+    done = project.run(status=1)
+    assert sorted(project.calls) == ["a", "c"]
+    assert done.stdout == ""
+    assert "no \\x1b[2Jcredit" in done.stderr and "b: not run" in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("hubbub: step 'a' exited with status 2;")
+
+
+def test_a_timeout_fails_the_step(project):
+    project.write("p.yaml", "steps: [{id: a, timeout: 0.1}]")
+    project.write("a.sh", "sleep 100")
+    assert "step 'a' timed out after 0.1 s" in project.run(status=1).stderr
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_the_end_of_the_runner_ends_a_step_s_whole_group(project, ending):
+    project.write("p.yaml", "steps: [{id: a}]")
+    project.write("a.sh", "sleep 0.1; sleep 100 & echo $! > pid; wait")
+    runner = project.start()
+    child = int(until(lambda: project.read("pid")))
+    runner.send_signal(ending)
+    assert runner.wait() == (-ending if ending == signal.SIGKILL else 130)
+    until(lambda: not is_alive(child))
+
+
+def test_a_dry_run_prints_the_plan_and_touches_nothing(project, home):
+    project.write(
+        "p.yaml",
+        "steps: [{id: b, thread: t, fidelity: Summary, dependencies: a}, {id: a, persona: ada}]",
+    )
+    assert [line.split() for line in project.run("--dry-run").stdout.splitlines()[1:]] == [
+        ["a", "ada", "-", "fresh", "-"],
+        ["b", "--agent", "t", "summary", "a"],
+    ]
+    assert project.calls == [] and not home.exists()

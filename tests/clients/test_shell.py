@@ -1,0 +1,37 @@
+import os
+import signal
+
+from hubbub import shell
+from hubbub.steps import run
+from tests.support import is_alive, until
+
+
+def test_large_input_and_output_do_not_block_each_other():
+    text = "é" * 1_000_000
+    assert run(shell.run("tee /dev/stderr", stdin=text)) == (None, text, text)
+    assert run(shell.run("echo unread", stdin=text)) == (None, "unread\n", "")
+
+
+def test_endless_output_keeps_its_start_and_end():
+    ending = run(shell.run("echo first; yes | head -c 20000000; echo last"))
+    assert ending.stdout.startswith("first\n") and ending.stdout.endswith("last\n")
+    assert "too long to keep" in ending.stdout and len(ending.stdout) < 7 << 20
+
+
+def test_failures_are_put_in_words():
+    assert run(shell.run("printf '\\377'; exit 4")) == ("exited with status 4", "\ufffd", "")
+    assert run(shell.run("kill -9 $$")).failure == "was killed by signal 9"
+    assert "could not be started" in run(shell.run("echo \0")).failure
+
+
+def test_a_background_child_neither_delays_the_result_nor_is_ended():
+    child = int(run(shell.run("sleep 100 & echo $!")).stdout)
+    assert is_alive(child)
+    os.kill(child, signal.SIGKILL)
+
+
+def test_a_timeout_ends_a_group_that_ignores_sigterm():
+    command = "trap '' TERM; sleep 100 & echo $!; wait"
+    ending = until(lambda: (each := run(shell.run(command, timeout=0.2))).stdout and each)
+    assert ending.failure == "timed out after 0.2 s"
+    until(lambda: not is_alive(int(ending.stdout)))
