@@ -186,7 +186,10 @@ class Client:
         `max_attempts` sets, for the whole group, after how many attempts a job is dead.
         """
         claims = queues.Claims(self._session, channel, group, lease, max_attempts)
-        return await run(claims.next(Job, timeout))
+        try:
+            return await run(claims.next(Job, timeout))
+        finally:
+            await run(claims.end())
 
     async def work(
         self,

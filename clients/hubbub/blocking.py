@@ -151,7 +151,10 @@ class Client:
         `max_attempts` sets, for the whole group, after how many attempts a job is dead.
         """
         claims = queues.Claims(self._session, channel, group, lease, max_attempts)
-        return run(claims.next(Job, timeout))
+        try:
+            return run(claims.next(Job, timeout))
+        finally:
+            run(claims.end())
 
     def work(
         self,

@@ -72,14 +72,15 @@ class Claims:
             "create": False,
         }
         self._latest_claim: dict[str, Any] = {}
+        self._interrupted: list[dict[str, Any]] = []
         self._first_only = {"create": True, "max_attempts": max_attempts}
 
     def next(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
         """Return the oldest waiting job as a front's own type, or None after the timeout."""
         deadline = deadline_after(timeout)
-        self._latest_claim, self._first_only = self.arguments | self._first_only, {}
+        options, self._first_only = self._first_only, {}
         # This request may start the broker, as any other does, and so it must not block.
-        reply = yield from self.session.call("claim", self._latest_claim, keyed=True)
+        reply = yield from self._request(self.arguments | options)
         while "token" not in reply:
             left = min(max(deadline - monotonic(), 0), _ROUND_SECONDS)
             if not left and reply["caught_up"]:
@@ -88,29 +89,40 @@ class Claims:
         return job_type(self.session, self.channel, self.group, reply)
 
     def _wait(self, seconds: float) -> Steps[dict[str, Any]]:
-        self._latest_claim = self.arguments | {"timeout": seconds}
+        arguments, patience = self.arguments | {"timeout": seconds}, seconds + _GRACE_SECONDS
         try:
-            reply: dict[str, Any] = yield from self.session.call(
-                "claim",
-                self._latest_claim,
-                keyed=True,
-                listener=True,
-                patience=seconds + _GRACE_SECONDS,
-            )
+            return (yield from self._request(arguments, listener=True, patience=patience))
         except Unavailable as cause:
             if cause.code != "unavailable":
                 raise
-            yield from pause(_RETRY_PAUSE_SECONDS)
-            return {"caught_up": True}
+        yield from pause(_RETRY_PAUSE_SECONDS)
+        return {"caught_up": True}
+
+    def _request(self, claim: dict[str, Any], **call_options: Any) -> Steps[dict[str, Any]]:
+        self._latest_claim = claim
+        try:
+            reply: dict[str, Any] = yield from self.session.call(
+                "claim", claim, keyed=True, **call_options
+            )
+        except BaseException as error:
+            if not isinstance(error, HubbubError):
+                self._interrupted.append(claim)
+            raise
         return reply
 
+    def end(self) -> Steps[None]:
+        """Hand back any job that was on its way when its claim was interrupted."""
+        while self._interrupted:
+            yield from self.undo(self._interrupted.pop())
+
     def undo_latest(self) -> Steps[None]:
-        """Hand back the job, if any, of a `next` that was interrupted or whose result was lost."""
-        if "key" in self._latest_claim:
-            yield from self.undo(self._latest_claim)
+        """Hand back the job, if any, of a `next` whose result never reached the worker."""
+        return self.undo(self._latest_claim)
 
     def undo(self, claim: dict[str, Any]) -> Steps[None]:
         """`claim` is the arguments of a request. Its job goes back at no cost in attempts."""
+        if "key" not in claim:  # it was never sent
+            return
         arguments = {name: claim[name] for name in ("channel", "group", "key", "seq")}
         with contextlib.suppress(HubbubError):  # then its lease brings the job back
             yield from self.session.call(

@@ -60,9 +60,7 @@ class Shift(Claims):
             if self._quick_turns >= _QUICK_TURNS and self._lease >= _SHORTEST_LEASE_SECONDS:
                 arguments = self.arguments | {"ack": job.token}
                 try:
-                    reply = yield from self.session.call(
-                        "claim", arguments, keyed=True, writes=True
-                    )
+                    reply = yield from self._request(arguments, writes=True)
                 except Refused:
                     pass  # perhaps only the claim was, which a plain ack will tell
                 else:
@@ -97,7 +95,8 @@ class Shift(Claims):
     def end(self) -> Steps[None]:
         with self._lock:
             spares, self._spares, self._quick_turns = self._spares, [], 0
-        return self._hand_back(spares)
+        yield from self._hand_back(spares)
+        yield from super().end()
 
     def _hand_back(self, spares: list[_Spare]) -> Steps[None]:
         for claim, _ in spares:

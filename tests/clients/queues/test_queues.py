@@ -215,6 +215,20 @@ def test_asyncio_workers_share_the_jobs():
     assert sorted(id for share in asyncio.run(main()) for id in share) == list(range(1, 201))
 
 
+def test_a_claim_cancelled_with_its_job_on_the_way_gives_it_back(hub):
+    async def main():
+        async with hubbub.aio.connect("bo") as worker:
+            hub.send("q", "a")
+            claiming = asyncio.create_task(worker.claim("q", group="g"))
+            await asyncio.sleep(0)  # it sends the request, and the loop then stands still
+            until(lambda: counts(hub)["held"])
+            claiming.cancel()
+            await asyncio.wait([claiming])
+
+    asyncio.run(main())
+    assert hub.claim("q", group="g", timeout=0).attempt == 1
+
+
 def test_the_command_line(cli, hub):
     queue = ("q", "--group", "g")
     nothing = {"ok": True, "message": None, "attempt": None, "token": None, "timed_out": True}
