@@ -1,7 +1,7 @@
 """The channels of a home: which exist, which are in memory, and how one is retired.
 
 A channel is loaded, and so recovered, on first use, and let go when it has been idle. So starting
-takes the same time whatever the home holds, and a channel that cannot be loaded fails alone.
+takes the same time however much the logs hold, and a channel that cannot be loaded fails alone.
 
 In spare moments each channel is also visited: once after a start, which makes durable what a killed
 broker left, and again whenever a segment of it is due to expire.
@@ -53,7 +53,7 @@ class Store:
         # The home itself may be new.
         disk.sync_now([".", ".."] if os.access("..", os.R_OK) else ["."])
         reserve.refill(disk)
-        self.names = sorted(filter(_is_channel_name, os.listdir(CHANNELS)))
+        self.names = sorted(entry.name for entry in os.scandir(CHANNELS) if _is_channel(entry))
         self.loaded: dict[str, Channel] = {}
         self._now = time.monotonic()
         self._sweep_at = self._trash_sweep_at = -math.inf
@@ -212,8 +212,8 @@ class Store:
             logger.error("could not make everything durable before stopping: %s", error)
 
 
-def _is_channel_name(name: str) -> bool:
+def _is_channel(entry: os.DirEntry[str]) -> bool:
     try:
-        return channel_name(name) == name and os.path.isdir(f"{CHANNELS}/{name}")
+        return channel_name(entry.name) == entry.name and entry.is_dir()
     except Refused:
         return False

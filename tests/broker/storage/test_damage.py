@@ -90,6 +90,17 @@ def test_a_flipped_bit_in_an_old_segment_is_found_by_the_read(rig, indexed, capl
     assert rig("describe", channel="a")["message_count"] == 11
 
 
+def test_a_segment_from_a_backup_brings_damaged_messages_back(rig, indexed):
+    segment = rig.segments("a")[0]
+    backup = segment.read_bytes()
+    flip(segment, 12_000)
+    assert ids_and_gaps(rig.restart())[1]
+    rig.stop()
+    segment.write_bytes(backup)
+    segment.with_suffix(".idx").unlink(missing_ok=True)
+    assert ids_and_gaps(rig.restart()) == (list(range(1, 13)), [])
+
+
 def test_a_record_inside_a_damaged_message_is_not_taken_for_one(rig, home):
     forged = seal_batch(2, 1, 0, b"\x95\xa3eve\xc0\x00\x91\xa6forged\xc0")
     rig.start(home).send("a", "one", extras=[{"data": forged + bytes([1] * 20)}])

@@ -59,11 +59,15 @@ def test_a_full_disk_refuses_sends_serves_reads_and_recovers(small_disk, connect
     assert hub.pull("a", since=0).gaps == []
 
 
-def test_purging_a_channel_frees_a_full_disk(small_disk, connect):
+@pytest.mark.parametrize("how", ["purge", "retention"])
+def test_a_full_disk_can_be_freed_through_the_broker(small_disk, connect, how):
     hub = connect("ada", home=small_disk / "home")
     send_until_refused(hub, "hog")
     fill(small_disk / "filler")
-    hub.close_channel("hog", purge=True)
+    if how == "purge":
+        hub.close_channel("hog", purge=True)
+    else:
+        hub.open("hog", retain_age=0.1)
     until(lambda: hub.stats()["disk_free_bytes"] > 500_000)
     assert hub.send("a", "room again").id == 1
     until((small_disk / "home/reserve").exists)
