@@ -10,6 +10,7 @@ from hubbub.wire.imports import MAX_IMPORT_RECORDS, check_record, check_sender
 from hubbub_broker.broker import Broker
 from hubbub_broker.channel import Channel
 from hubbub_broker.requests import Request, verb
+from hubbub_broker.verbs.relaying import refuse_if_shared
 
 # A remote caller must not be able to use up a channel's ids by skipping them.
 _HIGHEST_REMOTE_ID = 1 << 40
@@ -33,12 +34,8 @@ def import_records(
     """
     _check_records(request, records, restore_upto)
     target = broker.store.find(channel)
-    if target is not None and target.meta.get("shared"):
-        raise Refused(
-            "shared",
-            f"{channel!r} is shared with other brokers, which decide its ids; "
-            "import --into another channel",
-        )
+    if target is not None:
+        refuse_if_shared(target, "an import")
     retired = broker.store.retired_ids(channel)
     retired_upto = retired[1] if retired else 0
     standing = {

@@ -58,7 +58,8 @@ def _as_text(report: dict[str, Any]) -> str:
         rows.append(("", f"{room['channel']}: {', '.join(room['subscribers'] + unnamed)}"))
     rows.append(("Channels", f"{len(report['channels_on_disk']):,}"))
     for name, link in report.get("shared", {}).items():
-        standing = f"lag {link['lag']}" if link["connected"] else "not connected"
+        standing = "connected" if link["connected"] else "not connected"
+        standing += f", {link['lag']} behind" if link["lag"] else ""
         rows.append(("Shared", f"{name}: {link['url']}, {standing}"))
     rows.append(("Free disk", f"{report['disk']['free_bytes'] / (1 << 30):,.1f} GiB"))
     if verified := report.get("verify"):

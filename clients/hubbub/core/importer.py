@@ -41,6 +41,8 @@ def run_import(
         total = 0
         while count := (yield partial(spool.take_page, source.entries)):
             progress("Reading", total := total + count, None)
+        if not total:
+            source.warnings.append(f"{path} holds no messages")
         names = sorted(source.channels | spool.counts.keys())
         imports = [_ChannelImport(session, spool, name) for name in names]
         checked = _Meter(progress, "Checking", total)

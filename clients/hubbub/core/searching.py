@@ -14,6 +14,8 @@ from hubbub.wire.names import alias_key
 
 Sieve = Callable[[list[Message]], list[Message]]
 
+_SPECIAL = frozenset(r".^$*+?{}[]\|()")
+
 
 def grep(
     session: Session,
@@ -37,21 +39,30 @@ def grep(
 
 
 def make_sieve(pattern: str, *, literal: bool, sender: str | None) -> Sieve:
-    if not isinstance(pattern, str):
-        raise bad_request(f"the pattern must be text, not {type(pattern).__name__}")
-    try:
-        matches = re.compile(re.escape(pattern) if literal else pattern, re.IGNORECASE).search
-    except (re.error, OverflowError, RecursionError) as error:
-        raise bad_request(
-            f"{pattern!r:.80} is not a regular expression ({error}); "
-            "--literal searches for it as plain text"
-        ) from None
+    matches = _matcher(pattern, literal)
     if sender is None:
         return lambda messages: [each for each in messages if matches(each.text)]
     speaker = alias_key(sender)
     return lambda messages: [
         each for each in messages if alias_key(each.sender) == speaker and matches(each.text)
     ]
+
+
+def _matcher(pattern: str, literal: bool) -> Callable[[str], object]:
+    if not isinstance(pattern, str):
+        raise bad_request(f"the pattern must be text, not {type(pattern).__name__}")
+    try:
+        search = re.compile(re.escape(pattern) if literal else pattern, re.IGNORECASE).search
+    except (re.error, OverflowError, RecursionError) as error:
+        raise bad_request(
+            f"{pattern!r:.80} is not a regular expression ({error}); "
+            "--literal searches for it as plain text"
+        ) from None
+    if not pattern.isascii() or not (literal or _SPECIAL.isdisjoint(pattern)):
+        return search
+    # Within ASCII this gives the same answers, several times faster than `re` ignoring case.
+    needle = pattern.lower()
+    return lambda text: needle in text.lower() if text.isascii() else search(text)
 
 
 def search(

@@ -18,8 +18,7 @@ def examine(
     if verify:
         report["verify"] = files.verify(home, track)
     # Listing makes the broker open every channel, and so repair it, which is not doctor's to do.
-    wants_list = any(files.is_shared(home, name) for name in report["channels_on_disk"])
-    report |= brokers.ask(home, wants_list=wants_list)
+    report |= brokers.ask(home, wants_list=files.has_shared_channels(home))
     report["other_brokers"] = brokers.others(home)
     hints = list(advise(report))
     healthy = not any(hint.is_problem for hint in hints)

@@ -9,11 +9,12 @@ from typing import Any
 from hubbub.errors import HubbubError
 from hubbub.home import Home
 from hubbub.wire.records import bodies, check_format
-from hubbub.wire.scan import Scan, scan
+from hubbub.wire.scan import scan
 
-# The folders in which every file is made of sealed records.
-_SEALED = ("channels", "retired", "trash")
-_DRAFT_SUFFIXES = ("~", ".tmp")
+# What is made of sealed records, and so has checksums.
+_SEALED_FOLDERS = ("channels", "retired", "trash")
+_SEALED_FILES = ("remote", "shared")
+_DRAFT_SUFFIX = "~"
 
 
 def survey(home: Home) -> dict[str, Any]:
@@ -45,17 +46,12 @@ def _entries(folder: Path) -> list[Path]:
         return []
 
 
-def is_shared(home: Home, channel: str) -> bool:
+def has_shared_channels(home: Home) -> bool:
+    path = Path(home.file("shared"))
     try:
-        changes = bodies(_scan(Path(home.file("channels", channel, "meta"))).records)
+        return any(bodies(scan(path.read_bytes(), str(path)).records))
     except (OSError, HubbubError):
         return False
-    values = [each["shared"] for each in changes if isinstance(each, dict) and "shared" in each]
-    return bool(values and values[-1])
-
-
-def _scan(path: Path) -> Scan:
-    return scan(path.read_bytes(), str(path))
 
 
 def verify(home: Home, track: Callable[[list[Path]], Iterable[Path]]) -> dict[str, Any]:
@@ -63,16 +59,17 @@ def verify(home: Home, track: Callable[[list[Path]], Iterable[Path]]) -> dict[st
     report: dict[str, Any] = {"files": 0, "bytes": 0, "damaged": [], "unfinished": []}
 
     def unreadable(error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):  # else the broker has just removed it
+        if not isinstance(error, FileNotFoundError):  # else there is nothing to verify
             report["damaged"].append({"path": str(error.filename), "error": error.strerror})
 
     paths = [
         Path(folder, name)
-        for top in _SEALED
+        for top in _SEALED_FOLDERS
         for folder, _, names in os.walk(home.file(top), onerror=unreadable)
         for name in names
-        if not name.endswith(_DRAFT_SUFFIXES) and not name.startswith(".")
+        if not name.endswith(_DRAFT_SUFFIX) and not name.startswith(".")
     ]
+    paths += [Path(home.file(name)) for name in _SEALED_FILES]
     for path in track(sorted(paths)):
         try:
             _verify_file(path, report)

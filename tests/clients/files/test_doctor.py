@@ -1,13 +1,16 @@
 import os
 import signal
+import socket
 
 import pytest
 
 from hubbub import doctor
-from hubbub.doctor import brokers, files
+from hubbub.cli.common import connect as new_session
+from hubbub.doctor import brokers
 from hubbub.doctor.advice import advise
 from hubbub.home import Home
-from hubbub.wire.records import FILE_HEADER, seal
+from hubbub.steps import run
+from hubbub.wire.records import seal
 from tests.clients.files.logs import flip_byte_in
 from tests.support import broker_pid, end_broker
 
@@ -106,12 +109,20 @@ def test_verify_finds_damage_and_repairs_nothing(cli, connect, home):
     assert len(report["damaged_files"]) == 1 and "failed their checksum" in hints(report)
 
 
-def test_a_channel_is_shared_if_the_last_change_to_its_settings_says_so(home):
-    (folder := home / "channels/team").mkdir(parents=True)
-    changes = [{"created_at": 1}, {"shared": {"url": "u"}}, {"ceiling": 9}, {"shared": None}]
-    for count, expected in enumerate([False, False, True, True, False]):
-        (folder / "meta").write_bytes(FILE_HEADER + b"".join(map(seal, changes[:count])))
-        assert files.is_shared(Home(home), "team") is expected
+def test_a_shared_channel_without_its_server_is_a_hint(cli, home):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        url = f"nats://127.0.0.1:{refusing.getsockname()[1]}"
+        link = {"url": url, "stream": "team", "identity": "one"}
+        session = new_session()
+        run(session.call("share", {"channel": "team", "link": link}))
+        session.disconnect()
+        report = cli("doctor", "--verify")
+        text = cli.run("doctor", "--pretty").stdout
+        end_broker(home)
+    assert report["shared"]["team"]["connected"] is False and report["verify"]["damaged"] == []
+    assert f"'team' is not connected to {url}" in hints(report)
+    assert f"team: {url}, not connected" in text
 
 
 def test_a_home_of_a_newer_format_is_named(home):

@@ -1,10 +1,14 @@
 import asyncio
+import re
 import tracemalloc
 
 import psutil
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 import hubbub.aio
+from hubbub.core.searching import make_sieve
 from tests.support import until
 
 
@@ -31,6 +35,14 @@ def test_matches_text_alone_in_any_case_by_pattern_literal_or_sender(hub):
     hub.archive("notes")
     assert ids(hub.grep("notes", "three")) == [1]
     assert ids(hub.pull("notes").messages) == [2, 4]  # no cursor has moved
+
+
+@given(st.text("aKsS.* ſK", max_size=3), st.text("aAkKs.* ſKİ"), st.booleans())
+def test_plain_patterns_match_just_as_regular_expressions_do(pattern, text, literal):
+    assume(literal or "*" not in pattern)
+    expected = re.search(re.escape(pattern) if literal else pattern, text, re.IGNORECASE)
+    sieve = make_sieve(pattern, literal=literal, sender=None)
+    assert bool(sieve([hubbub.Message(1, "notes", "ada", text, 0)])) == bool(expected)
 
 
 def test_the_command_prints_one_json_line_or_safe_text(hub, cli):

@@ -86,6 +86,7 @@ def test_stdin_into_another_channel_and_a_torn_line(cli, connect):
     assert result["channels"] == [{"name": "copy", "imported": 5, "skipped": 0, "archived": False}]
     assert "line 6" in result["warning"]
     assert parse(connect().export("copy")) == [each | {"channel": "copy"} for each in NOTES]
+    assert "holds no messages" in cli("import", "-", input="")["warning"]
 
 
 def test_skipped_ids_are_a_labelled_gap_that_cannot_be_filled_later(connect, tmp_path, transport):
