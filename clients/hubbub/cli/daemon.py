@@ -49,7 +49,9 @@ def restart() -> None:
 
     This applies broker.toml or an upgrade. Listeners lose nothing.
     """
-    previous_pid = stop_broker(_local_home("restart"))
+    home = _local_home("restart")
+    _check_writable(home)
+    previous_pid = stop_broker(home)
     succeed({"daemon": True, **run(lifecycle.info(connect())), "previous_pid": previous_pid})
 
 
@@ -79,6 +81,15 @@ def _local_home(verb: str) -> Home:
             f"run it on that machine, or unset HUBBUB_URL to {verb} the broker here",
         )
     return Home()
+
+
+def _check_writable(home: Home) -> None:
+    """A sandbox may allow the request that stops a broker, and deny the writes that start one."""
+    try:
+        home.create()
+        os.close(os.open(home.lock_file, os.O_RDWR | os.O_CREAT, 0o600))
+    except OSError as error:
+        raise access_error(error, f"write to {home.path}") from error
 
 
 def _ask_if_running(home: Home, verb: str) -> Any:

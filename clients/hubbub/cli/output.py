@@ -13,7 +13,7 @@ from hubbub.jsontext import to_json
 FAILURE, BAD_USAGE, DONE, INTERRUPTED = 1, 2, 3, 130
 
 # Controls other than tab and newline, and the marks that reorder or break lines on a screen.
-_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]+"
 
 
 def _write_all(descriptor: int, text: str) -> None:

@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import socket
 from pathlib import Path
 
@@ -93,3 +94,16 @@ def test_a_denied_socket_is_not_reported_as_no_broker(connect, monkeypatch, capf
     for verb in ("info", "stop", "list"):
         assert invoke([verb]) == 1
         assert json.loads(capfd.readouterr().out)["error"] == "denied"
+
+
+def test_restart_stops_no_broker_that_it_could_not_start_again(connect, home, monkeypatch, capfd):
+    pid = connect().info()["pid"]
+
+    def deny(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    with monkeypatch.context() as sandbox:
+        sandbox.setattr(os, "open", deny)
+        assert invoke(["restart"]) == 1
+    assert json.loads(capfd.readouterr().out)["error"] == "denied"
+    assert broker_pid(home) == pid
