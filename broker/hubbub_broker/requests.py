@@ -131,7 +131,8 @@ class Request:
         ):
             raise bad_request("a request is the array [protocol, ref, verb, arguments]")
         self.ref = fields[1]
-        if fields[0] != PROTOCOL:
+        # `stop` is the same in every version, or the advice below could not be followed.
+        if fields[0] != PROTOCOL and fields[2:3] != ["stop"]:
             raise Refused(
                 "protocol",
                 f"the broker (Hubbub {VERSION}) speaks protocol {PROTOCOL}, not "
