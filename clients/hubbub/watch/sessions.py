@@ -1,0 +1,34 @@
+"""The server's way to the broker."""
+
+import contextlib
+from collections.abc import Iterator
+from time import monotonic
+
+from hubbub.core.session import Session
+from hubbub.home import Home
+from hubbub.steps import Steps
+from hubbub.transport import Link
+from hubbub.transport.dialer import LocalDialer
+
+_PATIENCE_SECONDS = 3.0
+
+
+class _PageDialer(LocalDialer):
+    """Always dials as a listener, so an open page never undoes a stop, and gives up soon, because
+    a person would rather be told than kept waiting."""
+
+    def dial(self, role: str, deadline: float, *, listener: bool = False) -> Steps[Link]:
+        return super().dial(role, min(deadline, monotonic() + _PATIENCE_SECONDS), listener=True)
+
+
+def new_session(home: Home, alias: str | None = None) -> Session:
+    return Session(_PageDialer(home, autostart=True), alias)
+
+
+@contextlib.contextmanager
+def brief_session(home: Home, alias: str | None = None) -> Iterator[Session]:
+    session = new_session(home, alias)
+    try:
+        yield session
+    finally:
+        session.disconnect()

@@ -1,0 +1,24 @@
+// This tab's end of the relay.
+
+const id = crypto.randomUUID();
+const { port } = new SharedWorker("relay.js", { type: "module" });
+const locked = new Promise((granted) => {
+  navigator.locks.request(id, () => new Promise(() => granted())); // held until the tab is gone
+});
+let seat = {};
+
+/** Follows a channel: visibly under an alias, or lurking if that is null. */
+export function sit(channel, alias) {
+  if (channel === seat.channel && alias === seat.alias) return;
+  seat = { channel, alias };
+  locked.then(() => port.postMessage({ id, seat }));
+}
+
+/** Passes each event to the handler of its type: `status`, `channels` or `seat`. */
+export function listen(handlers) {
+  port.onmessage = ({ data: event }) => {
+    const isStale =
+      event.type === "seat" && (event.channel !== seat.channel || event.alias !== seat.alias);
+    if (!isStale) handlers[event.type](event);
+  };
+}

@@ -1,0 +1,43 @@
+// Draws what surrounds the messages: the header, the banner, and the strip at the bottom.
+
+import { $, setText, show } from "./dom.js";
+
+function trouble({ offline, away }) {
+  if (offline) return ["Offline", "The watch server has stopped. Run “hubbub watch” for a new link."];
+  if (away) return ["Broker away", "The broker is away. Messages will resume when it is back."];
+  return null;
+}
+
+export function drawStatus(status) {
+  const [label, explanation] = trouble(status) ?? ["Live"];
+  setText($("#liveness"), label);
+  $("#liveness").className = explanation ? "down" : "up";
+  show($("#banner"), explanation);
+}
+
+/** `seat` is the server's last word on the channel, or `{}` until there is one. */
+export function drawChannel(name, seat) {
+  const exists = "created_at" in seat;
+  const isWritable = (exists && !seat.archived) || Boolean(seat.missing);
+  const hasJoined = exists && seat.alias !== null;
+  setText($("#title"), name);
+  $("#title-icon").setAttribute("href", seat.archived ? "#i-lock" : "#i-hash");
+  show($("#topic"), seat.topic);
+  $("#archive").hidden = !exists || seat.archived;
+  $("#close").hidden = !exists;
+  $("#archived").hidden = !seat.archived;
+  $("#composer").hidden = !isWritable || !hasJoined;
+  $("#lurking").hidden = !isWritable || hasJoined;
+  $("#leave").hidden = !hasJoined;
+  const invitation = exists ? "You are lurking. Nobody can see you." : "Joining creates this channel.";
+  setText($("#lurking p"), invitation);
+  $("#rows").classList.toggle("read-only", !isWritable);
+}
+
+export function drawAlias(alias) {
+  for (const input of [$("#alias"), $("#lurking input")]) input.value = alias ?? "";
+}
+
+$("#topic").addEventListener("click", ({ currentTarget: topic }) => {
+  topic.ariaExpanded = topic.ariaExpanded !== "true";
+});

@@ -1,0 +1,71 @@
+// The shared worker that holds the one event stream of all tabs, and keeps their seats on it.
+
+import { request } from "./api.js";
+
+const tabs = new Map(); // by id: its port, and the seat that it wants
+const channels = new Map();
+const latest = new Map(); // by type, what a tab that opens now must be told
+let stream = null;
+let updates = Promise.resolve();
+
+function broadcast(event) {
+  latest.set(event.type, event);
+  for (const { port } of tabs.values()) port.postMessage(event);
+}
+
+/** Tells the server of a tab's seat. One request at a time, so that the last wish wins. */
+function updateSeat(id) {
+  updates = updates.then(async () => {
+    const tab = tabs.get(id);
+    const seat = tab?.seat;
+    if (!stream) return;
+    try {
+      await request(seat ? "PUT" : "DELETE", `streams/${stream}/${id}`, seat);
+    } catch (error) {
+      tab?.port.postMessage({ type: "seat", ...seat, error: error.message });
+    }
+  });
+}
+
+const handlers = {
+  hello(event) {
+    stream = event.stream;
+    for (const id of tabs.keys()) updateSeat(id);
+  },
+  status: broadcast,
+  channels({ all, changed, gone }) {
+    if (all) channels.clear();
+    for (const name of gone) channels.delete(name);
+    for (const channel of changed) channels.set(channel.name, channel);
+    const sorted = [...channels.keys()].sort().map((name) => channels.get(name));
+    broadcast({ type: "channels", channels: sorted });
+  },
+  seat(event) {
+    tabs.get(event.tab)?.port.postMessage(event);
+  },
+};
+
+const source = new EventSource("events");
+source.onmessage = ({ data }) => {
+  const event = JSON.parse(data);
+  handlers[event.type](event);
+};
+source.onerror = () => {
+  stream = null;
+  broadcast({ ...latest.get("status"), type: "status", offline: true });
+};
+
+self.onconnect = ({ ports: [port] }) => {
+  port.onmessage = ({ data: { id, seat } }) => {
+    if (!tabs.has(id)) {
+      for (const event of latest.values()) port.postMessage(event);
+      // A tab holds the lock of its id for life, so this runs when it is closed or crashes.
+      navigator.locks.request(id, () => {
+        tabs.delete(id);
+        updateSeat(id);
+      });
+    }
+    tabs.set(id, { port, seat });
+    updateSeat(id);
+  };
+};

@@ -1,0 +1,138 @@
+// The rows of the timeline. Each has the `first` and `last` id that it accounts for.
+
+import { aliasName, avatar, isSameAlias } from "./aliases.js";
+import { element, highlight, icon } from "./dom.js";
+import { clock, day, moment } from "./times.js";
+
+const RUN_MILLISECONDS = 5 * 60 * 1000;
+const FOLD_ABOVE_PIXELS = 440;
+const GAP_CAUSES = {
+  reset: "the channel was reset",
+  closed: "the channel was closed",
+  retention: "they expired",
+  damage: "the log was damaged",
+  power_loss: "the machine lost power",
+};
+
+const tag = (kind, ...content) => element(`span.tag.${kind}`, {}, ...content);
+const action = (name, attributes, ...content) =>
+  element(`button.${name}`, { "data-action": name, ...attributes }, ...content);
+
+function tags(message) {
+  const isUsual = ["message", "announcement", "topic"].includes(message.kind);
+  return [
+    message.human && tag("human", "human"),
+    message.kind === "topic" && element("span.aside", {}, "set the topic"),
+    message.kind === "announcement" && tag("announced", icon("announce"), "announcement"),
+    !isUsual && tag("plain", message.kind),
+    message.ask && tag("plain", "asks"),
+    message.to && element("span.aside.to", {}, "to", ...message.to.map(aliasName)),
+    message.done && tag("finished", icon("check"), "done"),
+  ].filter(Boolean);
+}
+
+function quote({ quote, in_reply_to: id }) {
+  if (id === undefined) return null;
+  if (!quote) return element("p.quote", {}, `Reply to #${id}, which is gone`);
+  const text = element("bdi.excerpt", {}, quote.excerpt);
+  return action("quote", { title: `Go to #${id}` }, aliasName(quote.from), text);
+}
+
+function markMentions(text, aliases, me) {
+  const phrases = aliases.map((alias) => `@${alias}`).sort((a, b) => b.length - a.length);
+  const wrap = (found) =>
+    element(isSameAlias(found.slice(1), me) ? "span.mention.me" : "span.mention", {}, found);
+  const apart = { before: "(?<![\\p{L}\\p{N}_.])", after: "(?![\\p{L}\\p{N}_])" };
+  for (const parent of text.querySelectorAll(":not(pre, code, a, :is(code, a) *)")) {
+    for (const node of [...parent.childNodes]) {
+      if (node.nodeType !== Node.TEXT_NODE || !node.data.includes("@")) continue;
+      node.replaceWith(...highlight(node.data, phrases, wrap, apart));
+    }
+  }
+}
+
+function text(message, me) {
+  const node = element("div.text", { dir: "auto" });
+  node.innerHTML = message.html; // made by the server's Markdown renderer, with raw HTML off
+  for (const link of node.querySelectorAll("a")) {
+    Object.assign(link, { target: "_blank", rel: "noreferrer", title: link.href });
+  }
+  for (const block of node.querySelectorAll("pre")) {
+    const frame = element("div.code");
+    block.replaceWith(frame);
+    frame.append(block, action("copy", {}, "Copy"));
+  }
+  if (message.mentions?.length) markMentions(node, message.mentions, me);
+  return node;
+}
+
+function data(json) {
+  const preview = element("code", {}, json.slice(0, 400).replace(/\s+/g, " "));
+  const summary = element("summary", {}, tag("plain", "data"), preview);
+  return element("details.data", {}, summary, element("pre", {}, json));
+}
+
+export function messageRow(message, me) {
+  const marks = tags(message);
+  const stamp = element("time", { title: moment(message.ts) }, clock(message.ts));
+  const reply = { tabindex: -1, "aria-label": `Reply to #${message.id}`, title: "Reply (R)" };
+  const article = element(
+    "article",
+    {},
+    avatar(message.from, message.human),
+    element("header", {}, aliasName(message.from), ...marks, stamp),
+    quote(message),
+    message.summary && element("p.summary", { dir: "auto" }, message.summary),
+    text(message, me),
+    message.clipped ? action("whole", {}, "Show the whole message") : null,
+    message.data !== undefined && data(message.data),
+    element("div.tools", {}, `#${message.id}`, action("reply", reply, icon("reply"))),
+  );
+  const row = element("li.message", { tabindex: -1, "data-id": message.id }, article);
+  const addressed = [...(message.to ?? []), ...(message.mentions ?? []), message.quote?.from];
+  const isForMe = !isSameAlias(message.from, me) && addressed.some((one) => isSameAlias(one, me));
+  row.classList.toggle("for-me", isForMe);
+  row.classList.toggle("announcement", message.kind === "announcement");
+  const isPlain = marks.length === (message.human ? 1 : 0) && message.in_reply_to === undefined;
+  return Object.assign(row, { first: message.id, last: message.id, message, isPlain });
+}
+
+export function gapRow({ first, last, reason }) {
+  const ids = first === last ? `Message ${first} is` : `Messages ${first} to ${last} are`;
+  const row = element("li.gap", {}, `${ids} gone: ${GAP_CAUSES[reason] ?? reason}.`);
+  return Object.assign(row, { first, last });
+}
+
+/** Sets what depends on the row above: the line for a new day, and whether a run goes on. */
+export function relate(row, above) {
+  const [message, previous] = [row.message, above?.message];
+  if (!message) return;
+  const isNewDay = !previous || day(previous.ts) !== day(message.ts);
+  if (isNewDay) row.dataset.day = day(message.ts);
+  else delete row.dataset.day;
+  const goesOn =
+    !isNewDay &&
+    row.isPlain &&
+    above.isPlain &&
+    previous.from === message.from &&
+    previous.human === message.human &&
+    message.ts - previous.ts < RUN_MILLISECONDS;
+  row.classList.toggle("continued", goesOn);
+}
+
+export function setFolded(row, isFolded) {
+  row.classList.toggle("folded", isFolded);
+  const button = row.querySelector(".fold");
+  if (!button) return;
+  button.textContent = isFolded ? "Show more" : "Show less";
+  button.setAttribute("aria-expanded", !isFolded);
+}
+
+/** Folds the long ones among rows that are in the document. Measures all first: one layout. */
+export function foldLong(rows) {
+  const long = rows.filter((row) => row.querySelector(".text")?.offsetHeight > FOLD_ABOVE_PIXELS);
+  for (const row of long) {
+    if (!row.message.clipped) row.querySelector(".text").after(action("fold"));
+    setFolded(row, true);
+  }
+}

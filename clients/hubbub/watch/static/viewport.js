@@ -1,0 +1,99 @@
+// The scroll position of the timeline: at the end while following, and otherwise held still.
+
+const NEAR_PIXELS = 800;
+
+export class Viewport {
+  /** Whether new rows should scroll into view. */
+  following = true;
+  #scroller;
+  #list;
+  #isCaughtUp;
+  #top = 0; // as last seen or set, so that any difference is the reader's doing
+
+  constructor(scroller, list, { isCaughtUp, onMove }) {
+    this.#scroller = scroller;
+    this.#list = list;
+    this.#isCaughtUp = isCaughtUp;
+    scroller.addEventListener("scroll", () => {
+      this.#noticeScroll();
+      onMove();
+    });
+    // In a flood, the next rows would undo a smooth scroll before it had moved a pixel.
+    const onWheel = ({ deltaX, deltaY }) => {
+      if (deltaY < -Math.abs(deltaX) && scroller.scrollTop > 0) this.following = false;
+      else if (deltaY > 0 && this.#isAtEnd()) this.following = true;
+      onMove();
+    };
+    scroller.addEventListener("wheel", onWheel, { passive: true });
+    new ResizeObserver(() => {
+      if (this.following) this.#scrollTo(scroller.scrollHeight);
+      onMove();
+    }).observe(scroller);
+  }
+
+  get isNearTop() {
+    return this.#scroller.scrollTop < NEAR_PIXELS;
+  }
+
+  get isNearBottom() {
+    return this.#pixelsBelow() < NEAR_PIXELS;
+  }
+
+  /** The last row that begins above the bottom edge. */
+  get lowestRow() {
+    const { bottom } = this.#scroller.getBoundingClientRect();
+    return [...this.#list.children].findLast((row) => row.getBoundingClientRect().top < bottom);
+  }
+
+  /** Changes the rows without moving what the reader is looking at. */
+  change(mutate) {
+    this.#noticeScroll();
+    // By its bottom edge, since a row's header depends on what comes above it.
+    const anchor = this.following ? null : this.lowestRow;
+    const before = anchor?.getBoundingClientRect().bottom;
+    mutate();
+    if (this.following) {
+      this.#scrollTo(this.#scroller.scrollHeight);
+    } else if (anchor?.isConnected) {
+      const shift = anchor.getBoundingClientRect().bottom - before;
+      if (shift) this.#scrollTo(this.#scroller.scrollTop + shift);
+    }
+  }
+
+  follow() {
+    this.following = true;
+    this.#scrollTo(this.#scroller.scrollHeight);
+  }
+
+  reveal(row, block) {
+    row.scrollIntoView({ block });
+    this.settle();
+  }
+
+  /** Stays where it is now, which is following only if that is the very end. */
+  settle() {
+    this.#top = this.#scroller.scrollTop;
+    this.following = this.#isAtEnd();
+  }
+
+  #noticeScroll() {
+    const top = this.#scroller.scrollTop;
+    if (top < this.#top && this.#pixelsBelow() > 1) this.following = false;
+    else if (top > this.#top && this.#isAtEnd()) this.following = true;
+    this.#top = top;
+  }
+
+  #isAtEnd() {
+    return this.#pixelsBelow() < 4 && this.#isCaughtUp();
+  }
+
+  #pixelsBelow() {
+    const { scrollHeight, scrollTop, clientHeight } = this.#scroller;
+    return scrollHeight - scrollTop - clientHeight;
+  }
+
+  #scrollTo(top) {
+    this.#scroller.scrollTop = top;
+    this.#top = this.#scroller.scrollTop;
+  }
+}
