@@ -56,6 +56,10 @@ def bad_request(message: str) -> Refused:
     return Refused("bad_request", message)
 
 
+def closed(what: str) -> Refused:
+    return Refused("client_closed", f"this {what} has been closed")
+
+
 def too_large(what: str, size: int, limit: int, unit: str = "bytes") -> Refused:
     return Refused(
         "too_large", f"{what} has {size:,} {unit}; the limit is {limit:,}", size=size, limit=limit

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _LONGEST_POLL_SECONDS = 3600.0
+_CHECK_SECONDS = 0.1
 
 
 class Watch:
@@ -46,6 +47,28 @@ Steps = Generator[Effect, Any, T]
 
 def pause(seconds: float) -> Steps[None]:
     yield Watch(), monotonic() + seconds
+
+
+def checking(steps: Steps[T], check: Callable[[], None]) -> Steps[T]:
+    """Call `check` now and then while the steps wait on a watch. It ends them by raising."""
+    outcome = None
+    try:
+        while True:
+            effect = steps.send(outcome)
+            if not isinstance(effect, tuple):
+                outcome = yield effect
+                continue
+            watch, deadline = effect
+            while True:
+                check()
+                outcome = yield watch, min(deadline, monotonic() + _CHECK_SECONDS)
+                if outcome or monotonic() >= deadline:
+                    break
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    finally:
+        steps.close()
 
 
 def run(steps: Steps[T]) -> T:

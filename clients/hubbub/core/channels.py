@@ -43,6 +43,7 @@ def open_channel(
         "fresh": fresh,
         **settings,
     }
+    yield from _after_publishes(session, channel)
     info: Info = yield from session.call("open", arguments, writes=True, repeatable=not fresh)
     return info
 
@@ -100,6 +101,8 @@ def announce(session: Session, text: str, *, channels: Iterable[str] | None = No
     else:
         given = [channels] if isinstance(channels, str) else channels
         names = list(dict.fromkeys(map(channel_name, given)))
+    # Here, or a refusal of earlier publishes would pass for a skipped channel.
+    yield from _after_publishes(session, None)
     reached, skipped = [], []
     for name in names:
         try:
@@ -140,12 +143,16 @@ def reset(
     return _change(session, "reset", channel, {"force": force, "purge": purge}, repeatable=False)
 
 
+def _after_publishes(session: Session, channel: str | None) -> Steps[None]:
+    """Publishes travel by another socket, and a change must not overtake them."""
+    if session.publisher is not None:
+        yield from session.publisher.flush(channel and channel_name(channel))
+
+
 def _change(
     session: Session, verb: str, channel: str, options: Info, *, repeatable: bool
 ) -> Steps[Info]:
-    channel = channel_name(channel)
-    if session.publisher is not None:
-        yield from session.publisher.flush(channel)
-    arguments = {"channel": channel, **options}
+    yield from _after_publishes(session, channel)
+    arguments = {"channel": channel_name(channel), **options}
     result: Info = yield from session.call(verb, arguments, writes=True, repeatable=repeatable)
     return result

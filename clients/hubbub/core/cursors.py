@@ -43,10 +43,19 @@ def stored_channels(session: Session, starts: Mapping[str, Start]) -> list[str]:
     return [channel for channel, start in starts.items() if start == "stored"]
 
 
-def store_cursor(session: Session, channel: str, cursor: Start, **call_options: Any) -> Steps[None]:
-    """Move the alias's stored cursor forward to an id, or to "now"."""
-    arguments = {"channel": channel_name(channel), "alias": session.speaker(), "cursor": cursor}
-    yield from session.call("commit", arguments, **call_options)
+def store_cursor(
+    session: Session, channel: str, cursor: Start, reader: bytes | None = None, **call_options: Any
+) -> Steps[None]:
+    """Move the alias's stored cursor forward to an id, or to "now".
+
+    A blocking reader passes its `reader` id, and is refused if a newer one has taken the cursor.
+    """
+    arguments: dict[str, Any] = {
+        "channel": channel_name(channel),
+        "alias": session.speaker(),
+        "cursor": cursor,
+    }
+    yield from session.call("commit", arguments | {"reader": reader}, **call_options)
 
 
 def commit(session: Session, channels: Channels | None = None) -> Steps[None]:
@@ -58,9 +67,11 @@ def commit(session: Session, channels: Channels | None = None) -> Steps[None]:
     return commit_shown(session, list(session.shown) if given is None else map(channel_name, given))
 
 
-def commit_shown(session: Session, channels: Iterable[str], **call_options: Any) -> Steps[None]:
+def commit_shown(
+    session: Session, channels: Iterable[str], reader: bytes | None = None, **call_options: Any
+) -> Steps[None]:
     for channel in channels:
         if (cursor := session.shown.get(channel)) is not None:
-            yield from store_cursor(session, channel, cursor, **call_options)
+            yield from store_cursor(session, channel, cursor, reader, **call_options)
             if session.shown.get(channel) == cursor:
-                del session.shown[channel]
+                session.shown.pop(channel, None)

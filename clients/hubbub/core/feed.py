@@ -18,7 +18,7 @@ import msgpack
 from hubbub.core import chunks
 from hubbub.core.cursors import Start, stored_channels
 from hubbub.core.session import KEY_BYTES, PATIENCE_SECONDS, Session
-from hubbub.errors import Refused, Unavailable, bad_request
+from hubbub.errors import Refused, Unavailable, bad_request, closed
 from hubbub.message import Gap, Message, decode_batches
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected, Link
@@ -62,8 +62,8 @@ class Feed:
         self.joined: dict[str, dict[str, Any]] = {}
         self.warnings: list[str] = []
         self.skip_sender = None if include_own else session.alias_key
-        self._reader = os.urandom(KEY_BYTES)
-        self.readers = dict.fromkeys(stored_channels(session, starts), self._reader)
+        self.reader = os.urandom(KEY_BYTES)
+        self.readers = dict.fromkeys(stored_channels(session, starts), self.reader)
         self._session = session
         self._starts = dict(starts)
         self._presence = {"alias": session.alias, "human": human, "lurk": lurk}
@@ -73,13 +73,14 @@ class Feed:
         self._token = ""
         self._renew_at = self._check_at = math.inf
         self._frames_since_check = 0
-        self._filling = self._closed = False
+        self._busy = False  # while the consumer may be using the link
+        self._closed = False
 
     def open(self) -> Steps[None]:
         """Return once the feed is live. Creates missing channels and takes over stored cursors."""
-        self._session.check_open()
         self._session.feeds.add(self)
         deadline = monotonic() + PATIENCE_SECONDS
+        self._busy = True
         try:
             while True:
                 try:
@@ -92,14 +93,18 @@ class Feed:
         except BaseException:
             self.close()
             raise
+        finally:
+            self._busy = False
+            if self._closed:
+                self._hang_up()
 
     def fill(self, deadline: float) -> Steps[bool]:
         """Wait until `ready` has something, or return False at the deadline."""
-        self._filling = True
+        self._busy = True
         try:
             while not self.ready:
                 if self._closed:
-                    raise Refused("client_closed", "this subscription has been closed")
+                    raise closed("subscription")
                 try:
                     if self._link is None or self._behind or not self.positions:
                         yield from self._catch_up(deadline)
@@ -111,7 +116,7 @@ class Feed:
                         self._take(frame, now)
                     elif now >= self._check_at:
                         self._frames_since_check, self._check_at = 0, math.inf
-                        yield from self._attach(deadline)
+                        self._renew_at = now
                     elif now < self._renew_at:
                         return False
                     if now >= self._renew_at:
@@ -126,8 +131,11 @@ class Feed:
                         break
                     yield from pause(_RETRY_PAUSE_SECONDS)
             return bool(self.ready)
+        except KeyboardInterrupt:
+            self._hang_up()  # it can strike between reading bytes and dealing with them
+            raise
         finally:
-            self._filling = False
+            self._busy = False
             if self._closed:
                 self._hang_up()
 
@@ -148,7 +156,8 @@ class Feed:
         channel = self._channel_of.get(frame[:body], "")
         position = self.positions.get(channel)
         if position is None:
-            self._renew_at = now  # the broker has news, which `attach` gives
+            if not channel:
+                self._renew_at = now  # the broker has news, which `attach` gives
         elif frame[body] != _RECORD_START:
             if (head := msgpack.unpackb(frame[body:])) > position:
                 self._behind[channel] = head
@@ -218,7 +227,7 @@ class Feed:
             raise
 
     def _attach(self, deadline: float) -> Steps[None]:
-        arguments: dict[str, Any] = {"token": self._token, "reader": self._reader, **self._presence}
+        arguments: dict[str, Any] = {"token": self._token, "reader": self.reader, **self._presence}
         if self.joined:
             arguments["channels"] = self.positions
             arguments["resume"] = {name: self.joined[name]["created_at"] for name in self.positions}
@@ -252,7 +261,7 @@ class Feed:
         """May be called while another thread or task is in `fill`, which then raises."""
         self._closed = True
         self._session.feeds.discard(self)
-        if not self._filling:
+        if not self._busy:
             self._hang_up()
         elif (link := self._link) is not None:
             link.interrupt()

@@ -41,11 +41,11 @@ def close(session: Session, clean: bool = True) -> Steps[None]:
         return
     try:
         if clean:
-            yield from publishing.flush(session)
+            yield from publishing.finish(session)
             yield from cursors.commit(session)
         else:
             # The caller's own exception is the one to report, and what it was shown is unread.
             with contextlib.suppress(HubbubError):
-                yield from publishing.flush(session)
+                yield from publishing.finish(session)
     finally:
         session.disconnect()

@@ -16,7 +16,7 @@ import msgpack
 
 from hubbub.core.sending import explain_size, make_extra
 from hubbub.core.session import KEY_BYTES, PATIENCE_SECONDS, Session, encode_request
-from hubbub.errors import OutcomeUnknown, Refused, Unavailable
+from hubbub.errors import OutcomeUnknown, Refused, Unavailable, closed
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected, Link
 from hubbub.wire import KEY_WINDOW_SECONDS, MAX_MESSAGE_BYTES
@@ -27,7 +27,9 @@ from hubbub.wire.names import channel_name
 _OPEN_BYTES = 1 << 20
 _OPEN_MESSAGES = 2000
 _OPEN_SECONDS = 5.0
-_FLUSH_WAIT_SECONDS = 0.25
+# How long a flush waits for progress before the run is sent again. It doubles, for slow networks.
+_FIRST_WAIT_SECONDS = 0.25
+_LONGEST_WAIT_SECONDS = 8.0
 _TURN_PAUSE_SECONDS = 0.0002
 
 
@@ -35,6 +37,12 @@ class _Run:
     def __init__(self) -> None:
         self.key = os.urandom(KEY_BYTES)
         self.frames: list[bytes] = []
+
+
+def _acquire(lock: threading.Lock) -> Steps[None]:
+    # Blocking on the lock would stop an event loop whose other task holds it.
+    while not lock.acquire(blocking=False):
+        yield from pause(_TURN_PAUSE_SECONDS)
 
 
 class Publisher:
@@ -45,6 +53,9 @@ class Publisher:
         self._alias = session.speaker()
         self._pack = msgpack.Packer().pack
         self._turn = threading.Lock()
+        self._next_turn = threading.Lock()  # held by a waiter, so that a flood cannot starve it
+        self.closing = False
+        self._refusals: list[Refused] = []  # kept until raised, even if a flush is cancelled
         self._link: Link | None = None
         self._unwritten: deque[bytes] = deque()
         self.runs: dict[str, _Run] = {}
@@ -52,27 +63,31 @@ class Publisher:
         self._opened_at = 0.0
 
     def _take_turn(self) -> Steps[None]:
-        # Blocking on the lock would stop an event loop whose other task holds it.
-        while not self._turn.acquire(blocking=False):
-            yield from pause(_TURN_PAUSE_SECONDS)
+        yield from _acquire(self._next_turn)
+        try:
+            yield from _acquire(self._turn)
+        finally:
+            self._next_turn.release()
 
     def publish(self, channel: str, arguments: dict[str, Any]) -> Steps[None]:
-        if not self._turn.acquire(blocking=False):
+        if self._next_turn.locked() or not self._turn.acquire(blocking=False):
             yield from self._take_turn()
         try:
+            if self.closing:
+                raise closed("client")
             now = monotonic()
-            if self.runs and now - self._opened_at > KEY_WINDOW_SECONDS / 2:
-                yield from self._confirm(list(self.runs))  # the broker may be forgetting them
-            if not self.runs:
-                self._open_bytes, self._open_messages, self._opened_at = 0, 0, now
-            self._add(channel, arguments)
-            yield from self._write(now + PATIENCE_SECONDS)
-            if (
+            # Earlier publishes are confirmed first, so that a refusal leaves this one unsent.
+            if self.runs and (
                 self._open_bytes > _OPEN_BYTES
                 or self._open_messages >= _OPEN_MESSAGES
                 or now - self._opened_at > _OPEN_SECONDS
             ):
                 yield from self._confirm(list(self.runs))
+                now = monotonic()
+            if not self.runs:
+                self._open_bytes, self._open_messages, self._opened_at = 0, 0, now
+            self._add(channel, arguments)
+            yield from self._write(now + PATIENCE_SECONDS)
         finally:
             self._turn.release()
 
@@ -124,7 +139,6 @@ class Publisher:
             raise Disconnected("it does not answer")
 
     def _confirm(self, channels: list[str]) -> Steps[None]:
-        refusals = []
         for channel in channels:
             run = self.runs[channel]
             try:
@@ -132,22 +146,23 @@ class Publisher:
             except Refused as refusal:
                 lost = len(run.frames) - refusal.details.get("stored", 0)
                 text = f"the last {lost} published to {channel!r} were not stored: {refusal}"
-                refusals.append(Refused(refusal.code, text, channel=channel, not_stored=lost))
+                self._refusals.append(Refused(refusal.code, text, channel=channel, not_stored=lost))
             del self.runs[channel]
         if self._link is None:
             self.hang_up()  # so that the runs just closed are not sent again
+        refusals, self._refusals = self._refusals, []
         for other in refusals[1:]:
             refusals[0].add_note(other.message)
         if refusals:
             raise refusals[0]
 
     def _await_stored(self, channel: str, run: _Run) -> Steps[None]:
-        question = {
+        question: dict[str, Any] = {
             "channel": channel,
             "alias": self._alias,
             "key": run.key,
             "seq": len(run.frames),
-            "timeout": _FLUSH_WAIT_SECONDS,
+            "timeout": _FIRST_WAIT_SECONDS,
         }
         stored, deadline = 0, monotonic() + PATIENCE_SECONDS
         while True:
@@ -164,6 +179,7 @@ class Publisher:
                 raise self._give_up("the broker has no record of them")
             else:
                 self.hang_up()  # no progress: the link died with frames on their way
+                question["timeout"] = min(question["timeout"] * 2, _LONGEST_WAIT_SECONDS)
             yield from self._write(deadline)
 
     def _give_up(self, cause: object) -> OutcomeUnknown:
@@ -203,6 +219,13 @@ def publish(
         with _first_publish:
             session.publisher = session.publisher or Publisher(session)
     return session.publisher.publish(channel_name(channel), arguments)
+
+
+def finish(session: Session) -> Steps[None]:
+    """The last flush. A publish that another thread makes from now on is refused, not lost."""
+    if session.publisher is not None:
+        session.publisher.closing = True
+    return flush(session)
 
 
 def flush(session: Session) -> Steps[None]:

@@ -59,6 +59,8 @@ def send_many(
     if isinstance(texts, str | bytes):
         raise bad_request("send_many takes a list of texts; use send for one")
     texts = list(texts)
+    if isinstance(data, str | bytes | dict):
+        raise bad_request("data must be a list with a value, or None, for each text")
     if data is not None and len(data) != len(texts):
         raise bad_request(f"there are {len(texts)} texts but {len(data)} data values")
     arguments: dict[str, Any] = {"texts": texts}
@@ -146,6 +148,7 @@ def _send_if_read(
     from hubbub.core import cursors, reading
 
     channel = channel_name(channel)
+    reading.check_budget(None, max_bytes)
     stored = arguments["if_caught_up"]
     if stored:
         yield from cursors.commit(session, [channel])

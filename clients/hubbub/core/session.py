@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import msgpack
 
-from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request, too_large
+from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request, closed, too_large
 from hubbub.forks import watch_for_fork
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected, Link
@@ -55,6 +56,7 @@ class Session:
         self.alias = dialer.alias if alias is None else alias
         self.alias_key = None if self.alias is None else alias_key(self.alias)
         self.closed = False
+        self._lines: set[_Line] = set()  # idle or in use
         self._idle: list[_Line] = []
         self.feeds: set[Feed] = set()
         self.publisher: Publisher | None = None
@@ -64,6 +66,7 @@ class Session:
 
     def after_fork(self) -> None:
         self._idle, self.feeds, self.publisher, self.shown = [], set(), None, {}
+        self._lines = set()
 
     def speaker(self) -> str:
         if self.alias is None:
@@ -74,7 +77,7 @@ class Session:
 
     def check_open(self) -> None:
         if self.closed:
-            raise Refused("client_closed", "this client has been closed")
+            raise closed("client")
 
     def call(
         self,
@@ -98,6 +101,7 @@ class Session:
             line = self._idle.pop()
         except IndexError:
             line = _Line()
+            self._lines.add(line)
         line.seq += 1
         if keyed:
             arguments["key"], arguments["seq"] = line.key, line.seq
@@ -111,6 +115,7 @@ class Session:
                         line.link = yield from self.dialer.dial(
                             "verbs", deadline, listener=listener
                         )
+                        self.check_open()  # `disconnect` may have come too early to see this link
                     yield from line.link.send(frame, deadline)
                     sent = True
                     reply = yield from line.link.receive(deadline)
@@ -139,16 +144,22 @@ class Session:
             if answered and not self.closed:
                 self._idle.append(line)
             else:
+                self._lines.discard(line)
                 line.hang_up()
 
     def disconnect(self) -> None:
-        self.closed = True
+        """Calls that other threads or tasks are making end with an error."""
+        self.closed = self.dialer.closed = True
         for feed in list(self.feeds):
             feed.close()
         if self.publisher is not None:
             self.publisher.hang_up()
-        while self._idle:
-            self._idle.pop().hang_up()
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().hang_up()
+        for line in list(self._lines):
+            if (link := line.link) is not None:
+                link.interrupt()
 
 
 def encode_request(pack: Any, ref: int, verb: str, arguments: dict[str, Any]) -> bytes:

@@ -61,9 +61,11 @@ class SubscriptionCore:
 
     def _commit_if_possible(self) -> Steps[None]:
         """Waiting for a stopped broker is the feed's job: the cursor can move next time."""
+        feed = self._feed
         try:
+            # As its reader, so that once superseded it cannot work through a backlog in memory.
             yield from cursors.commit_shown(
-                self._session, self._feed.readers, **self._feed.call_options(deadline=0)
+                self._session, feed.readers, feed.reader, **feed.call_options(deadline=0)
             )
         except Unavailable as cause:
             if cause.code != "unavailable":

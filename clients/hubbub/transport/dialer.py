@@ -4,9 +4,9 @@ import os
 from abc import ABC, abstractmethod
 from time import monotonic
 
-from hubbub.errors import Unavailable, bad_request
+from hubbub.errors import Unavailable, bad_request, closed
 from hubbub.home import Home, access_error
-from hubbub.steps import Steps, pause
+from hubbub.steps import Steps, checking, pause
 from hubbub.transport import Disconnected, Link, local
 
 _FIRST_PAUSE_SECONDS = 0.005
@@ -18,6 +18,7 @@ class Dialer(ABC):
 
     where: str
     alias: str | None = None  # set when credentials fix who the client is
+    closed = False  # set by the session, to end a wait for the broker in another thread
     _reached = False
 
     @abstractmethod
@@ -35,8 +36,9 @@ class Dialer(ABC):
         """
         delay = _FIRST_PAUSE_SECONDS
         while True:
+            self._check_open()
             try:
-                link = yield from self._connect(role, deadline)
+                link = yield from checking(self._connect(role, deadline), self._check_open)
             except Disconnected as error:
                 if monotonic() >= deadline or not (yield from self._revive(listener)):
                     raise self.unavailable(error) from None
@@ -45,6 +47,10 @@ class Dialer(ABC):
             else:
                 self._reached = True
                 return link
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise closed("client")
 
     def unavailable(self, cause: Disconnected) -> Unavailable:
         return Unavailable("unavailable", f"cannot reach the broker at {self.where}: {cause}")

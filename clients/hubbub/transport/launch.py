@@ -14,7 +14,8 @@ def launch(home: Home, *, unless_stopped: bool) -> bool:
     The lock is taken here and handed to the broker, so of many clients only one spawns a process.
     """
     try:
-        if unless_stopped and not os.path.isdir(home.path):
+        # Waiting listeners keep off the lock, or the home would seem to have a broker.
+        if unless_stopped and (os.path.exists(home.stopped_file) or not os.path.isdir(home.path)):
             return False
         home.create()
         lock = home.try_lock()
@@ -23,7 +24,7 @@ def launch(home: Home, *, unless_stopped: bool) -> bool:
     if lock is None:
         return False
     try:
-        if unless_stopped and os.path.exists(home.stopped_file):
+        if unless_stopped and os.path.exists(home.stopped_file):  # it stopped just now
             return False
         # -P keeps files in the caller's folder from shadowing the broker's imports.
         command = [sys.executable, "-P", "-m", "hubbub_broker", "--home", home.path]

@@ -126,6 +126,9 @@ class ZeromqLink:
         self._interruption.close()
         self._interrupter.close()
 
+    # Left to the collector, the monitor might be closed first, and its next event would block.
+    __del__ = close
+
     def after_fork(self) -> None:
         self._alive = False
         self._inherited = True
