@@ -84,6 +84,7 @@ def access_error(error: OSError, action: str) -> Unavailable:
         "denied",
         f"not allowed to {action}: {error.strerror}. If this shell is sandboxed, use the MCP "
         "server (`hubbub mcp`), or allow Unix sockets and writes to the home in the runtime's "
-        "sandbox settings (Claude Code: sandbox.network.allowUnixSockets; Codex: "
-        "sandbox_workspace_write.network_access)",
+        "sandbox settings (Claude Code: sandbox.network.allowAllUnixSockets and "
+        "sandbox.filesystem.allowWrite; Codex: network_access and writable_roots in "
+        "[sandbox_workspace_write])",
     )

@@ -53,6 +53,7 @@ class Feed:
         include_own: bool = False,
         human: bool = False,
         lurk: bool = False,
+        reads: bool = True,  # whether `who` counts what this feed passes as read
     ) -> None:
         self.ready: deque[Message | Gap] = deque()
         # By channel: the id after which the feed began, and the last id that it has dealt with.
@@ -66,7 +67,7 @@ class Feed:
         self.readers = dict.fromkeys(stored_channels(session, starts), self.reader)
         self._session = session
         self._starts = dict(starts)
-        self._presence = {"alias": session.alias, "human": human, "lurk": lurk}
+        self._presence = {"alias": session.alias, "human": human, "lurk": lurk, "reads": reads}
         self._channel_of = {channel_topic(channel): channel for channel in starts}
         self._behind: dict[str, int] = {}  # the head of each channel that has more in its log
         self._link: Link | None = None

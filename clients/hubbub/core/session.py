@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 PATIENCE_SECONDS = 30.0
 KEY_BYTES = 10
 _RETRY_PAUSE_SECONDS = 0.01
+# Such a refusal of a repeat says nothing about the attempt before it.
+_SETTLE_NOTHING = ("link_down", "storage", "internal")
 
 
 class _Line:
@@ -106,7 +108,7 @@ class Session:
         if keyed:
             arguments["key"], arguments["seq"] = line.key, line.seq
         deadline = monotonic() + patience
-        sent = answered = False
+        sent = answered = in_doubt = False
         try:
             frame = encode_request(line.pack, line.seq, verb, arguments)
             while True:
@@ -123,6 +125,7 @@ class Session:
                         raise Disconnected(f"it gave no answer in {patience:g} s")
                 except Disconnected as cause:
                     line.hang_up()
+                    in_doubt = sent
                     if monotonic() >= deadline or (sent and not repeatable):
                         raise self.dialer.unavailable(cause) from None
                 else:
@@ -134,7 +137,8 @@ class Session:
                         raise decode_error(error)
                 yield from pause(_RETRY_PAUSE_SECONDS)
         except HubbubError as failure:
-            if writes and sent and not answered:
+            unsettled = not answered or (in_doubt and failure.code in _SETTLE_NOTHING)
+            if writes and sent and unsettled:
                 raise OutcomeUnknown(
                     "outcome_unknown", f"{verb} may or may not have taken effect: {failure}"
                 ) from None

@@ -1,0 +1,74 @@
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from hubbub import Refused
+from hubbub_broker.parking import (
+    LONGEST_WAIT_SECONDS,
+    MAX_PARKED,
+    MAX_PARKED_BYTES,
+    MAX_PARKED_PER_PEER,
+    Parking,
+)
+from hubbub_broker.requests import Park
+
+
+def park(parking, topic, timeout, size=1, peer=None):
+    request = SimpleNamespace(size=size, origin=None, peer=peer or object())
+    parking.add(request, Park(topic, timeout, otherwise=timeout), now=0)
+    return request
+
+
+def answer_first(parking, topic):
+    return parking.remove(topic, parking.first(topic)[0])[0]
+
+
+def test_a_topic_s_requests_are_served_in_the_order_they_came():
+    parking = Parking()
+    first, _, second = park(parking, "a", 9), park(parking, "b", 1), park(parking, "a", 1)
+    assert answer_first(parking, "a") is first
+    assert answer_first(parking, "a") is second
+    assert (parking.first("a"), parking.topics, parking.count) == (None, ["b"], 1)
+
+
+def test_a_request_expires_once_at_its_deadline_unless_it_was_answered():
+    parking = Parking()
+    assert parking.next_deadline == math.inf
+    for timeout in (1, 3, 2):
+        park(parking, "a", timeout)
+    answer_first(parking, "a")
+    assert list(parking.expired(1.99)) == []
+    assert [result for _, result in parking.expired(3)] == [2, 3]
+    assert (list(parking.expired(99)), parking.count) == ([], 0)
+
+
+def test_nobody_waits_for_ever():
+    parking = Parking()
+    park(parking, "a", math.inf)
+    assert parking.next_deadline == LONGEST_WAIT_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "peer"),
+    [(MAX_PARKED, 1, None), (2, MAX_PARKED_BYTES // 2, None), (MAX_PARKED_PER_PEER, 1, b"one")],
+)
+def test_parking_is_bounded_in_requests_and_bytes_and_for_each_peer(count, size, peer):
+    parking = Parking()
+    for _ in range(count):
+        park(parking, "a", 1, size, peer)
+    with pytest.raises(Refused) as caught:
+        park(parking, "b", 1, peer=peer)
+    assert caught.value.code == "busy"
+    answer_first(parking, "a")
+    park(parking, "b", 1, size, peer)
+
+
+def test_answered_requests_leave_no_growing_trace():
+    parking = Parking()
+    patient = park(parking, "patient", 5)
+    for _ in range(10_000):
+        park(parking, "a", 9)
+        answer_first(parking, "a")
+    assert len(parking._deadlines) < 2000
+    assert list(parking.expired(9)) == [(patient, 5)]

@@ -1,0 +1,8 @@
+from tests.clients.library.harness import (  # noqa: F401
+    agent,
+    channel,
+    front,
+    join,
+    python,
+    shared_home,
+)

@@ -1,0 +1,122 @@
+import time
+
+import pytest
+
+from tests.clients.library.harness import fails, in_thread, numbers, texts
+from tests.support import until
+
+
+def waiting(hub, channels, **options):
+    """Start a wait, and return once it is present."""
+    result = in_thread(hub.wait, channels, timeout=None, **options)
+    name = channels if isinstance(channels, str) else channels[0]
+    until(lambda: hub.alias in hub.who(name)["subscribers"])
+    return result
+
+
+def test_wait_is_woken_by_others_and_not_by_its_own(agent, channel):
+    ada, bob = agent("ada"), agent("bob")
+    result = waiting(ada, channel)
+    agent("ADA").send(channel, "my own")
+    assert bob.send(channel, "wake up").recipients == 1
+    page = result()
+    assert (texts(page), page.cursor, page.timed_out, page.remaining) == (["wake up"], 2, False, 0)
+    until(lambda: not bob.who(channel)["count"])
+
+
+def test_a_timeout_of_zero_polls(agent, channel):
+    ada = agent("ada")
+    page = ada.wait(channel, timeout=0)
+    assert (page.messages, page.cursor, page.timed_out) == ([], 0, True)
+    ada.send(channel, "my own")
+    page = ada.wait(channel, since=0, timeout=0)
+    assert (page.messages, page.cursor, page.timed_out) == ([], 1, True)
+    assert texts(ada.wait(channel, timeout=0, include_own=True)) == ["my own"]
+
+
+def test_wait_lasts_its_timeout(agent, channel):
+    ada, began = agent("ada"), time.monotonic()
+    assert ada.wait(channel, timeout=0.05).timed_out
+    assert time.monotonic() - began >= 0.05
+
+
+def test_wait_watches_several_channels(agent, channel):
+    ada, other = agent("ada"), f"{channel}.other"
+    result = waiting(ada, [channel, other])
+    agent("bob").send(other, "over here")
+    page = result()
+    assert (texts(page), page.cursors, page.cursor) == (["over here"], {channel: 0, other: 1}, 1)
+
+
+def test_wait_pages_by_its_budget(agent, channel):
+    agent("bob").send_many(channel, numbers(5))
+    ada = agent("ada")
+    pages = [ada.wait(channel, limit=2), ada.wait(channel, max_bytes=1), ada.wait(channel)]
+    assert [(texts(page), page.remaining) for page in pages] == [
+        (["0", "1"], 3),
+        (["2"], 2),
+        (["3", "4"], 0),
+    ]
+
+
+def test_a_message_that_meets_the_timeout_is_shown_or_left_unread(agent, join, channel):
+    ada, bob, shown = agent("ada"), join("bob"), []
+
+    def send_at_odd_moments():
+        for number in range(40):
+            time.sleep(number % 8 / 1000)
+            bob.send(channel, str(number))
+
+    sent = in_thread(send_at_odd_moments)
+    until(lambda: shown.extend(texts(ada.wait(channel, timeout=0.002))) or "39" in shown)
+    sent()
+    assert shown == numbers(40)
+
+
+def test_for_me_sleeps_through_chatter_and_loses_none(agent, channel):
+    ada, bob = agent("ada"), agent("bob")
+    bob.send(channel, "chatter", to="eve")
+    bob.send(channel, "a reply to bob, for ada@example.com", in_reply_to=1)
+    page = ada.wait(channel, for_me=True, timeout=0)
+    assert (page.messages, page.timed_out, page.cursor, page.remaining) == ([], True, 0, 2)
+
+    result = waiting(ada, channel, for_me=True)
+    bob.send(channel, "over to @Ada.")
+    page = result()
+    assert ([message.id for message in page.messages], page.for_me) == ([1, 2, 3], [3])
+
+
+@pytest.mark.parametrize("how", ["to", "reply", "announcement", "done"])
+def test_what_is_for_me(join, channel, how):
+    ada, bob = join("ada"), join("bob")
+    ada.send(channel, "a question")
+    {
+        "to": lambda: bob.send(channel, "x", to=["eve", "ADA"]),
+        "reply": lambda: bob.send(channel, "x", in_reply_to=1),
+        "announcement": lambda: bob.announce("x", channels=[channel]),
+        "done": lambda: bob.done(channel, "x"),
+    }[how]()
+    assert ada.wait(channel, for_me=True, timeout=0).for_me == [2]
+
+
+def test_for_me_names_a_message_that_the_budget_left_for_later(join, channel):
+    ada = join("ada")
+    join("bob").send_many(channel, ["a", "b", "@ada"])
+    page = ada.wait(channel, for_me=True, limit=2)
+    assert (texts(page), page.for_me, page.remaining) == (["a", "b"], [3], 1)
+    assert texts(ada.wait(channel, for_me=True, limit=2)) == ["@ada"]
+
+
+def test_closing_the_channel_ends_a_wait(agent, channel):
+    result = waiting(agent("ada"), channel)
+    agent().close_channel(channel)
+    with fails("closed"):
+        result()
+
+
+def test_closing_the_client_from_elsewhere_ends_a_wait(agent, channel):
+    ada = agent("ada")
+    result = waiting(ada, channel)
+    ada.close()
+    with fails("client_closed"):
+        result()
