@@ -117,7 +117,7 @@ def converse(
             raise bad_request("a question needs a text, and `to` must name who is to answer it")
         extra = make_extra(text or "", data, to=to) or {}
         extra["ask"] = True
-    feed = Feed(session, {channel: resume or "now"}, include_own=True)
+    feed = Feed(session, {channel: resume or "now"}, include_own=True, reads=False)
     # Joining first makes the asker present by the time that anyone can answer.
     yield from feed.open()
     try:

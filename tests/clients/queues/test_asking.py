@@ -42,6 +42,7 @@ def test_resume_finds_the_first_reply_of_an_addressee_and_moves_no_cursor(connec
     bo.send("c", "second", in_reply_to=id)
     kill_broker(home)
     assert ada.ask("c", resume=id, timeout=0).text == "first"
+    assert {each["cursor"] for each in ada.who("c", verbose=True)["readers"]} == {0}
     assert len(ada.pull("c", include_own=True).messages) == 6
 
 
