@@ -21,7 +21,7 @@ from hubbub.watch import pages
 from hubbub.watch.guard import guarded
 from hubbub.watch.sessions import brief_session, new_session
 from hubbub.watch.stream import Streams
-from hubbub.watch.views import excerpt
+from hubbub.watch.views import search_result
 from hubbub.wire import MAX_ID
 from hubbub.wire.names import alias_key, channel_name
 
@@ -116,7 +116,7 @@ class _Endpoints:
             last=_SEARCH_RESULTS,
             before=_id(request, "before"),
         )
-        found = [excerpt(message, text) for message in reversed(await run(search))]
+        found = [search_result(message, text) for message in reversed(await run(search))]
         return _json({"results": found, "more": len(found) == _SEARCH_RESULTS})
 
     async def act(self, request: Request) -> Response:

@@ -70,3 +70,12 @@ _PARSER.linkify.set({"fuzzy_link": False, "fuzzy_email": False})
 
 def to_html(text: str) -> str:
     return str(_PARSER.render(text))
+
+
+def to_words(text: str) -> str:
+    """The text on one line, without its Markdown marks."""
+    pieces = []
+    for block in _PARSER.parse(text):
+        inline = (" " if "break" in each.type else each.content for each in block.children or ())
+        pieces.append("".join(inline) or block.content)
+    return " ".join(" ".join(pieces).split())

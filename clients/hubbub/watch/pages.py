@@ -10,7 +10,7 @@ from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.message import Message
 from hubbub.steps import Steps
-from hubbub.watch.views import View, excerpt, view
+from hubbub.watch.views import View, quote, view
 
 PAGE_MESSAGES = 100
 _PAGE_BYTES = 64 << 10
@@ -54,11 +54,12 @@ def _views(
 ) -> Steps[list[View]]:
     """Render messages, each reply with a `quote` of its source if that still exists."""
     sources = {message.in_reply_to: message.channel for message in messages}
-    quotes = {message.id: excerpt(message) for message in nearby if message.id in sources}
+    # Yielded, so that a page's worth of Markdown is parsed off the event loop.
+    quotes = yield lambda: {each.id: quote(each) for each in nearby if each.id in sources}
     for id, channel in sources.items():
         if id is not None and id not in quotes:
             try:
-                quotes[id] = excerpt((yield from chunks.read(session, channel, id)))
+                quotes[id] = quote((yield from chunks.read(session, channel, id)))
             except Refused as refusal:
                 if refusal.code != "not_found":
                     raise

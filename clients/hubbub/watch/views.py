@@ -6,7 +6,7 @@ from typing import Any
 
 from hubbub.jsontext import to_json
 from hubbub.message import Message
-from hubbub.watch.markup import to_html
+from hubbub.watch.markup import to_html, to_words
 
 View = dict[str, Any]
 
@@ -23,13 +23,26 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit] + "…"
 
 
-def excerpt(message: Message, around: str = "") -> View:
-    """One line of a message, for a quote or a search result."""
-    text = message.text or message.summary or ""
-    start = max(0, text.lower().find(around.lower()) - _LEAD_CHARACTERS)
-    line = " ".join(text[start : start + 4 * _EXCERPT_CHARACTERS].split())
-    line = ("…" if start else "") + shorten(line, _EXCERPT_CHARACTERS)
-    return {"id": message.id, "from": message.sender, "ts": message.ts, "excerpt": line}
+def _byline(message: Message) -> View:
+    return {"id": message.id, "from": message.sender, "ts": message.ts}
+
+
+def quote(message: Message) -> View:
+    """How a message begins, to show above a reply to it."""
+    words = to_words((message.text or message.summary or "")[: 2 * _EXCERPT_CHARACTERS])
+    return _byline(message) | {"excerpt": shorten(words, _EXCERPT_CHARACTERS)}
+
+
+def search_result(message: Message, wanted: str) -> View:
+    """The part of a message around what was searched for, from the start of a word if possible."""
+    text = message.text
+    found = text.lower().find(wanted.lower())
+    start = 0
+    if found > _LEAD_CHARACTERS:
+        start = text.find(" ", found - _LEAD_CHARACTERS, found) + 1 or found - _LEAD_CHARACTERS
+    line = " ".join(text[start : start + 2 * _EXCERPT_CHARACTERS].split())
+    lead = "…" if start else ""
+    return _byline(message) | {"excerpt": lead + shorten(line, _EXCERPT_CHARACTERS)}
 
 
 def view(message: Message, *, whole: bool = False) -> View:
@@ -39,7 +52,7 @@ def view(message: Message, *, whole: bool = False) -> View:
         texts["summary"] = message.summary
     if "data" in extra:
         texts["data"] = _data_text(message.data)
-    fields = excerpt(message) | {"kind": message.kind}
+    fields = _byline(message) | {"kind": message.kind}
     fields |= {name: extra[name] for name in _PASSED_ON if name in extra}
     if not whole and max(map(len, texts.values())) > _PAGE_CHARACTERS:
         texts = {name: shorten(text, _PAGE_CHARACTERS) for name, text in texts.items()}

@@ -43,9 +43,9 @@ function takeSeat() {
 
 function setSeat(state) {
   seat = state;
-  takeSeat();
+  if (!seat.error) takeSeat(); // the server tries a failed seat again by itself
   if (seat.error) timeline.clear(`Cannot show this channel: ${seat.error}`);
-  else if (seat.missing) timeline.clear(`There is no #${channel} now. It will appear here if someone opens it.`);
+  else if (seat.missing) timeline.clear(`There is no #${channel}. It will show here once opened.`);
   else if (seat.name) timeline.update(seat);
   else timeline.clear();
   composer.alias = seat.alias;

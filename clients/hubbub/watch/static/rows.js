@@ -54,6 +54,7 @@ function markMentions(text, aliases, me) {
 function text(message, me) {
   const node = element("div.text", { dir: "auto" });
   node.innerHTML = message.html; // made by the server's Markdown renderer, with raw HTML off
+  message.excerpt = node.textContent.slice(0, 200); // for the compose box, when replying
   for (const link of node.querySelectorAll("a")) {
     Object.assign(link, { target: "_blank", rel: "noreferrer", title: link.href });
   }
@@ -86,7 +87,7 @@ export function messageRow(message, me) {
     text(message, me),
     message.clipped ? action("whole", {}, "Show the whole message") : null,
     message.data !== undefined && data(message.data),
-    element("div.tools", {}, `#${message.id}`, action("reply", reply, icon("reply"))),
+    element("div.tools", { title: moment(message.ts) }, `#${message.id}`, action("reply", reply, icon("reply"))),
   );
   const row = element("li.message", { tabindex: -1, "data-id": message.id }, article);
   const addressed = [...(message.to ?? []), ...(message.mentions ?? []), message.quote?.from];

@@ -54,7 +54,8 @@ export class Timeline {
     const before = this.#channel;
     const removed = (state) => state.last_id - state.message_count;
     const isSame = before?.name === channel.name && before.created_at === channel.created_at;
-    if (!isSame || (removed(channel) > removed(before) && removed(channel) > this.#window?.since)) {
+    // A reset or retention may have taken messages that are on show.
+    if (!isSame || removed(channel) > Math.max(removed(before), this.#window?.since ?? 0)) {
       this.clear();
       const seen = lastSeen(channel);
       this.#newAfter = seen > 0 && seen < channel.last_id ? seen : null;
@@ -139,7 +140,8 @@ export class Timeline {
     if (where === "instead" && this.#window && this.#target === null && !this.viewport.following) {
       return;
     }
-    const rows = [...page.messages.map((each) => messageRow(each, this.me)), ...page.gaps.map(gapRow)];
+    const rows = page.messages.map((message) => messageRow(message, this.me));
+    rows.push(...page.gaps.map(gapRow));
     rows.sort((a, b) => a.first - b.first);
     if (where === "instead") {
       list.replaceChildren(...rows);

@@ -1,0 +1,262 @@
+"""The page, in a real browser."""
+
+import re
+import signal
+
+from playwright.sync_api import expect
+
+from hubbub.config import save_alias, saved_alias
+from hubbub.home import Home
+from hubbub.watch.control import stop_server
+from tests.support import broker_pid, kill_broker, until
+
+
+def row(page, id):
+    return page.locator(f'.message[data-id="{id}"]')
+
+
+def shown_ids(page):
+    return page.evaluate("[...document.querySelectorAll('.message')].map((row) => +row.dataset.id)")
+
+
+def join(page, alias):
+    page.get_by_label("Join as").fill(alias)
+    page.get_by_role("button", name="Join").click()
+    expect(page.get_by_label("Message", exact=True)).to_be_focused()
+    return page.get_by_label("Message", exact=True)
+
+
+def test_lurk_join_send_reply_refresh_and_leave(hub, home, visit):
+    save_alias(Home(home), "owner")
+    hub.open("advice", topic="The schema")
+    hub.open("builds")
+    question = hub.send("advice", "Which **index**?").id
+    page = visit("advice")
+    expect(page.locator("#topic")).to_have_text("The schema")
+    expect(row(page, question).locator("strong")).to_have_text("index")
+    expect(page.get_by_label("Join as")).to_have_value("owner")
+    assert hub.who("advice")["connections"] == 0
+
+    box = join(page, "lead")
+    assert hub.who("advice")["humans"] == ["lead"]
+    assert saved_alias(Home(home)) == "lead"
+    with hub.subscribe("advice") as subscription:
+        expect(page.locator("#people .name")).to_have_text(["lead", "builder"])
+        expect(page.locator("#people .human")).to_have_count(1)
+        page.get_by_label(f"Reply to #{question}").click()
+        page.keyboard.type("one")
+        for key in ("Shift+Enter", "2", "Enter", "Enter"):
+            page.keyboard.press(key)
+        sent = subscription.recv(timeout=30)
+    assert (sent.sender, sent.text, sent.in_reply_to) == ("lead", "one\n2", question)
+    assert sent.human
+    expect(row(page, sent.id).locator(".quote")).to_contain_text("Which index?")
+    expect(box).to_have_value("")
+
+    box.fill("half a thought")
+    page.reload()
+    expect(box).to_be_visible()
+    expect(box).to_have_value("half a thought")
+    assert shown_ids(page) == [1, question, sent.id]
+
+    page.get_by_role("link", name="builds").click()
+    expect(page.locator("#lurking")).to_be_visible()
+    until(lambda: hub.who()["channels"] == [])
+    page.go_back()
+    page.get_by_label("Your name").fill("owner")
+    page.keyboard.press("Enter")
+    until(lambda: hub.who("advice")["humans"] == ["owner"])
+    page.get_by_role("button", name="Leave").click()
+    until(lambda: hub.who("advice")["connections"] == 0)
+
+
+def test_more_tabs_than_connections_and_closing_one_ends_only_its_presence(hub, visit):
+    names = [f"room-{number}" for number in range(7)]
+    pages = [visit(name) for name in names]
+    assert hub.list() == []  # looking creates nothing
+    for page in pages:
+        join(page, "lead")
+
+    def occupied():
+        return [roster["channel"] for roster in hub.who()["channels"]]
+
+    assert occupied() == names
+    pages[0].close()
+    until(lambda: occupied() == names[1:])
+    for page in pages[1:]:
+        page.close()
+    until(lambda: occupied() == [])
+
+
+def test_the_sidebar_finds_channels_and_counts_what_is_unread(hub, visit):
+    hub.send("advice", "read at once")
+    page = visit("advice")
+    hub.send_many("builds", ["one", "two"])
+    expect(page.locator(".channel .label")).to_have_text(["advice", "builds"])
+    expect(page.locator(".unread:visible")).to_have_text(["2"])
+    expect(page).to_have_title("(2) #advice · Hubbub")
+    page.keyboard.press("Alt+ArrowDown")
+    expect(page).to_have_title("#builds · Hubbub")
+
+    hub.send("advice", "missed")
+    expect(page.locator(".unread:visible")).to_have_text(["1"])
+    page.set_viewport_size({"width": 360, "height": 640})
+    expect(page.locator("#sidebar")).to_be_hidden()
+    page.keyboard.press("Control+k")
+    page.keyboard.type("adv\n")
+    expect(page.locator(".first-new")).to_contain_text("missed")
+    expect(page.locator("#sidebar")).to_be_hidden()
+    assert page.evaluate("document.body.scrollWidth") == 360
+
+
+def test_archive_unarchive_reset_and_close(hub, visit):
+    hub.send("advice", "kept")
+    page = visit("advice")
+    box = join(page, "lead")
+    page.get_by_label("Archive channel").click()
+    expect(page.locator("#channels").get_by_role("img", name="archived")).to_be_visible()
+    expect(box).to_be_hidden()
+    expect(page.get_by_label("Reply to #1")).to_be_hidden()
+    assert hub.list()[0]["archived"]
+    page.get_by_role("button", name="Unarchive").click()
+    expect(box).to_be_visible()
+
+    hub.reset("advice", force=True)
+    expect(page.locator("#rows > li")).to_have_text(["Message 1 is gone: the channel was reset."])
+
+    page.get_by_label("Close channel").click()
+    page.keyboard.press("Enter")  # the default is to cancel
+    hub.send("advice", "still here")
+    expect(row(page, 2)).to_be_visible()
+    page.get_by_label("Close channel").click()
+    page.get_by_role("button", name="Close for everyone").click()
+    expect(page.locator("#edge")).to_contain_text("There is no #advice")
+    expect(page.locator(".channel")).to_have_count(0)
+    assert hub.list() == []
+
+    hub.send("advice", "a new start")
+    expect(page.locator(".text")).to_have_text(["a new start"])
+    expect(page.locator("#lurking")).to_be_visible()
+
+
+def test_a_stopped_broker_is_waited_for_and_nothing_is_lost(hub, home, visit):
+    hub.send_many("advice", ["one", "two"])
+    page = visit("advice")
+    box = join(page, "lead")
+    kill_broker(home, signal.SIGTERM)
+    expect(page.locator("#banner")).to_contain_text("The broker is away")
+    page.keyboard.type("three\n")
+    expect(page.get_by_role("alert")).to_contain_text("Not sent: cannot reach the broker")
+    expect(box).to_have_value("three")
+    assert broker_pid(home) is None
+
+    hub.info()
+    page.keyboard.press("Enter")
+    expect(box).to_have_value("")
+    expect(page.locator("#banner")).to_be_hidden()
+    kill_broker(home)
+    until(lambda: broker_pid(home))  # after a crash, the page starts it
+    hub.send("advice", "four")
+    expect(page.locator(".text")).to_have_text(["one", "two", "three", "four"])
+    until(lambda: hub.who("advice")["humans"] == ["lead"])
+
+    assert stop_server(Home(home)) is True
+    expect(page.locator("#banner")).to_contain_text("hubbub watch")
+
+
+def test_markup_in_messages_aliases_and_topics_stays_text(connect, context, address, visit):
+    markup = "<img src=x onerror=document.title=1>"
+    odd = connect(markup)
+    image = f"http://127.0.0.1:{address.port}/picture"
+    odd.topic("advice", markup)
+    odd.send("advice", markup, summary=markup, data=markup, to=markup, in_reply_to=1)
+    odd.send("advice", f"<script>f()</script> ![a]({image}) [b](javascript:f())")
+    requested = []
+    context.on("request", lambda request: requested.append(request.url))
+    with odd.subscribe("advice"):
+        page = visit("advice")
+        for part in (".text", ".summary", ".quote", ".to", "header > .name", ".data code"):
+            expect(row(page, 2).locator(part)).to_contain_text(markup)
+        expect(page.locator("#people .name")).to_have_text(markup)
+    join(page, "lead")
+    page.get_by_label("Reply to #2").click()
+    page.get_by_label("Search this channel").click()
+    page.keyboard.type("<img\n")
+    for part in ("#topic", "#replying", "#results"):
+        expect(page.locator(part)).to_contain_text(markup)
+    expect(row(page, 3)).to_contain_text("<script>f()</script> a [b](javascript:f())")
+    assert page.locator("body img:not(.brand img), body script").count() == 0
+    assert [url for url in requested if address.secret not in url] == []
+    assert page.title() == "#advice · Hubbub"
+
+
+def test_mentions_announcements_done_data_and_long_messages(hub, home, visit):
+    save_alias(Home(home), "lead")
+    hub.send("advice", "@Lead see `@lead`", data={"files": 3})
+    hub.announce("freeze")
+    hub.send("advice", "line\n" * 60 + "last line")
+    hub.send("advice", "word " * 5000 + "last word")
+    hub.done("advice", "bye")
+    page = visit("advice")
+    expect(page.locator(".for-me .mention.me")).to_have_text(["@Lead"])
+    expect(row(page, 2).locator(".tag")).to_have_text("announcement")
+    expect(row(page, 5).locator(".tag")).to_have_text("done")
+    row(page, 1).locator("summary").click()
+    expect(row(page, 1).locator(".data pre")).to_contain_text('"files": 3', use_inner_text=True)
+
+    folded = row(page, 3).bounding_box()["height"]
+    page.get_by_role("button", name="Show more").click()
+    assert row(page, 3).bounding_box()["height"] > 3 * folded
+    expect(row(page, 4)).not_to_contain_text("last word")
+    page.get_by_role("button", name="Show the whole message").click()
+    expect(row(page, 4)).to_contain_text("last word")
+
+
+def test_a_long_channel_opens_at_its_end_and_is_reached_by_scroll_quote_and_search(hub, visit):
+    hub.send_many("ticks", [f"tick ({number})" for number in range(1, 20_001)])
+    last = hub.send("ticks", "about that", in_reply_to=7).id
+    page = visit("ticks")
+    expect(row(page, last)).to_be_in_viewport()
+    for _ in range(5):
+        first = shown_ids(page)[0]
+        page.evaluate("document.querySelector('#timeline').scrollTop = 0")
+        expect(row(page, first - 100)).to_be_attached()
+        expect(row(page, first)).to_be_in_viewport()
+    assert shown_ids(page) == list(range(first - 100, first + 300))
+
+    page.keyboard.press("End")
+    row(page, last).locator(".quote").click()
+    expect(row(page, 7)).to_be_in_viewport()
+    expect(page.locator("#edge")).to_have_text("This is the start of #ticks.")
+    page.keyboard.type("jjkr")
+    expect(page.locator("#replying")).to_contain_text("tick (8)")
+
+    page.keyboard.press("Escape")
+    page.keyboard.type("/TICK (150\n")
+    expect(page.locator("#results li")).to_have_count(30)
+    page.get_by_role("button", name="Older matches").click()
+    expect(page.locator("#results li")).to_have_count(60)
+    page.locator("#results button").last.click()
+    expect(row(page, 15_040)).to_be_in_viewport()
+
+
+def test_a_flood_is_followed_but_does_not_move_someone_reading_further_up(hub, visit):
+    def flood():
+        return [hub.send_many("ticks", ["tick"] * 50) for _ in range(40)][-1].ids[-1]
+
+    page = visit("ticks")
+    last = flood()
+    expect(row(page, last)).to_be_in_viewport()
+    page.evaluate("document.querySelector('#timeline').scrollTop -= 300")
+    expect(page.locator("#latest")).to_be_visible()
+    reading = row(page, last - 20)
+    place = reading.bounding_box()
+
+    newest = flood()
+    expect(page.locator("#latest")).to_have_text(re.compile("2,000 new messages"))
+    expect(row(page, last + 1)).to_be_attached()
+    assert reading.bounding_box() == place
+    page.locator("#latest").click()
+    expect(row(page, newest)).to_be_in_viewport()
+    ids = shown_ids(page)
+    assert ids == list(range(ids[0], newest + 1))
