@@ -204,8 +204,12 @@ class Client:
 
 
 def close_client(session: Session, shifts: set[Shift], *, clean: bool) -> Steps[None]:
-    for shift in list(shifts):
-        yield from shift.end()
+    try:
+        for shift in list(shifts):
+            yield from shift.end()
+    except BaseException:  # an interruption: `end` raises no error of its own
+        session.disconnect()
+        raise
     yield from lifecycle.close(session, clean)
 
 
