@@ -36,7 +36,7 @@ def main(disk: Disk | None = None) -> int:
     else:
         return 0
     print(f"hubbub: {complaint}", file=sys.stderr)
-    return os.EX_CONFIG
+    return os.EX_CONFIG if options.detach else 1  # a client shows the complaint as its own
 
 
 if __name__ == "__main__":

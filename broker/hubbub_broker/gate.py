@@ -5,8 +5,6 @@ bytes besides. ZMTP heartbeats stay off: with a full queue they make libzmq abor
 """
 
 import contextlib
-import logging
-import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,16 +16,17 @@ from hubbub.errors import bad_request
 from hubbub.wire import MAX_BATCH_BYTES
 from hubbub_broker.broker import Broker
 from hubbub_broker.requests import Request
-
-logger = logging.getLogger(__name__)
+from hubbub_broker.subscribers import Subscribers
 
 Socket = zmq.Socket[bytes]
 
 # libzmq drops the connection for a longer frame. Up to here the sender is told what is wrong.
 _MAX_FRAME_BYTES = MAX_BATCH_BYTES + (1 << 20)
-_MAX_TOPIC_BYTES = 512  # more than any topic, since it also bounds the CURVE handshake
-# Of all distinct topics together. libzmq spends some 50 bytes on each byte, and has no limit.
-MAX_SUBSCRIBED_BYTES = 2 << 20
+# XPUB files subscriptions for as long as more are waiting, without returning to its caller. Short
+# ones, let in one at a time, are filed faster than they come.
+_MAX_SUBSCRIPTION_BYTES = 80
+# CURVE's handshake is longer than that, and the peer's credential keeps one place in its queue.
+_CURVE_XPUB_OPTIONS = {zmq.MAXMSGSIZE: 512, zmq.RCVHWM: 2}
 _BACKLOG = 4096
 _OPTIONS: dict[str, tuple[int, dict[int, int]]] = {
     "verbs": (
@@ -37,7 +36,7 @@ _OPTIONS: dict[str, tuple[int, dict[int, int]]] = {
     "publish": (zmq.XSUB, {zmq.RCVHWM: 8, zmq.MAXMSGSIZE: _MAX_FRAME_BYTES, zmq.LINGER: 0}),
     "subscribe": (
         zmq.XPUB,
-        {zmq.RCVHWM: 4, zmq.SNDHWM: 128, zmq.MAXMSGSIZE: _MAX_TOPIC_BYTES, zmq.LINGER: 0},
+        {zmq.RCVHWM: 1, zmq.SNDHWM: 128, zmq.MAXMSGSIZE: _MAX_SUBSCRIPTION_BYTES, zmq.LINGER: 0},
     ),
 }
 
@@ -48,7 +47,6 @@ _UNSENT_BYTES_PER_PEER = 1 << 20
 _UNSENT_BYTES = 128 << 20
 # When stalled peers have used that up, a peer that keeps up still gets a page of ordinary size.
 _ASSURED_REPLY_BYTES = 512 << 10
-_REBIND_ATTEMPTS = 200
 _BUSY = {"code": "busy", "message": "earlier replies have not been read yet; read them and retry"}
 
 # pyzmq's Python layer and its enum flags would add several microseconds to each call.
@@ -71,8 +69,7 @@ class Gate:
         self._pack = msgpack.Packer().pack
         self._unsent: dict[bytes, deque[tuple[zmq.MessageTracker, int]]] = {}
         self._unsent_bytes = 0
-        self._topics: set[bytes] = set()
-        self._subscribed_bytes = 0
+        self._subscribers = Subscribers(endpoints["subscribe"])
         self.sockets: dict[str, Socket] = {}
         try:
             for role, (socket_type, own_options) in _OPTIONS.items():
@@ -84,6 +81,9 @@ class Gate:
                 }.items():
                     socket.set(option, value)
             self._router, self._xsub, self._xpub = self.sockets.values()
+            if self._xpub.get(zmq.MECHANISM) == zmq.CURVE:
+                for option, value in _CURVE_XPUB_OPTIONS.items():
+                    self._xpub.set(option, value)
             self._xsub.send(b"\x01")  # XSUB gets only what it subscribes to
             for role in reversed(_OPTIONS):  # whoever finds the verbs socket finds all three
                 self.sockets[role].bind(endpoints[role])
@@ -129,38 +129,14 @@ class Gate:
         # more in each time. RCVMORE is no guide here: XPUB may have swallowed the rest.
         with contextlib.suppress(zmq.Again):
             for _ in range(_BURST * 64):
-                frame = _recv(self._xpub, _NOW)
-                if frame[:1] in (b"\x00", b"\x01"):
-                    self._count_topic(frame[0] == 1, frame[1:])
-                    self._broker.subscription_changed(self, frame[0] == 1, frame[1:])
-
-    def _count_topic(self, subscribed: bool, topic: bytes) -> None:
-        if subscribed and topic not in self._topics:
-            self._topics.add(topic)
-            self._subscribed_bytes += len(topic)
-            if self._subscribed_bytes > MAX_SUBSCRIBED_BYTES:
-                self._drop_subscribers()
-        elif not subscribed and topic in self._topics:
-            self._topics.remove(topic)
-            self._subscribed_bytes -= len(topic)
-
-    def _drop_subscribers(self) -> None:
-        """libzmq cannot drop one peer. The others connect again, and catch up from the log."""
-        logger.error(
-            "subscribed topics have %d bytes; the limit is %d; disconnecting all subscribers",
-            self._subscribed_bytes,
-            MAX_SUBSCRIBED_BYTES,
-        )
-        self._topics.clear()
-        self._subscribed_bytes = 0
-        endpoint = self._xpub.get_string(zmq.LAST_ENDPOINT)
-        self._xpub.unbind(endpoint)
-        for _ in range(_REBIND_ATTEMPTS):  # libzmq's own thread frees a TCP port, a moment later
-            with contextlib.suppress(zmq.ZMQError):
-                self._xpub.bind(endpoint)
-                return
-            time.sleep(0.005)
-        self._xpub.bind(endpoint)
+                message = self._xpub.recv(_NOW, copy=False)
+                kind, topic = message.bytes[:1], message.bytes[1:]
+                if kind == b"\x01":
+                    self._subscribers.subscribed(topic, int(message.get(zmq.SRCFD)))
+                    self._broker.subscription_changed(self, True, topic)
+                elif kind == b"\x00":
+                    self._subscribers.unsubscribed(topic)
+                    self._broker.subscription_changed(self, False, topic)
 
     def fan_out(self, frame: bytes) -> None:
         _send(self._xpub, frame, _NOW)

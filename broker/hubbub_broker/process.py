@@ -111,6 +111,12 @@ def serve(
     serving: Callable[[], None] | None = None,
 ) -> None:
     """Run a broker in this process until it is stopped."""
+    try:
+        home.path.encode()  # ZeroMQ's endpoints and the replies that name files are UTF-8
+    except UnicodeEncodeError:
+        raise HubbubError(
+            "cannot_start", f"the home's path {os.fsencode(home.path)!r} is not UTF-8; use another"
+        ) from None
     os.chdir(home.path)
     settings = load_settings(home.file("broker.toml"))
     settings = replace(settings, listen=listen or settings.listen)
