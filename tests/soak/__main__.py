@@ -4,34 +4,29 @@ import argparse
 import json
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from tests.soak import bad_clients, crashes, fuzz, load, model
+
 
 def _crashes(folder, options):
-    from tests.soak import crashes
-
     sizes = {"kills": options.kills, "messages": options.messages}
     return crashes.run(folder, **sizes, seed=options.seed, fsync=options.fsync)[:2]
 
 
 def _load(folder, options):
-    from tests.soak import load
-
-    return load.run(folder, seconds=options.load_seconds, seed=options.seed)
+    return load.run(folder, kinds=options.kinds, rounds=options.rounds, seed=options.seed)
 
 
 def _model(folder, options):
-    from tests.soak import model
-
     return model.run(folder, examples=options.examples, seed=options.seed)
 
 
 def _fuzz(folder, options):
-    from tests.soak import fuzz
-
     return fuzz.run(folder, seconds=options.fuzz_seconds, seed=options.seed)
 
 
@@ -56,7 +51,9 @@ def _parse_options():
     add("--kills", type=_positive, default=1000, help="crashes: of the broker, at least")
     add("--messages", type=_positive, default=1_000_000, help="crashes: to store, at least")
     add("--fsync", choices=["interval", "always"], default="interval", help="crashes: the mode")
-    add("--load-seconds", type=_positive, default=10, help="load: for each kind of bad client")
+    kinds = [*bad_clients.KINDS, load.MIXED]
+    add("--kinds", nargs="+", choices=kinds, default=kinds, metavar="KIND", help="load: of client")
+    add("--rounds", type=_positive, default=50, help="load: how long each bad client goes on")
     add("--examples", type=_positive, default=500, help="model: runs of the state machine")
     add("--fuzz-seconds", type=_positive, default=60, help="fuzz: for each parser")
     return parser.parse_args()
@@ -64,6 +61,7 @@ def _parse_options():
 
 def main():
     options = _parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that each part ends its brokers
     failed = False
     for part in options.only:
         folder = Path(tempfile.mkdtemp(prefix=f"hubbub-{part}-"))

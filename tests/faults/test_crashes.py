@@ -1,0 +1,24 @@
+import pytest
+
+from tests.soak import crashes
+from tests.soak.actors import BUSY
+
+
+def kinds(faults):
+    return {fault.partition(":")[0] for fault in faults}
+
+
+@pytest.mark.parametrize(("fsync", "kills"), [("interval", 8), ("always", 4)])
+def test_random_kills_lose_double_and_reorder_nothing(tmp_path, fsync, kills):
+    figures, faults, logs = crashes.run(tmp_path, kills=kills, messages=4000, seed=1, fsync=fsync)
+    assert faults == []
+    assert figures["broker_kills"] >= kills and figures["stored"] >= 4000
+
+    # The same recordings must convict a log that has been tampered with.
+    log = logs[BUSY]
+    attempt = next(a for a in crashes.read_attempts(tmp_path) if a.first_id and a.channel == BUSY)
+    victim = log[attempt.first_id - 1]
+    without = [entry for entry in log if entry != victim]
+    assert {"lost", "disagrees"} <= kinds(crashes.check(tmp_path, logs | {BUSY: without}))
+    twice = [*log, victim._replace(id=len(log) + 1)]
+    assert "doubled" in kinds(crashes.check(tmp_path, logs | {BUSY: twice}))

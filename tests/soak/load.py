@@ -1,0 +1,123 @@
+"""Sets 16 bad clients on a broker, while a well-behaved one goes on working."""
+
+import contextlib
+import itertools
+import random
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import hubbub
+from hubbub.transport import Disconnected
+from tests.soak.bad_clients import ARCHIVED, KINDS, LARGE, MEDIUM, MIB
+from tests.soak.peers import Peer, limited_broker, peak_megabytes, request, unexpected_failures
+from tests.support import DEADLINE, until
+
+CLIENTS = 16
+MOST_MEGABYTES = 400
+MIXED = "mixed"
+_BREAK_FRAMING = ("junk", "oversize")
+
+
+class BadClient:
+    """Keeps its connections open, and so its replies unread, until it is closed."""
+
+    def __init__(self, home, name):
+        self._home, self._name = home, name
+        self._peers = {}
+        self.markers = []
+
+    def play(self, script, *, marked):
+        """A `marked` connection ends by creating a channel, which shows that it has been served."""
+        for role, data in script:
+            self._write(role, data)
+        for role, verb in (("verbs", "send"), ("publish", "publish")):
+            if marked and role in self._peers:
+                marker = f"{self._name}-{role}-done"
+                self._peers[role].send(request(verb, channel=marker, alias="x", texts=["x"]))
+                self.markers.append(marker)
+
+    def _write(self, role, data):
+        try:
+            if role not in self._peers:
+                self._peers[role] = Peer(self._home, role)
+            self._peers[role].write(data)
+        except (ConnectionError, FileNotFoundError, Disconnected):
+            if role in self._peers:  # being cut off is a fair answer
+                self._peers.pop(role).socket.close()
+
+    def close(self):
+        for peer in self._peers.values():
+            peer.socket.close()
+
+
+class GoodClient:
+    def __init__(self, home):
+        self.hub = hubbub.connect("good", home=home, autostart=False)
+        self.hub.send(LARGE, "x" * MIB)
+        self.hub.send(MEDIUM, "x" * 8000)
+        self.hub.open(ARCHIVED)
+        self.hub.archive(ARCHIVED)
+        self._subscription = self.hub.subscribe("good", include_own=True)
+        self.seconds = []
+
+    def work(self):
+        """Send, publish, hear both, and read a large message."""
+        began, text = time.monotonic(), str(len(self.seconds))
+        self.hub.send("good", text)
+        self.hub.publish("good", text)
+        self.hub.flush()
+        heard = [self._subscription.recv(timeout=DEADLINE).text for _ in range(2)]
+        assert heard == [text, text], f"sent {text} twice, and heard {heard}"
+        assert len(self.hub.read(LARGE, 1).text) == MIB
+        self.seconds.append(time.monotonic() - began)
+
+    def finds(self, channel):
+        self.work()
+        return self.hub.pull(channel, since=0).messages
+
+
+def _besiege(home, kinds, rounds, seed, stack):
+    good = GoodClient(home)
+    stack.enter_context(good.hub)
+    bad, plays = [], []
+    with ThreadPoolExecutor(CLIENTS) as threads:
+        for number, kind in zip(range(CLIENTS), itertools.cycle(kinds)):
+            name = f"bad{number}"
+            bad.append(stack.enter_context(contextlib.closing(BadClient(home, name))))
+            script = KINDS[kind](name, rounds, random.Random(f"{seed} {name}"))
+            plays.append(threads.submit(bad[-1].play, script, marked=kind not in _BREAK_FRAMING))
+        while not all(each.done() for each in plays):
+            good.work()
+            time.sleep(0.01)
+    for each in plays:
+        each.result()
+    for client in bad:
+        for marker in client.markers:
+            until(lambda marker=marker: good.finds(marker), timeout=DEADLINE * rounds)
+    good.work()
+    return good.seconds
+
+
+def run_one(home, kind, *, rounds, seed):
+    """Return the figures and the faults of one kind of bad client, or of all kinds `mixed`."""
+    with limited_broker(home) as broker, contextlib.ExitStack() as stack:
+        try:
+            seconds = _besiege(home, list(KINDS) if kind == MIXED else [kind], rounds, seed, stack)
+        except (AssertionError, OSError, hubbub.HubbubError) as error:
+            return {}, [f"{kind}: {error!r}; the broker's exit status is {broker.poll()}"]
+        megabytes = round(peak_megabytes(broker.pid))
+    faults = [f"{kind}: {line}" for line in unexpected_failures(home)[:5]]
+    if megabytes >= MOST_MEGABYTES:
+        faults.append(f"{kind}: the broker grew to {megabytes} MB")
+    return {"peak_mb": megabytes, "slowest_s": round(max(seconds), 2)}, faults
+
+
+def run(folder, *, kinds, rounds, seed):
+    figures, faults = {}, []
+    for kind in kinds:
+        figures[kind], found = run_one(folder / kind, kind, rounds=rounds, seed=seed)
+        faults += found
+        if not found:
+            shutil.rmtree(folder / kind)  # it may hold gigabytes
+    return figures, faults
