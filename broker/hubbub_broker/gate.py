@@ -7,6 +7,7 @@ bytes besides. ZMTP heartbeats stay off: with a full queue they make libzmq abor
 import contextlib
 from collections import deque
 from collections.abc import Callable, Mapping
+from time import monotonic
 from typing import Any
 
 import msgpack
@@ -42,6 +43,9 @@ _OPTIONS: dict[str, tuple[int, dict[int, int]]] = {
 
 # How many frames one socket may bring in a row. They share a commit.
 _BURST = 128
+# Costly frames end a turn sooner, or commits, fsyncs and the other sockets would wait behind them.
+_TURN_SECONDS = 0.05
+_TURN = tuple(place % 4 == 3 for place in range(_BURST))
 _COUNTED_REPLY_BYTES = 8 << 10
 _UNSENT_BYTES_PER_PEER = 1 << 20
 _UNSENT_BYTES = 128 << 20
@@ -69,6 +73,7 @@ class Gate:
         self._pack = msgpack.Packer().pack
         self._unsent: dict[bytes, deque[tuple[zmq.MessageTracker, int]]] = {}
         self._unsent_bytes = 0
+        self._turn_ends_at = 0.0
         self._subscribers = Subscribers(endpoints["subscribe"])
         self.sockets: dict[str, Socket] = {}
         try:
@@ -105,7 +110,7 @@ class Gate:
         return frame, None
 
     def _read_requests(self) -> None:
-        for _ in range(_BURST):
+        for looks_at_clock in _TURN:
             peer = _recv(self._router, _NOW)
             frame, identity = self._take(self._router)
             request = Request(self, peer, identity)
@@ -115,14 +120,24 @@ class Gate:
                 self._broker.receive(request, frame)
             if not _get(self._router, _EVENTS) & _POLLIN:
                 return
+            if looks_at_clock and self._turn_is_over():
+                return
 
     def _read_publishes(self) -> None:
-        for _ in range(_BURST):
+        for looks_at_clock in _TURN:
             frame, identity = self._take(self._xsub)
             if frame is not None:
                 self._broker.receive(Request(None, b"", identity), frame)
             if not _get(self._xsub, _EVENTS) & _POLLIN:
                 return
+            if looks_at_clock and self._turn_is_over():
+                return
+
+    def _turn_is_over(self) -> bool:
+        if (now := monotonic()) < self._turn_ends_at:
+            return False
+        self._turn_ends_at = now + _TURN_SECONDS
+        return True
 
     def _read_subscriptions(self) -> None:
         # This queue has no bound in libzmq, so it gets a longer turn. Asking for EVENTS would let

@@ -142,3 +142,16 @@ def test_only_the_subscriber_with_too_many_topics_is_dropped(gate, dial, heard):
         greedy.receive()
     gate.fan_out(topic := min(kept))
     assert modest.receive() == topic
+
+
+@pytest.mark.parametrize("role", ["verbs", "publish"])
+def test_costly_frames_end_a_turn_early(gate, dial, heard, monkeypatch, role):
+    monkeypatch.setattr(gate_module, "monotonic", itertools.count(1).__next__)  # a second a look
+    for _ in range(20):
+        dial(role).write(encode_frame(b"request") * 5)
+    turns = [0]
+    while turns[-1] < 100:
+        assert gate.sockets[role].poll(DEADLINE * 1000)
+        gate.readers[gate.sockets[role]]()
+        turns.append(len(heard.requests))
+    assert max(after - before for before, after in itertools.pairwise(turns)) <= 4
