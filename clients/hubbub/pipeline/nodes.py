@@ -107,5 +107,6 @@ def parse(content: bytes, file: str) -> Node:
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)
-    return f"; did you mean {close[0]!r}?" if close else ""
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=0.7)
+    return f"; did you mean {spellings[close[0]]!r}?" if close else ""

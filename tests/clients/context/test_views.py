@@ -5,6 +5,7 @@ import pytest
 
 import hubbub
 from hubbub.core.session import Session
+from tests.support import until
 
 
 @pytest.fixture
@@ -83,6 +84,17 @@ def test_a_reset_channel_starts_at_its_new_beginning(hub):
     assert hub.context("c").text == ""
     hub.send("c", "new")
     assert hub.context("c").text == "## [2] ada\nnew\n"
+
+
+def test_expired_messages_are_marked_as_gone(configure, connect):
+    configure('segment_bytes = "4K"')
+    hub = connect("ada")
+    hub.send("c", "x" * 5000)
+    hub.send("c", "x" * 5000)
+    hub.send("c", "kept")
+    hub.open("c", retain_bytes=1)
+    until(lambda: len(hub.history("c")) == 1)
+    assert hub.context("c").text == "## [1-2] gone (retention)\n\n## [3] ada\nkept\n"
 
 
 def test_bad_requests_are_refused_by_name_and_create_nothing(hub):

@@ -113,6 +113,7 @@ def test_a_fault_is_refused_with_file_line_and_name(read, step, complaint):
     ("content", "complaint"),
     [
         ("# nothing\n", "1: the file is empty"),
+        ("steps: [{id: AB}, {id: c, dependencies: ab}]", "1: .* did you mean 'AB'"),
         ("steps: []", "1: the pipeline has no `steps`"),
         ("- id: a", "1: the pipeline must be a map"),
         ("steps: {id: a}\nhooks: 1", "2: the pipeline has the key 'hooks'"),
