@@ -189,7 +189,7 @@ class Client:
         try:
             return await run(claims.next(Job, timeout))
         finally:
-            await run(claims.end())
+            await run(claims.hand_back())
 
     async def work(
         self,

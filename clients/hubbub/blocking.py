@@ -154,7 +154,7 @@ class Client:
         try:
             return run(claims.next(Job, timeout))
         finally:
-            run(claims.end())
+            run(claims.hand_back())
 
     def work(
         self,

@@ -120,6 +120,9 @@ class Group:
         """The job that an earlier copy of this claim was given."""
         return request and self._held_by_request.get(request)
 
+    def next_attempt(self, id: int) -> int:
+        return 1 if id > self.totals.position else self._entries[id].attempt + 1
+
     def hold(
         self, id: int, worker: str | None, lease_ms: int, now_ms: int, request: RequestId | None
     ) -> None:
@@ -132,10 +135,9 @@ class Group:
                 limit=MAX_HELD,
             )
         secret, max_attempts, position, *counts = self.totals
-        attempt = 1 if id > position else self._entries[id].attempt + 1
         self._step(
             Totals(secret, max_attempts, max(id, position), *counts),
-            {id: Entry(HELD, attempt, worker, lease_ms, now_ms + lease_ms, request)},
+            {id: Entry(HELD, self.next_attempt(id), worker, lease_ms, now_ms + lease_ms, request)},
         )
 
     def put_back(self, id: int) -> None:

@@ -64,6 +64,9 @@ def claim(
     elif (row := _row_of(source, queue, id)) is None:
         queue.bury(id, "damage")
     if row is not None:
+        # A worker that claims ahead may die before it starts the job, which must not kill the job.
+        if ack is not None and queue.next_attempt(row[0]) >= queue.totals.max_attempts:
+            return _STILL_LOOKING
         queue.hold(row[0], request.identity or alias, lease_ms, now, request_id)
         request.undo = partial(_put_back, broker, channel, name, row[0])
         return _job(queue, row)

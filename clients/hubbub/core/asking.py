@@ -61,9 +61,10 @@ class Exchange:
         sender = alias_key(message.sender)
         if message.in_reply_to == self.id and sender in self._addressees:
             self.reply = self.reply or message
-        if sender == self._asker:
-            self._unanswered.pop(message.in_reply_to or 0, None)
-        elif message.ask and self._asker in map(alias_key, message.to):
+        asked = self._unanswered.get(message.in_reply_to or 0)
+        if asked and sender in map(alias_key, asked.to):
+            del self._unanswered[asked.id]
+        if message.ask and sender != self._asker and self._asker in map(alias_key, message.to):
             self._unanswered[message.id] = message
 
 

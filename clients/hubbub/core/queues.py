@@ -72,7 +72,8 @@ class Claims:
             "create": False,
         }
         self._latest_claim: dict[str, Any] = {}
-        self._interrupted: list[dict[str, Any]] = []
+        # Claims whose jobs, if they got any, no worker has been shown.
+        self._unwanted: list[dict[str, Any]] = []
         self._first_only = {"create": True, "max_attempts": max_attempts}
 
     def next(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
@@ -106,14 +107,19 @@ class Claims:
             )
         except BaseException as error:
             if not isinstance(error, HubbubError):
-                self._interrupted.append(claim)
+                self._unwanted.append(claim)
             raise
         return reply
 
-    def end(self) -> Steps[None]:
-        """Hand back any job that was on its way when its claim was interrupted."""
-        while self._interrupted:
-            yield from self.undo(self._interrupted.pop())
+    def hand_back(self) -> Steps[None]:
+        """Return once each job that was claimed and never shown is back in the queue.
+
+        A claim stays listed until then, so a second caller repeats the work and cannot outrun it.
+        """
+        for claim in self._unwanted.copy():
+            yield from self.undo(claim)
+            with contextlib.suppress(ValueError):
+                self._unwanted.remove(claim)
 
     def undo_latest(self) -> Steps[None]:
         """Hand back the job, if any, of a `next` whose result never reached the worker."""

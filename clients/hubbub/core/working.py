@@ -6,7 +6,7 @@ back, at no cost in attempts, if the loop ends, the client closes, or it is not 
 
 import threading
 from time import monotonic, sleep
-from typing import Any
+from typing import Any, NamedTuple
 
 from hubbub.core.queues import Claims, J, JobCore, ack
 from hubbub.core.session import Session
@@ -20,8 +20,11 @@ _QUICK_SECONDS = 0.02
 _SPARE_SECONDS = 0.05
 _SHORTEST_LEASE_SECONDS = 1.0  # of which a spare's wait is a small part
 
-# The arguments of a claim, and its reply.
-_Spare = tuple[dict[str, Any], dict[str, Any]]
+
+class _Spare(NamedTuple):
+    claim: dict[str, Any]
+    reply: dict[str, Any]
+    came_at: float
 
 
 class Shift(Claims):
@@ -30,7 +33,8 @@ class Shift(Claims):
     ) -> None:
         super().__init__(session, channel, group, lease, max_attempts)
         self._lease = lease
-        self._latest: JobCore | None = None  # the job that the loop has, until it is acknowledged
+        self._current: JobCore | None = None  # the job of this turn of the loop
+        self._acked: JobCore | None = None
         self._began_at = 0.0
         self._quick_turns = 0
         self.after_fork()
@@ -38,66 +42,76 @@ class Shift(Claims):
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
-        self._spares: list[_Spare] = []  # one, unless several threads acknowledge
-        self._spare_at = 0.0
+        self._spare: _Spare | None = None
         self._is_watched = False
 
     def take(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
-        was_quick = self._latest is None and monotonic() - self._began_at < _QUICK_SECONDS
+        now = monotonic()
+        was_quick = self._acked is self._current and now - self._began_at < _QUICK_SECONDS
         self._quick_turns = self._quick_turns + 1 if was_quick else 0
-        if spare := self._pop_spare():
-            job: J | None = job_type(self.session, self.channel, self.group, spare[1])
+        with self._lock:
+            # The watcher is frozen whenever the loop is, and the lease runs on.
+            if self._spare and now - self._spare.came_at >= _SPARE_SECONDS:
+                self._drop_spare()
+            spare, self._spare, self._current = self._spare, None, None
+        if spare:
+            job: J | None = job_type(self.session, self.channel, self.group, spare.reply)
         else:
+            yield from self.hand_back()
             job = yield from self.next(job_type, timeout)
         if job is not None:
             job._finish = self._ack
-        self._latest, self._began_at = job, monotonic()
+        self._current, self._began_at = job, monotonic()
         return job
 
-    def _ack(self, job: JobCore) -> Steps[object]:
-        if job is self._latest:
-            self._latest = None
-            if self._quick_turns >= _QUICK_TURNS and self._lease >= _SHORTEST_LEASE_SECONDS:
-                arguments = self.arguments | {"ack": job.token}
-                try:
-                    reply = yield from self._request(arguments, writes=True)
-                except Refused:
-                    pass  # perhaps only the claim was, which a plain ack will tell
-                else:
-                    if "token" in reply:
-                        self._keep((arguments, reply))
-                    return None
-        return (yield from ack(self.session, self.channel, job.token, group=self.group))
+    def _ack(self, job: JobCore) -> Steps[None]:
+        is_first = job is self._current and job is not self._acked
+        may_claim = self._quick_turns >= _QUICK_TURNS and self._lease >= _SHORTEST_LEASE_SECONDS
+        if not (is_first and may_claim and (yield from self._ack_and_claim(job))):
+            yield from ack(self.session, self.channel, job.token, group=self.group)
+        if is_first:
+            self._acked = job
 
-    def _keep(self, spare: _Spare) -> None:
+    def _ack_and_claim(self, job: JobCore) -> Steps[bool]:
+        claim = self.arguments | {"ack": job.token}
+        try:
+            reply = yield from self._request(claim, writes=True)
+        except Refused:
+            return False  # perhaps only the claim was, which a plain ack will tell
+        if "token" in reply and not self._keep(job, _Spare(claim, reply, monotonic())):
+            yield from self.undo(claim)
+        return True
+
+    def _keep(self, job: JobCore, spare: _Spare) -> bool:
+        """False if the loop went on, or ended, without waiting for the job's `ack`."""
         with self._lock:
-            self._spares.append(spare)
-            self._spare_at = monotonic()
+            if job is not self._current or self._spare:
+                return False
+            self._spare = spare
             if not self._is_watched:
                 self._is_watched = True
                 threading.Thread(target=self._watch, name="hubbub-spare-job").start()
+            return True
 
-    def _pop_spare(self) -> _Spare | None:
-        with self._lock:
-            return self._spares.pop(0) if self._spares else None
+    def _drop_spare(self) -> None:
+        if self._spare:
+            self._unwanted.append(self._spare.claim)
+            self._spare = None
 
     def _watch(self) -> None:
         """Hand back the spare of a loop that has paused, or that was left without being closed."""
         while True:
+            turn = self._began_at
             sleep(_SPARE_SECONDS)
             with self._lock:
-                if monotonic() - self._spare_at >= _SPARE_SECONDS:
+                if self._began_at == turn:
                     self._is_watched = False
-                    spares, self._spares = self._spares, []
+                    self._drop_spare()
                     break
-        run(self._hand_back(spares))
+        run(self.hand_back())
 
     def end(self) -> Steps[None]:
         with self._lock:
-            spares, self._spares, self._quick_turns = self._spares, [], 0
-        yield from self._hand_back(spares)
-        yield from super().end()
-
-    def _hand_back(self, spares: list[_Spare]) -> Steps[None]:
-        for claim, _ in spares:
-            yield from self.undo(claim)
+            self._current = None
+            self._drop_spare()
+        yield from self.hand_back()

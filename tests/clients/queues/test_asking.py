@@ -94,6 +94,7 @@ def test_only_a_later_question_that_is_still_open_ends_the_wait(cli, connect):
     id = unanswered(ada, "bo")
     answered = unanswered(bo, "ada", "answered")
     unanswered(bo, "cy", "for another")
+    connect("cy").send("c", "here", in_reply_to=unanswered(bo, ["ada", "cy"], "for either"))
     for _ in range(4):  # the answer is several reads of the log away
         bo.send("c", "x" * 200_000, to="ada")
     ada.send("c", "here", in_reply_to=answered)
@@ -105,7 +106,7 @@ def test_only_a_later_question_that_is_still_open_ends_the_wait(cli, connect):
         "question": None,
         "timed_out": True,
     }
-    unanswered(bo, "ADA", "open")
+    connect("cy").send("c", "not asked", in_reply_to=unanswered(bo, "ADA", "open"))
     assert cli(*resume)["question"]["text"] == "open"
 
 

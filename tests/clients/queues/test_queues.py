@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hubbub
+from hubbub.core.queues import Claims
 from tests.support import DEADLINE, broker_pid, kill_broker, until
 
 BRIEF = 0.01  # a lease that the test lets lapse
@@ -191,6 +192,71 @@ def test_an_ack_counts_even_if_the_claim_that_goes_with_it_is_refused(hub, monke
     hub.archive("q")
     job.ack()
     assert counts(hub) == {"waiting": 9, "held": 0, "done": 21, "dead": 0, "expired": 0}
+
+
+@pytest.mark.parametrize("then", ["goes on", "closes"])
+def test_a_worker_does_not_outrun_the_return_of_a_job_claimed_ahead(
+    hub, connect, monkeypatch, then
+):
+    undo, is_returning, may_return = Claims.undo, threading.Event(), threading.Event()
+
+    def undo_slowly_in_the_background(claims, claim):
+        if threading.current_thread() is not threading.main_thread():
+            is_returning.set()
+            may_return.wait(DEADLINE)
+        return undo(claims, claim)
+
+    worker = connect("bo")
+    jobs = worker.work("q", group="g")
+    monkeypatch.setattr(Claims, "undo", undo_slowly_in_the_background)
+    ahead = work_until_one_is_claimed_ahead(hub, jobs, monkeypatch)
+    try:
+        assert is_returning.wait(DEADLINE)
+        if then == "closes":
+            worker.close()
+        job = next(jobs) if then == "goes on" else hub.claim("q", group="g")
+    finally:
+        may_return.set()
+    assert (job.message.id, job.attempt) == (ahead, 1)
+
+
+def test_a_frozen_worker_does_not_run_a_job_that_it_claimed_ahead_and_lost(hub, monkeypatch):
+    monkeypatch.setattr("hubbub.core.working.Shift._watch", lambda self: None)
+    jobs = hub.work("q", group="g", lease=1)
+    ahead = work_until_one_is_claimed_ahead(hub, jobs, monkeypatch)
+    until(lambda: not counts(hub)["held"])
+    assert hub.claim("q", group="g").message.id == ahead
+    assert next(jobs).message.id == ahead + 1
+
+
+def test_a_last_attempt_is_never_claimed_ahead(hub, monkeypatch):
+    monkeypatch.setattr("hubbub.core.working.Shift._watch", lambda self: None)
+    jobs = hub.work("q", group="g", max_attempts=1)
+    ahead = work_until_one_is_claimed_ahead(hub, jobs, monkeypatch)
+    assert counts(hub)["held"] == 0
+    assert next(jobs).message.id == ahead
+
+
+@pytest.mark.parametrize("fate", ["cancelled", "left behind"])
+def test_an_ack_that_the_loop_does_not_wait_for_strands_no_job(hub, monkeypatch, fate):
+    monkeypatch.setattr("hubbub.core.working._QUICK_SECONDS", DEADLINE)
+    monkeypatch.setattr("hubbub.core.working.Shift._watch", lambda self: None)
+    hub.send_many("q", ["job"] * 30)
+
+    async def main():
+        async with hubbub.aio.connect("bo") as worker:
+            jobs = worker.work("q", group="g")
+            for _ in range(19):
+                await (await anext(jobs)).ack()
+            acking = asyncio.create_task((await anext(jobs)).ack())
+            await asyncio.sleep(0)  # it sends the request, and the loop then stands still
+            until(lambda: counts(hub)["done"] == 20)
+            acking.cancel() if fate == "cancelled" else await jobs.aclose()
+            await asyncio.wait([acking])
+            return await anext(jobs) if fate == "cancelled" else hub.claim("q", group="g")
+
+    job = asyncio.run(main())
+    assert (job.message.id, job.attempt) == (21, 1)
 
 
 def test_asyncio_workers_share_the_jobs():
