@@ -1,14 +1,12 @@
 """The routes. They belong to the page, and change with it: programs should use the library."""
 
 import asyncio
-from pathlib import Path
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from hubbub.config import save_alias
@@ -18,6 +16,7 @@ from hubbub.eventloop import run
 from hubbub.home import Home
 from hubbub.jsontext import to_json
 from hubbub.watch import pages
+from hubbub.watch.assets import asset_routes
 from hubbub.watch.guard import guarded
 from hubbub.watch.sessions import brief_session, new_session
 from hubbub.watch.stream import Streams
@@ -138,7 +137,7 @@ def create_app(home: Home, secret: str, streams: Streams) -> ASGIApp:
         Route("/channels/{channel}/messages/{id:int}", endpoints.message),
         Route("/channels/{channel}/search", endpoints.search),
         Route("/channels/{channel}/{action}", endpoints.act, methods=["POST"]),
-        Mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True)),
+        *asset_routes(),
     ]
     app = Starlette(
         routes=[Mount(f"/{secret}", routes=routes)],

@@ -12,23 +12,23 @@ from hubbub.message import Message
 from hubbub.steps import Steps
 from hubbub.watch.views import View, quote, view
 
-PAGE_MESSAGES = 100
-_PAGE_BYTES = 64 << 10
+_PAGE_MESSAGES = 50
+_PAGE_BYTES = 32 << 10
 
 
 def page_before(session: Session, channel: str, before: int | None) -> Steps[View]:
     """The page that ends just before an id, or the last page."""
     chunk = yield from chunks.fetch_before(session, channel, before, max_bytes=_PAGE_BYTES)
-    messages = chunk.messages[-PAGE_MESSAGES:]
+    messages = chunk.messages[-_PAGE_MESSAGES:]
     since = messages[0].id - 1 if len(messages) < len(chunk.messages) else chunk.since
     return (yield from _page(session, chunk, messages, since, chunk.upto))
 
 
 def page_after(session: Session, channel: str, since: int) -> Steps[View]:
     chunk = yield from chunks.fetch(
-        session, channel, since, limit=PAGE_MESSAGES, max_bytes=_PAGE_BYTES
+        session, channel, since, limit=_PAGE_MESSAGES, max_bytes=_PAGE_BYTES
     )
-    messages = chunk.messages[:PAGE_MESSAGES]
+    messages = chunk.messages[:_PAGE_MESSAGES]
     upto = messages[-1].id if len(messages) < len(chunk.messages) else chunk.upto
     return (yield from _page(session, chunk, messages, chunk.since, upto))
 

@@ -15,6 +15,11 @@ def row(page, id):
     return page.locator(f'.message[data-id="{id}"]')
 
 
+def reply_button(page, id):
+    row(page, id).hover()
+    return page.get_by_label(f"Reply to #{id}")
+
+
 def shown_ids(page):
     return page.evaluate("[...document.querySelectorAll('.message')].map((row) => +row.dataset.id)")
 
@@ -43,7 +48,7 @@ def test_lurk_join_send_reply_refresh_and_leave(hub, home, visit):
     with hub.subscribe("advice") as subscription:
         expect(page.locator("#people .name")).to_have_text(["lead", "builder"])
         expect(page.locator("#people .human")).to_have_count(1)
-        page.get_by_label(f"Reply to #{question}").click()
+        reply_button(page, question).click()
         page.keyboard.type("one")
         for key in ("Shift+Enter", "2", "Enter", "Enter"):
             page.keyboard.press(key)
@@ -72,10 +77,12 @@ def test_lurk_join_send_reply_refresh_and_leave(hub, home, visit):
 
 def test_more_tabs_than_connections_and_closing_one_ends_only_its_presence(hub, visit):
     names = [f"room-{number}" for number in range(7)]
-    pages = [visit(name) for name in names]
-    assert hub.list() == []  # looking creates nothing
-    for page in pages:
-        join(page, "lead")
+    pages = []
+    for name in names:
+        pages.append(visit(name))
+        expect(pages[-1].locator("#edge")).to_contain_text("There is no")
+        assert len(hub.list()) == len(pages) - 1  # looking creates nothing
+        join(pages[-1], "lead")
 
     def occupied():
         return [roster["channel"] for roster in hub.who()["channels"]]
@@ -116,7 +123,7 @@ def test_archive_unarchive_reset_and_close(hub, visit):
     page.get_by_label("Archive channel").click()
     expect(page.locator("#channels").get_by_role("img", name="archived")).to_be_visible()
     expect(box).to_be_hidden()
-    expect(page.get_by_label("Reply to #1")).to_be_hidden()
+    expect(reply_button(page, 1)).to_be_hidden()
     assert hub.list()[0]["archived"]
     page.get_by_role("button", name="Unarchive").click()
     expect(box).to_be_visible()
@@ -179,7 +186,7 @@ def test_markup_in_messages_aliases_and_topics_stays_text(connect, context, addr
             expect(row(page, 2).locator(part)).to_contain_text(markup)
         expect(page.locator("#people .name")).to_have_text(markup)
     join(page, "lead")
-    page.get_by_label("Reply to #2").click()
+    reply_button(page, 2).click()
     page.get_by_label("Search this channel").click()
     page.keyboard.type("<img\n")
     for part in ("#topic", "#replying", "#results"):
@@ -217,12 +224,12 @@ def test_a_long_channel_opens_at_its_end_and_is_reached_by_scroll_quote_and_sear
     last = hub.send("ticks", "about that", in_reply_to=7).id
     page = visit("ticks")
     expect(row(page, last)).to_be_in_viewport()
-    for _ in range(5):
+    for _ in range(7):
         first = shown_ids(page)[0]
         page.evaluate("document.querySelector('#timeline').scrollTop = 0")
-        expect(row(page, first - 100)).to_be_attached()
+        expect(row(page, first - 50)).to_be_attached()
         expect(row(page, first)).to_be_in_viewport()
-    assert shown_ids(page) == list(range(first - 100, first + 300))
+    assert shown_ids(page) == list(range(first - 50, first + 250))
 
     page.keyboard.press("End")
     row(page, last).locator(".quote").click()

@@ -96,4 +96,4 @@ def test_pages_meet_end_to_end_in_both_directions(hub, http):
         gaps = [(gap["first"], gap["last"], gap["reason"]) for p in pages for gap in p["gaps"]]
         assert gaps == [(1, 5, "reset")]
         assert messages[-1]["clipped"] and messages[-1]["quote"]["excerpt"] == "batched"
-        assert max(len(page["messages"]) for page in pages) == 100
+        assert max(len(page["messages"]) for page in pages) == 50

@@ -9,9 +9,9 @@ import { lastSeen, markSeen } from "./memory.js";
 import { foldLong, gapRow, messageRow, relate } from "./rows.js";
 import { Viewport } from "./viewport.js";
 
-const MOST_ROWS = 400;
+const MOST_ROWS = 300;
 // A reader who is following, and further behind than this, is taken straight to the end.
-const MOST_BEHIND = 100;
+const MOST_BEHIND = 50;
 const RETRY_MILLISECONDS = 1000;
 
 export class Timeline {

@@ -2,8 +2,15 @@
 
 function format(options) {
   const formatter = new Intl.DateTimeFormat(undefined, options);
-  // An imported message may carry a number that is no date.
-  return (ts) => (Number.isNaN(new Date(ts).getTime()) ? "" : formatter.format(ts));
+  let last = {}; // formatting is slow, and the messages of a flood share their second
+  return (ts) => {
+    const second = Math.floor(ts / 1000);
+    if (second !== last.second) {
+      // An imported message may carry a number that is no date.
+      last = { second, text: Number.isNaN(new Date(ts).getTime()) ? "" : formatter.format(ts) };
+    }
+    return last.text;
+  };
 }
 
 export const clock = format({ timeStyle: "short" });
