@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import urllib.request
 
@@ -44,6 +45,10 @@ class Cluster:
                 return json.load(answer)
         except OSError:
             return None
+
+    def freeze(self):
+        for process in self._processes.values():
+            process.send_signal(signal.SIGSTOP)
 
     def kill(self, *names):
         for name in names or list(self._processes):

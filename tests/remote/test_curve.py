@@ -14,6 +14,8 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 import hubbub
+from hubbub.cli.common import connect as open_session
+from hubbub.steps import run
 from tests.support import DEADLINE, kill_broker, until
 
 SOCKETS = {"verbs": (zmq.DEALER, 0), "publish": (zmq.XPUB, 1), "subscribe": (zmq.SUB, 2)}
@@ -126,6 +128,8 @@ def test_a_key_speaks_only_as_itself_and_destroys_nothing(raw, invite, connect, 
         ("reset", {"channel": "advice", "force": True}),
         ("open", {"channel": "advice", "fresh": True}),
         ("open", {"channel": "advice", "retain_bytes": 1}),
+        ("open", {"channel": "advice", "retain_age": 0}),
+        ("outbox", {"channel": "advice"}),
         ("invite", {"alias": "ada"}),
         ("revoke", {"alias": "ada"}),
         ("share", {"channel": "advice", "link": {"credentials": "/etc/passwd"}}),
@@ -193,6 +197,19 @@ def test_revoking_ends_live_connections_and_spares_the_others(raw, invite, remot
     ada.send("advice", "still here")
     assert [m.text for m in bob.pull("advice", since=0).messages] == ["secret", "still here"]
     assert bob.who("advice")["subscribers"] == ["ada"]
+
+
+def test_a_claim_that_waited_through_a_revocation_gets_no_job(raw, invite, connect):
+    verbs, next_event = raw("verbs", keys_in(invite("eve")))
+    bob, owner = connect("bob"), open_session()
+    verbs.send(msgpack.packb([1, 1, "claim", {"channel": "jobs", "group": "all", "timeout": 20}]))
+    until(lambda: bob.stats()["waiting_requests"])
+    run(owner.call("revoke", {"alias": "eve"}))
+    bob.send("jobs", "secret")
+    owner.disconnect()
+    assert [next_event(), next_event()] == [zmq.EVENT_HANDSHAKE_SUCCEEDED, zmq.EVENT_DISCONNECTED]
+    assert not verbs.poll(0)
+    assert bob.claim("jobs", group="all", timeout=0).attempt == 1
 
 
 def test_a_revoked_client_is_told_so(remote, cli):

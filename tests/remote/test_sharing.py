@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -11,7 +12,10 @@ import psutil
 import pytest
 
 import hubbub
+from hubbub.cli.common import connect as open_session
+from hubbub.steps import run
 from tests.programs import require
+from tests.remote.accounts import make_account
 from tests.remote.cluster import Cluster
 from tests.support import DEADLINE, broker_pid, end_broker, is_alive, kill_broker, until
 
@@ -175,6 +179,55 @@ def test_a_stream_made_anew_is_not_mixed_in(start_nats, share, home, other_home,
     until(lambda: "replaced" in link_of(ada).get("error", ""))
     assert [message.text for message in log_of(ada)] == ["first life"]
     assert cli.fails("share", "fleet", "--nats", nats.url)["error"] == "has_history"
+
+
+def test_a_stream_put_back_from_a_backup_is_not_mixed_in(
+    start_nats, share, home, connect, tmp_path
+):
+    nats = start_nats()
+    share(home, nats.url)
+    shutil.copytree(tmp_path / "n0", tmp_path / "backup")
+    ada = connect("ada")
+    ada.send("fleet", "after the backup")
+    nats.kill()
+    shutil.rmtree(tmp_path / "n0")
+    (tmp_path / "backup").rename(tmp_path / "n0")
+    nats.start()
+    until(lambda: "has lost messages" in link_of(ada).get("error", ""))
+
+
+def test_new_settings_in_mid_run_lose_no_publish(start_nats, share, home, connect):
+    nats = start_nats()
+    share(home, nats.url)
+    ada, texts = connect("ada"), list(map(str, range(20)))
+    nats.freeze()
+    for text in texts[:10]:
+        ada.publish("fleet", text)
+    session = open_session()
+    link = run(session.call("shares", {}))["links"]["fleet"] | {"url": f"{nats.url},{nats.url}"}
+    run(session.call("share", {"channel": "fleet", "link": link}))
+    session.disconnect()
+    until(lambda: not link_of(ada)["connected"])
+    nats.kill()
+    nats.start()
+    for text in texts[10:]:
+        ada.publish("fleet", text)
+    ada.flush()
+    assert [message.text for message in log_of(ada)] == texts
+
+
+def test_a_creds_file(start_nats, share, home, connect, cli, tmp_path):
+    config, creds = make_account()
+    url, path = start_nats(extra_config=config).url, tmp_path / "user.creds"
+    path.write_text(creds.partition("\n\n")[2])
+    failure = cli.fails("share", "fleet", "--nats", url, "--credentials", path)
+    assert failure["error"] == "bad_credentials"
+    path.write_text(make_account()[1])
+    failure = cli.fails("share", "fleet", "--nats", url, "--credentials", path)
+    assert "Authorization" in failure["message"]
+    path.write_text(creds, encoding="utf-8-sig", newline="\r\n")
+    share(home, url, "--credentials", path)
+    assert connect("ada").send("fleet", "signed").id == 1
 
 
 def test_passwords_and_tls(start_nats, share, home, connect, cli, tmp_path):

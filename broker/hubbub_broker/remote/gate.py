@@ -8,6 +8,7 @@ The gate has its own ZeroMQ context, so that encryption is not done on the local
 """
 
 import socket as stdlib_socket
+from typing import Any
 from urllib.parse import urlsplit
 
 import zmq
@@ -69,6 +70,10 @@ class RemoteGate(Gate):
     def fan_out(self, frame: bytes) -> None:
         if not self.is_stale:
             super().fan_out(frame)
+
+    def reply(self, peer: bytes, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
+        # A request that was parked before the revocation is not checked again when it is woken.
+        return not self.is_stale and super().reply(peer, ref, error, result)
 
     def close(self) -> None:
         """Returns once the ports are free."""

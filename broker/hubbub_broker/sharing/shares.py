@@ -23,6 +23,8 @@ class Share:
     def __init__(self, name: str) -> None:
         self.outbox = Outbox(name, monotonic())
         self.lag: int | None = None  # the stream's messages not yet copied, if that is known
+        # Until it has, the stream may hold what an earlier broker of this home handed over.
+        self.has_caught_up = False
         self._copier: Copier | None = None
 
     def copier(self, channel: Channel) -> Copier:
@@ -78,7 +80,6 @@ class Shares:
         for name, share in self.by_name.items():
             logger.warning("the link of %s ended; starting it again", name)
             share.outbox.report("the link process ended; see broker.log", now)
-            share.outbox.take_back_all()
 
     def close(self) -> None:
         if self._link is not None:

@@ -72,8 +72,8 @@ def open_channel(
     retain_age: float | None = None,
     retain_bytes: int | None = None,
 ) -> dict[str, Any] | Park:
-    if request.identity is not None and (fresh or retain_age or retain_bytes):
-        raise Refused("forbidden", "only the broker's own machine may discard a channel's messages")
+    if request.identity is not None and (fresh or (retain_age, retain_bytes) != (None, None)):
+        raise Refused("forbidden", "only the broker's own machine may use --fresh or set retention")
     alias_key(alias)
     check_batch(request.size, [topic or ""], [_TOPIC], None)
     target = broker.store.get_or_create(channel)

@@ -33,9 +33,11 @@ def publish(
             return  # a repeat, or a publish after a hole that the client will fill by resending
 
         def stop_run(refusal: HubbubError | None) -> None:
-            run.stored = min(run.stored, seq - 1)
-            if refusal and not run.refusal:  # a copy, since a traceback holds the whole request
+            # The earliest failure counts. A busy outbox only leaves a hole, for the client to fill.
+            if refusal and refusal.code != "busy" and (seq <= run.stored or not run.refusal):
+                # A copy, since a traceback holds the whole request.
                 run.refusal = HubbubError(refusal.code, refusal.message)
+            run.stored = min(run.stored, seq - 1)
             broker.wake(name)
 
         request.undo = stop_run
@@ -66,17 +68,18 @@ def flush(
 ) -> dict[str, Any] | Park:
     name = (channel, alias_key(alias), key)
     run = broker.runs.get(name) or _resume(broker, name)
-    if refusal := run.refusal:
-        raise HubbubError(refusal.code, refusal.message, stored=run.stored)
     # On a shared channel the run counts what was relayed, and the ledger what has come back.
-    result = {
-        "stored": _in_ledger(broker, name) if channel in broker.shares.by_name else run.stored
-    }
-    if result["stored"] >= seq:
+    share = broker.shares.by_name.get(channel)
+    stored = _in_ledger(broker, name) if share else run.stored
+    if (refusal := run.refusal) and run.stored <= stored < seq:
+        in_doubt = share and not share.has_caught_up and refusal.code == "link_down"
+        code = "outcome_unknown" if in_doubt else refusal.code
+        raise HubbubError(code, refusal.message, stored=stored)
+    if stored >= seq:
         broker.runs.discard(name)
-        return result
+        return {"stored": stored}
     run.awaited = seq
-    return Park(name, timeout, result)
+    return Park(name, timeout, {"stored": stored})
 
 
 def _resume(broker: Broker, name: RunName) -> Run:

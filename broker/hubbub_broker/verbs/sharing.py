@@ -3,7 +3,7 @@
 from time import monotonic
 from typing import Any
 
-from hubbub.errors import OutcomeUnknown, Refused, bad_request
+from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request
 from hubbub.wire import MAX_ID
 from hubbub_broker.broker import Broker
 from hubbub_broker.channel import Channel
@@ -83,24 +83,21 @@ def outbox(
     request: Request,
     *,
     channel: str,
+    after: int = 0,
     failures: list[Any] | None = None,
     timeout: float = 0.0,
 ) -> list[tuple[int, Any, bytes]] | Park:
-    """Hand the link what there is to publish, after hearing what it could not."""
+    """Hear what the link could not publish, and hand it the parcels numbered above `after`."""
     waiting = _shared(broker, broker.store.get(channel)).outbox
-    request.arguments["failures"] = None  # not again when this request is woken
+    errors: dict[int, HubbubError] = {}
     for number, code, message, details in failures or ():
         kind = OutcomeUnknown if code == "outcome_unknown" else Refused
-        waiting.fail_number(number, kind(str(code), str(message), **details))
-    parcels = [] if waiting.problem else waiting.hand_over()
+        errors[number] = kind(str(code), str(message), **details)
+    if errors:
+        waiting.link_failed(errors)
+    parcels = [] if waiting.problem else waiting.hand_over(after)
     if not parcels:
         return Park(("outbox", channel), timeout, [])
-
-    def take_back(_: object) -> None:
-        for parcel in parcels:
-            parcel.with_link = False
-
-    request.undo = take_back
     return [(parcel.number, parcel.name, parcel.payload) for parcel in parcels]
 
 
@@ -120,7 +117,8 @@ def copy(
     state = _shared(broker, target)
     if state.outbox.problem and problem is None:
         broker.wake(("outbox", channel))
-    state.outbox.report(problem, monotonic())
+    now = monotonic()
+    state.outbox.report(problem, now)
     state.lag = lag
     copier = state.copier(target)
     if messages and sequence == copier.sequence + 1:
@@ -128,7 +126,9 @@ def copy(
         for ts, payload in messages:
             if type(ts) is not int or not 0 <= ts <= MAX_ID or type(payload) is not bytes:
                 raise bad_request("each of messages is [Unix milliseconds, payload bytes]")
-            if (name := copier.copy(ts, payload)) and state.outbox.remove(name):
+            if name := copier.copy(ts, payload):
+                state.outbox.came_back(name, now)
                 broker.wake((channel, *name[:2]))
         copier.save_place_if_due()
+    state.has_caught_up |= lag == 0
     return {"next": copier.sequence + 1}

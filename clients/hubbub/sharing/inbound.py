@@ -42,6 +42,8 @@ class Inbound:
             raise Refused("nats", f"the stream {stream} was replaced by another of that name")
         if info.state.first_seq > wanted:
             raise Refused("nats", f"the stream {stream} has dropped messages that this copy lacks")
+        if info.state.last_seq < wanted - 1:
+            raise Refused("nats", f"the stream {stream} has lost messages that this copy has")
         consumer = await manager.add_consumer(
             stream,
             ConsumerConfig(

@@ -29,19 +29,22 @@ async def publish_outbox(
 ) -> None:
     """Runs until cancelled. `connection` gives the one that is in use, if any."""
     failures: list[tuple[int, str, str, dict[str, Any]]] = []
+    after = 0
 
     async def publish_run(parcels: list[Any]) -> None:
-        for number, name, payload in parcels:
+        for place, (_, name, payload) in enumerate(parcels):
             try:
                 await _publish(connection, channel, name, payload)
             except HubbubError as error:
-                return failures.append((number, error.code, error.message, error.details))
-        return None
+                # The rest too: this one may have come back to the broker although its ack is lost.
+                for number, _, _ in parcels[place:]:
+                    failures.append((number, error.code, error.message, error.details))
+                return
 
     while True:
-        request = {"channel": channel, "failures": failures, "timeout": _OUTBOX_WAIT_SECONDS}
-        parcels = await run(session.call("outbox", request))
-        failures = []
+        request = {"channel": channel, "after": after, "failures": failures}
+        parcels = await run(session.call("outbox", request | {"timeout": _OUTBOX_WAIT_SECONDS}))
+        after, failures = parcels[-1][0] if parcels else after, []
         # The parcels of one sender's key keep their order. Different keys have none to keep.
         runs: dict[Any, list[Any]] = {}
         for parcel in parcels:
@@ -58,6 +61,8 @@ async def _publish(
     while monotonic() < deadline:
         if (current := connection()) is not None:
             if len(payload) > (limit := current.max_payload - _HEADER_BYTES):
+                if may_be_stored:  # by a server that allows more
+                    break
                 raise too_large(
                     "this send, which must fit NATS's max_payload,", len(payload), limit
                 )
@@ -80,4 +85,6 @@ async def _publish(
 def _is_final(error: APIError) -> bool:
     """Whether the stream's leader turned the message down, as it does when the stream is full."""
     store_failed, account_is_full = 10077, 10002
-    return error.code == 400 or error.err_code in (store_failed, account_is_full)
+    if error.err_code == store_failed:  # or its disk failed, and the other servers have the message
+        return "maximum" in (error.description or "")
+    return error.code == 400 or error.err_code == account_is_full

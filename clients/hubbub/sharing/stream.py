@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import ssl
 from collections import deque
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 import nats.errors
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
 from nats.js.api import DiscardPolicy, RetentionPolicy, StorageType, StreamConfig
 from nats.js.errors import NotFoundError
 
@@ -25,6 +27,9 @@ _SETUP_SECONDS = 10.0
 # Every automatic retry of one send, by the client and by the link, falls inside this.
 _LEAST_DUPLICATE_WINDOW_SECONDS = 120
 _IDENTITY_PREFIX = "Hubbub channel "
+_CREDENTIALS = re.compile(
+    r"BEGIN NATS USER JWT-+\s+([\w.-]+)\s.*BEGIN USER NKEY SEED-+\s+(SU[A-Z2-7]{56})\s", re.DOTALL
+)
 
 # The way nats-py starts TLS makes asyncio warn, to no purpose, whenever a server hangs up.
 logging.getLogger("asyncio").setLevel(logging.ERROR)
@@ -54,8 +59,20 @@ def describe(error: BaseException) -> str:
     return str(error).removeprefix("nats: ") or "no answer in time"
 
 
+def _read_credentials(path: str) -> RawCredentials:
+    """Given a path, nats-py misreads CRLF, and loops for ever on a file that has no JWT."""
+    found = _CREDENTIALS.search(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
+    if not found:
+        raise Refused(
+            "bad_credentials", f"{path} is not a NATS .creds file, with a user's JWT and NKEY seed"
+        )
+    return RawCredentials(f"BEGIN NATS USER JWT\n{found[1]}\nBEGIN USER NKEY SEED\n{found[2]}\n")
+
+
 def _security(settings: LinkSettings) -> dict[str, Any]:
-    options: dict[str, Any] = {"user_credentials": settings.get("credentials")}
+    options: dict[str, Any] = {}
+    if "credentials" in settings:
+        options["user_credentials"] = _read_credentials(settings["credentials"])
     if "tls_ca" in settings or "tls_cert" in settings or "tls://" in settings["url"]:
         options["tls"] = context = ssl.create_default_context(cafile=settings.get("tls_ca"))
         if "tls_cert" in settings:
