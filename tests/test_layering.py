@@ -4,8 +4,10 @@ from pathlib import Path
 import hubbub
 
 ROOT = Path(__file__).parent.parent
-# What the broker may take from the library: the wire definitions and what they rest on.
-SHARED = ("hubbub.wire", "hubbub.errors", "hubbub.home", "hubbub.units", "hubbub.version")
+# What the broker may take from the library: the wire definitions, what they rest on, and waiting.
+SHARED = tuple(
+    f"hubbub.{module}" for module in ("wire", "errors", "home", "units", "version", "spinning")
+)
 
 
 def imports_under(folder):

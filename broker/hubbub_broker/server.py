@@ -2,10 +2,10 @@
 
 import contextlib
 import logging
-import math
 import os
 import stat
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -13,6 +13,7 @@ import zmq
 
 from hubbub.errors import HubbubError
 from hubbub.home import ROLES, Home
+from hubbub.spinning import Spinner
 from hubbub_broker import verbs
 from hubbub_broker.broker import Broker
 from hubbub_broker.disk import Disk
@@ -31,6 +32,8 @@ class Server:
     def __init__(self, home: Home, lock: int, settings: Settings, disk: Disk) -> None:
         self._home = home
         self._lock = lock
+        self._watched: list[tuple[Socket, int]] = []
+        self._spinner = Spinner(partial(zmq.zmq_poll, self._watched))
         verbs.register_all()
         self.broker = Broker(disk, settings)
         self._context: zmq.Context[Socket] = zmq.Context()
@@ -82,13 +85,13 @@ class Server:
         readers: dict[Any, Callable[[], None]] = {}
         for gate in self._gates:
             readers |= gate.readers
-        watched = [(socket, int(zmq.POLLIN)) for socket in readers]
+        self._watched[:] = [(socket, int(zmq.POLLIN)) for socket in readers]
         while (now := monotonic()) < end and not broker.stopping:
             due = parking.next_deadline if parking.count else end
             if due <= now:
                 broker.expire_parked(now)
                 continue
-            for socket, _ in zmq.zmq_poll(watched, math.ceil((min(due, end) - now) * 1000)):
+            for socket, _ in self._spinner.wait(min(due, end)):
                 readers[socket]()
             broker.commit()
 

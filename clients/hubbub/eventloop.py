@@ -27,6 +27,19 @@ async def run(steps: Steps[T]) -> T:
 
 
 async def _wait(watch: Watch, deadline: float) -> bool:
+    began = now = monotonic()
+    spin_until = min(watch.spin_until(now), deadline)
+    while now < spin_until:
+        await asyncio.sleep(0)  # other tasks go on meanwhile
+        ready, now = watch.spin(monotonic())
+        if ready:
+            return True
+    is_ready = await _sleep(watch, deadline)
+    watch.slept(monotonic() - began)
+    return is_ready
+
+
+async def _sleep(watch: Watch, deadline: float) -> bool:
     loop = asyncio.get_running_loop()
     add = loop.add_writer if watch.writing else loop.add_reader
     remove = loop.remove_writer if watch.writing else loop.remove_reader
@@ -45,7 +58,7 @@ async def _wait(watch: Watch, deadline: float) -> bool:
             if timer is not None:
                 timer.cancel()
     await asyncio.sleep(0)  # a caller that polls must not starve other tasks
-    return watch.wait(deadline)
+    return bool(watch.poll(0))
 
 
 def _settle(woken: asyncio.Future[bool], ready: bool) -> None:

@@ -2,7 +2,8 @@
 
 Anything that may wait is a generator, typed `Steps[Result]`, that yields one of two effects:
 
-- `(watch, deadline)`: resume me with True once the watch is ready, or False at the deadline;
+- `(watch, deadline)`: resume me with a true value once the watch is ready, or a false one at the
+  deadline;
 - a function: call it where blocking is harmless, and resume me with its result.
 
 `run` below performs effects by blocking, and `hubbub.aio` performs them on an event loop, so each
@@ -15,16 +16,17 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any, TypeVar
 
+from hubbub.spinning import Spinner
+
 T = TypeVar("T")
 
-_LONGEST_POLL_SECONDS = 3600.0
 _CHECK_SECONDS = 0.1
 
 
-class Watch:
+class Watch(Spinner[list[tuple[int, int]]]):
     """Descriptors to wait on. One caller at a time."""
 
-    __slots__ = ("_poll", "descriptors", "writing")
+    __slots__ = ("descriptors", "writing")
 
     def __init__(self, *descriptors: int, writing: bool = False) -> None:
         self.descriptors = descriptors
@@ -32,13 +34,7 @@ class Watch:
         poller = select.poll()
         for descriptor in descriptors:
             poller.register(descriptor, select.POLLOUT if writing else select.POLLIN)
-        self._poll = poller.poll
-
-    def wait(self, deadline: float) -> bool:
-        while (seconds := deadline - monotonic()) > _LONGEST_POLL_SECONDS:
-            if self._poll(_LONGEST_POLL_SECONDS * 1000):
-                return True
-        return bool(self._poll(seconds * 1000 if seconds > 0 else 0))
+        super().__init__(poller.poll)
 
 
 Effect = tuple[Watch, float] | Callable[[], Any]

@@ -115,8 +115,11 @@ def test_a_real_broker_applies_broker_toml(configure, connect):
     hub = connect("ada")
     for number in range(100):
         hub.send("team.ticks", f"tick {number}")
-    [gap] = until(lambda: hub.pull("team.ticks", since=0).gaps)
-    assert (gap.first, gap.reason) == (1, "retention")
+
+    def gaps():
+        return [(gap.first, gap.reason) for gap in hub.pull("team.ticks", since=0).gaps]
+
+    until(lambda: gaps() == [(1, "retention")])
 
 
 def test_trash_is_kept_for_seven_days(rig, home):

@@ -1,0 +1,75 @@
+import math
+
+import pytest
+
+from hubbub import spinning
+from hubbub.spinning import SPIN_SECONDS, Spinner
+
+TURN_SECONDS = 0.00001
+
+
+class World:
+    """A clock, a scheduler and one descriptor, none of them real."""
+
+    def __init__(self):
+        self.now = 100.0
+        self.ready_at = math.inf
+        self.yield_seconds = TURN_SECONDS
+        self.yields = 0
+        self.spinner = Spinner(self.poll)
+
+    def sched_yield(self):
+        self.yields += 1
+        self.now += self.yield_seconds
+
+    def poll(self, milliseconds):
+        assert 0 <= milliseconds < 2**31
+        self.now = max(self.now, min(self.ready_at, self.now + milliseconds / 1000))
+        return self.now >= self.ready_at
+
+    def turns_spun(self, answer_after):
+        """Wait for an answer that takes this many seconds."""
+        self.ready_at, self.yields = self.now + answer_after, 0
+        assert self.spinner.wait(math.inf)
+        return self.yields
+
+
+@pytest.fixture
+def world(monkeypatch):
+    world = World()
+    monkeypatch.setattr(spinning, "monotonic", lambda: world.now)
+    monkeypatch.setattr(spinning, "sched_yield", world.sched_yield)
+    return world
+
+
+def test_a_waiter_whose_waits_are_long_never_spins(world):
+    assert [world.turns_spun(seconds) for seconds in (0.001, 0.1, 10_000_000)] == [0, 0, 0]
+
+
+def test_a_short_wait_makes_the_next_one_spin(world):
+    assert world.turns_spun(0.0001) == 0
+    assert world.turns_spun(0.0001) > 0
+
+
+def test_when_traffic_stops_one_bounded_spin_is_wasted(world):
+    world.turns_spun(0.0001)
+    assert world.turns_spun(1) == pytest.approx(SPIN_SECONDS / TURN_SECONDS, abs=1)
+    assert world.turns_spun(1) == 0
+
+
+def test_spinning_rests_after_losing_the_core_and_then_resumes(world):
+    world.turns_spun(0.0001)
+    world.yield_seconds = 0.004
+    assert world.turns_spun(0.0001) == 1
+    assert world.turns_spun(0.0001) == 0
+    world.now += 1
+    assert world.turns_spun(0.0001) == 1
+
+
+@pytest.mark.parametrize("seconds", [-1, 0, 0.0001, 0.5, 10_000])
+def test_a_wait_ends_at_its_deadline_and_not_before(world, seconds):
+    world.turns_spun(0.0001)
+    world.ready_at = math.inf
+    began = world.now
+    assert not world.spinner.wait(began + seconds)
+    assert max(seconds, 0) <= world.now - began + 1e-9 < max(seconds, 0) + 0.002
