@@ -13,11 +13,16 @@ import shutil
 import sys
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 logger = logging.getLogger(__name__)
 
+UNFINISHED = "~"  # ends the name of a replacement that is being written, and never a channel's
 MAX_OPEN_FILES = 256
 SYNC_INTERVAL_SECONDS = 0.5
+# A file system serves fsyncs that overlap with one commit, so a long round is split among threads.
+_SYNC_THREADS = 8
+_PATHS_WORTH_A_THREAD = 8
 _REWRITE_BYTES = 1 << 20
 _SLOW_TO_FREE_BYTES = 1 << 20
 # The position noted for a folder, or a file, of which there is nothing to write again.
@@ -28,6 +33,14 @@ def parent_of(path: str) -> str:
     return os.path.dirname(path) or "."
 
 
+class _Round(NamedTuple):
+    """Fsyncs that are under way in the background."""
+
+    shares: list[Future[None]]
+    paths: dict[str, int]
+    actions: list[Callable[[], None]]  # to run if all succeed
+
+
 class Disk:
     def __init__(self) -> None:
         self._descriptors: dict[str, int] = {}
@@ -36,9 +49,9 @@ class Disk:
         # By path, the lowest position written since its last fsync began.
         self.unsynced: dict[str, int] = {}
         self._after_sync: list[Callable[[], None]] = []
-        self._round: tuple[Future[None], dict[str, int], list[Callable[[], None]]] | None = None
+        self._round: _Round | None = None
         self._next_round_at = 0.0
-        self._syncer = ThreadPoolExecutor(1, "fsync")
+        self._syncer = ThreadPoolExecutor(_SYNC_THREADS, "fsync")
         self._remover = ThreadPoolExecutor(1, "remove")
         # Set from a failed fsync until one succeeds. No message may be accepted meanwhile.
         self.failure: OSError | None = None
@@ -102,7 +115,7 @@ class Disk:
 
     def replace(self, path: str, data: bytes, *, durable: bool = True) -> None:
         """Swap in new content whole. Unless `durable`, power loss may leave the file empty."""
-        temporary = path + "~"  # which ends no channel's name
+        temporary = path + UNFINISHED
         try:
             with open(temporary, "wb") as file:
                 file.write(data)
@@ -126,7 +139,7 @@ class Disk:
         self._let_go(source)
         os.rename(source, target)
         # The running round goes by path, and so may no longer find these.
-        for paths in (self.unsynced, self._round[1] if self._round else {}):
+        for paths in (self.unsynced, self._round.paths if self._round else {}):
             for path in [each for each in paths if f"{each}/".startswith(f"{source}/")]:
                 self.note_unsynced(target + path.removeprefix(source), paths.pop(path))
         self.sync_now({parent_of(source), parent_of(target)})
@@ -190,17 +203,20 @@ class Disk:
             return
         paths, self.unsynced = self.unsynced, {}
         actions, self._after_sync = self._after_sync, []
-        self._round = (self._syncer.submit(self._sync_paths, list(paths)), paths, actions)
+        names, count = list(paths), min(_SYNC_THREADS, 1 + len(paths) // _PATHS_WORTH_A_THREAD)
+        shares = [self._syncer.submit(self._sync_paths, names[n::count]) for n in range(count)]
+        self._round = _Round(shares, paths, actions)
         self._repairing = self.failure
 
     def _finish_round(self, *, wait: bool) -> None:
-        if self._round is None or not (wait or self._round[0].done()):
+        if self._round is None or not (wait or all(each.done() for each in self._round.shares)):
             return
-        (future, paths, actions), self._round = self._round, None
-        try:
-            future.result()
-        except OSError as error:
-            self._fail(error)
+        (shares, paths, actions), self._round = self._round, None
+        for share in shares:
+            try:
+                share.result()
+            except OSError as error:
+                self._fail(error)
         if self.failure and self.failure is not self._repairing:
             for path, position in paths.items():
                 self.note_unsynced(path, position)

@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from hubbub.errors import HubbubError, Refused
 from hubbub.wire.names import channel_name
 from hubbub.wire.records import FILE_HEADER, FORMAT, check_format, seal
-from hubbub_broker import reserve, trash
+from hubbub_broker import reserve, successor, trash
 from hubbub_broker.channel import Channel, Loss
 from hubbub_broker.clock import now_ms
 from hubbub_broker.disk import Disk
@@ -53,6 +53,7 @@ class Store:
         # The home itself may be new.
         disk.sync_now([".", ".."] if os.access("..", os.R_OK) else ["."])
         reserve.refill(disk)
+        successor.conclude_all(disk, CHANNELS)
         self.names = sorted(entry.name for entry in os.scandir(CHANNELS) if _is_channel(entry))
         self.loaded: dict[str, Channel] = {}
         self._now = time.monotonic()
@@ -138,13 +139,33 @@ class Store:
         saved = Journal(self._disk, f"{RETIRED}/{name}").values
         return (1, saved["last_id"], saved["reason"]) if saved else None
 
-    def retire(self, channel: Channel, reason: str, *, purge: bool) -> str | None:
+    def retire(self, channel: Channel, *, purge: bool) -> str | None:
         """Take a channel out of the home. Return where its folder now is, unless it is purged."""
+        self._spend_ids(channel, "closed")
+        return self._move_to_trash(channel, purge=purge)
+
+    def reset(self, channel: Channel, *, purge: bool) -> str | None:
+        """As `retire`, but leave an empty channel that has the same settings and readers."""
+        self._disk.check_sound()
+        self._spend_ids(channel, "reset")
+        try:
+            successor.prepare(self._disk, channel)
+            return self._move_to_trash(channel, purge=purge)
+        finally:
+            try:
+                successor.conclude(self._disk, channel.folder)
+            finally:
+                if os.path.exists(channel.folder) and not self.exists(channel.name):
+                    insort(self.names, channel.name)
+
+    def _spend_ids(self, channel: Channel, reason: str) -> None:
         if channel.head:
             # Twice, because nothing else knows these ids if one record is damaged.
             data = FILE_HEADER + 2 * seal({"last_id": channel.head, "reason": reason})
             path = f"{RETIRED}/{channel.name}"
             reserve.write_even_if_full(self._disk, lambda: self._disk.replace(path, data))
+
+    def _move_to_trash(self, channel: Channel, *, purge: bool) -> str | None:
         self._disk.make_folder(trash.FOLDER)  # people empty it by removing it
         target = trash.new_path(channel.name, now_ms(), purge=purge)
         self.unload(channel)

@@ -22,7 +22,6 @@ _LIST_SECONDS = 0.02
 _LIST_TOPIC_CHARACTERS = 256 << 10
 
 _TOPIC: Extra = {"kind": "topic"}
-_KEPT_BY_RESET = ("created_at", "max_turns", "retain_age", "retain_bytes")
 
 
 def _describe(broker: Broker, channel: Channel) -> dict[str, Any]:
@@ -85,7 +84,8 @@ def open_channel(
     if fresh and target.log.count:
         outcome["cleared"] = not broker.presence.room(channel).connections
         if outcome["cleared"]:
-            target, outcome["snapshot"] = _empty(broker, target, purge=False)
+            outcome["snapshot"] = broker.store.reset(target, purge=False)
+            target = broker.store.get(channel)
     retention = {"retain_age": retain_age, "retain_bytes": retain_bytes}
     if changes := {name: value or None for name, value in retention.items() if value is not None}:
         target.meta.update(changes)
@@ -123,7 +123,7 @@ def archive(
 def close(broker: Broker, request: Request, *, channel: str, purge: bool = False) -> dict[str, Any]:
     target = broker.store.get(channel)
     relaying.refuse_if_shared(target, "close")
-    snapshot = broker.store.retire(target, "closed", purge=purge)
+    snapshot = broker.store.retire(target, purge=purge)
     broker.nudge(channel)
     return {"channel": channel, "snapshot": snapshot}
 
@@ -142,15 +142,4 @@ def reset(
             f"{channel!r} has {room.connections} listener(s) "
             f"({', '.join(room.aliases()) or 'anonymous'}); --force empties it all the same",
         )
-    return {"channel": channel, "snapshot": _empty(broker, target, purge=purge)[1]}
-
-
-def _empty(broker: Broker, old: Channel, *, purge: bool) -> tuple[Channel, str | None]:
-    """Swap in a new channel that has the old one's settings and readers."""
-    cursors = dict(old.cursors.journal.values)
-    snapshot = broker.store.retire(old, "reset", purge=purge)
-    new = broker.store.get_or_create(old.name)
-    new.meta.update({name: old.meta.get(name) for name in _KEPT_BY_RESET})
-    if cursors:
-        new.cursors.journal.update(cursors)
-    return new, snapshot
+    return {"channel": channel, "snapshot": broker.store.reset(target, purge=purge)}

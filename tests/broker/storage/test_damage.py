@@ -1,6 +1,7 @@
 """Damages real files, and checks that the rest is served and that no id is used twice."""
 
 import os
+import shutil
 
 import pytest
 
@@ -163,6 +164,16 @@ def test_a_channel_that_cannot_be_loaded_fails_alone(rig, indexed):
     assert rig.send("b", "accepted") == 2
     for verb in ("list", "channel_stats"):
         assert ["error" in each for each in rig(verb)["channels"]] == [True, False]
+
+
+def test_a_copy_named_like_an_unfinished_reset_is_not_deleted(rig, home):
+    rig.start(home).send("a", "one")
+    copy = shutil.copytree(home / "channels/a", home / "channels/a~")
+    files = sorted(copy.iterdir())
+    with pytest.raises(Refused, match="move that folder away"):
+        rig.restart()("reset", channel="a")
+    assert sorted(copy.iterdir()) == files
+    assert rig.read("a") == ({1: "one"}, [])
 
 
 def test_a_closed_channel_keeps_its_ids_through_damage_and_lookalike_names(rig, home):

@@ -1,16 +1,19 @@
 """A disk that is full, and one whose fsync fails."""
 
+import contextlib
 import errno
 import os
 import resource
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from hubbub import OutcomeUnknown, Refused
+from hubbub_broker.disk import Disk
 from tests.broker.storage.rig import path_of
-from tests.support import broker_pid, end_broker, until
+from tests.support import DEADLINE, broker_pid, end_broker, until
 
 
 def fill(path):
@@ -59,13 +62,15 @@ def test_a_full_disk_refuses_sends_serves_reads_and_recovers(small_disk, connect
     assert hub.pull("a", since=0).gaps == []
 
 
-@pytest.mark.parametrize("how", ["purge", "retention"])
+@pytest.mark.parametrize("how", ["close", "reset", "retention"])
 def test_a_full_disk_can_be_freed_through_the_broker(small_disk, connect, how):
     hub = connect("ada", home=small_disk / "home")
     send_until_refused(hub, "hog")
     fill(small_disk / "filler")
-    if how == "purge":
+    if how == "close":
         hub.close_channel("hog", purge=True)
+    elif how == "reset":
+        hub.reset("hog", purge=True)
     else:
         hub.open("hog", retain_age=0.1)
     until(lambda: hub.stats()["disk_free_bytes"] > 500_000)
@@ -163,6 +168,8 @@ def test_after_a_failed_fsync_sends_wait_until_the_bytes_are_written_again(
         rig.send("b", "refused")
     with pytest.raises(Refused, match="Input/output error"):
         rig("archive", channel="a")
+    with pytest.raises(Refused, match="Input/output error"):
+        rig("reset", channel="a")
     assert rig.read("a")[0][1] == "one"
     assert rig("stats")["fsync_error"] == "Input/output error"
     assert failing.dropped
@@ -204,3 +211,26 @@ def test_a_failure_lasts_until_the_path_that_failed_is_durable(rig, home, failin
         rig("close", channel="a")
     rig.wait()
     assert rig("stats")["fsync_error"]
+
+
+@pytest.mark.parametrize("one_fails", [False, True])
+def test_the_fsyncs_of_many_files_overlap_and_each_counts(tmp_path, monkeypatch, one_fails):
+    monkeypatch.chdir(tmp_path)
+    overlap, flushed, done = threading.Barrier(2), [], []
+
+    class SlowDisk(Disk):
+        def flush(self, descriptor):
+            flushed.append(name := path_of(descriptor))
+            if name in ("0", "1"):
+                overlap.wait(DEADLINE)
+            if name == "99" and one_fails:
+                raise OSError(errno.EIO, "Input/output error")
+
+    with contextlib.closing(SlowDisk()) as disk:
+        for number in range(100):
+            disk.append(str(number), b"x", 0)
+        disk.after_sync(lambda: done.append(True))
+        with pytest.raises(OSError) if one_fails else contextlib.nullcontext():
+            disk.sync_all()
+    assert sorted(flushed) == sorted([".", *map(str, range(100))])
+    assert bool(done) != one_fails

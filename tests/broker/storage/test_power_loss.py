@@ -1,9 +1,14 @@
 """Cuts the power at every fsync and after every step of a history, and checks what comes back."""
 
+import contextlib
 import copy
+import errno
+import itertools
+import os
 import pickle
 import random
 import re
+import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -83,6 +88,11 @@ class History:
         self.rig("close", channel=channel)
         self._acknowledged()
 
+    def reset(self, channel):
+        self.told[channel].discarded.add("reset")
+        self.rig("reset", channel=channel)
+        self._acknowledged()
+
     def wait(self, seconds=1):
         self.rig.wait(seconds)
         self._acknowledged(durable=True)
@@ -111,6 +121,8 @@ def live(history):
     history.rig.restart()
     history.wait()
     history.send("c")
+    history.reset("a")  # whose limit and cursor have long been durable
+    history.send("a")
 
 
 def check(rig, home, fsync, told, promised):
@@ -154,6 +166,7 @@ def test_every_promise_holds_wherever_the_power_is_cut(rig, tmp_path, fsync):
         ".*/cursors",
         "channels/a",
         "channels",
+        "channels/a~",
         "retired",
         "retired/.*",
         r"\.\.",
@@ -217,6 +230,35 @@ def test_a_retry_is_not_acknowledged_from_what_a_killed_broker_left_unsynced(rig
     assert rig.restart().send("a", "one", key="k") == 1
     cut()
     assert rig.read("a") == ({1: "one"}, [])
+
+
+@pytest.mark.parametrize("killed", [True, False])
+def test_a_reset_that_is_cut_short_at_any_fsync_happens_whole_or_not_at_all(rig, tmp_path, killed):
+    outcomes = set()
+    for spared in itertools.count():
+        rig.start(tmp_path / str(spared))("open", channel="a", retain_age=60)
+        rig.send("a", "one", "two")
+        rig("commit", channel="a", alias="bob", cursor=1)
+        fsyncs = itertools.count()
+
+        def flush(_, fsyncs=fsyncs, spared=spared):
+            if next(fsyncs) == spared:
+                shutil.copytree(rig.home, tmp_path / f"killed at {spared}")
+                raise OSError(errno.EIO, "Input/output error")
+
+        rig.disk.on_flush = flush
+        with contextlib.suppress(hubbub.Refused):
+            rig("reset", channel="a")
+            break
+        if killed:
+            rig.start(tmp_path / f"killed at {spared}")
+        rig.wait()
+        assert rig("describe", channel="a")["retain_age"] == 60
+        assert rig.cursor("a", "bob") == 1
+        assert os.listdir(rig.home / "channels") == ["a"]
+        outcomes.add(len(rig.read("a")[0]))
+        assert rig.send("a", "three") == 3
+    assert outcomes == {0, 2}
 
 
 def test_a_shared_channel_takes_the_same_ids_again(rig, cut_power):
