@@ -7,7 +7,9 @@ from typing import Any
 
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, InputRequiredResult, TextContent, ToolAnnotations
+from pydantic import ValidationError
 
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, bad_request
@@ -64,7 +66,13 @@ class _Server(MCPServer[None]):
         if known is not None and (unknown := sorted(arguments.keys() - known)):
             takes = ", ".join(known) or "none"
             return _failure(bad_request(f"{name} has no argument {unknown[0]!r}; it takes {takes}"))
-        return await super().call_tool(name, arguments, context)
+        try:
+            return await super().call_tool(name, arguments, context)
+        except ToolError as error:
+            if not isinstance(error.__cause__, ValidationError):
+                raise
+            faults = (f"{each['loc'][0]}: {each['msg']}" for each in error.__cause__.errors())
+            return _failure(bad_request("; ".join(faults)))
 
 
 def _as_json(tool: Callable[..., Awaitable[Result]]) -> Callable[..., Awaitable[CallToolResult]]:

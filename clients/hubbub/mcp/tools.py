@@ -29,6 +29,11 @@ Seconds = Annotated[float, Field(description="Seconds to wait; 0 polls")]
 Group = Annotated[str, Field(description="The workers who share the jobs")]
 
 
+def _names(to: Aliases) -> list[str] | None:
+    """A model that knows the commands writes `a,b`, and nobody would answer to that name."""
+    return [name.strip() for name in to.split(",") if name.strip()] if isinstance(to, str) else to
+
+
 class Tools:
     """Each public method is a tool, and returns what the command of the same name prints."""
 
@@ -52,7 +57,7 @@ class Tools:
             self._session,
             channel,
             text,
-            to=to,
+            to=_names(to),
             in_reply_to=in_reply_to,
             summary=summary,
             data=data,
@@ -144,7 +149,7 @@ class Tools:
         not ask again. If `question` is set, someone is waiting for you: answer it with `send` and
         `in_reply_to`, then resume."""
         steps = asking.converse(
-            self._session, channel, text, to=to, data=data, timeout=timeout, resume=resume
+            self._session, channel, text, to=_names(to), data=data, timeout=timeout, resume=resume
         )
         return (await run(steps)).to_dict()
 

@@ -154,3 +154,25 @@ def test_a_server_that_cannot_start_says_what_to_do(cli, tmp_path, arguments, ad
     done = cli.run("mcp", *arguments, env={"PYTHONPATH": str(tmp_path)})
     assert (done.returncode, done.stdout) == (1, "")
     assert advice in done.stderr and "Traceback" not in done.stderr
+
+
+def test_an_argument_that_is_missing_or_of_the_wrong_type_is_named(home):
+    async def scenario(call):
+        refusal = await call("send", channel="c", in_reply_to="last")
+        assert refusal["error"] == "bad_request"
+        assert refusal["message"].startswith("text: Field required; in_reply_to: ")
+
+    with_server(scenario)
+
+
+def test_names_with_commas_between_them_are_several_as_on_the_command_line(connect):
+    bo = connect("bo")
+
+    async def scenario(call):
+        await call("send", channel="c", text="hello", to="cy, bo")
+        asked = await call("ask", channel="c", text="well?", to="cy,bo", timeout=0)
+        bo.send("c", "yes", in_reply_to=asked["id"])
+        assert (await call("ask", channel="c", resume=asked["id"], timeout=0))["reply"]
+
+    with_server(scenario)
+    assert bo.read("c", 1).to == ["cy", "bo"]
