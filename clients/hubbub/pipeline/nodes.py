@@ -92,9 +92,12 @@ def parse(content: bytes, file: str) -> Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = ", ".join(filter(None, [error.context, error.problem]))
+        # Text copied from a web page has these, and they look like spaces.
+        if (position := content.find("\xa0".encode())) >= 0:
+            cause += f"; line {_line_at(content, position)} has a no-break space (U+00A0)"
         raise Place(file, line).error(f"this is not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
-        line = content.count(b"\n", 0, error.position) + 1
+        line = _line_at(content, error.position)
         raise Place(file, line).error(f"{error.reason}; save the file as UTF-8 text") from None
     except RecursionError:
         raise Place(file, 1).error("the YAML is nested too deeply") from None
@@ -104,6 +107,10 @@ def parse(content: bytes, file: str) -> Node:
     if len(nodes) > 1:
         raise nodes[1].place.error("a second YAML document starts here; a file holds one pipeline")
     return nodes[0]
+
+
+def _line_at(content: bytes, position: int) -> int:
+    return content.count(b"\n", 0, position) + 1
 
 
 def suggestion(word: str, known: Collection[str]) -> str:

@@ -101,6 +101,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content):
         ("id: b\ncontext_from: a", "4: step 'b' takes context from 'a', which is not a thread"),
         ("id: b\ncontext_from: t", "but waits for none of its steps"),
         ("id: b\n\tthread: t", "4: this is not valid YAML"),
+        ("id: b\nexec:\xa0\n  type: prompt\n  source: x", "line 4 has a no-break space"),
     ],
 )
 def test_a_fault_is_refused_with_file_line_and_name(read, step, complaint):
