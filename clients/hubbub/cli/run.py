@@ -43,7 +43,7 @@ def run(
 
     from hubbub import steps
     from hubbub.cli.pretty import render_table
-    from hubbub.pipeline import casting, checks, loading, plan, runner
+    from hubbub.pipeline import casting, checks, loading, plan, runner, starting
     from hubbub.pipeline.journal import Journal, new_run_name
     from hubbub.pipeline.schedule import Schedule
     from hubbub.pipeline.visits import Stage
@@ -61,18 +61,21 @@ def run(
     players = steps.run(casting.cast(session, pipeline, agent))
     journal = Journal(session, name, flow)
     stage = Stage(session, flow, Schedule(flow), journal, players, budget, summarizer, _report)
-    steps.run((runner.start if resume is None else runner.resume)(stage, pipeline, input))
+    begin = starting.start if resume is None else starting.resume
+    feed = steps.run(begin(stage, pipeline, input))
     _report(f"run {name}; follow it with `hubbub watch {name}`")
     if input and not checks.uses_input(pipeline):
         _report("no step uses --input; put {{ input }} in a prompt")
 
     advice = f"run the same command with --resume {name}"
     try:
-        answer = asyncio.run(runner.Runner(stage).run())
+        answer = asyncio.run(runner.Runner(stage, feed).run())
     except asyncio.CancelledError:
         note(f"hubbub: interrupted; to go on, {advice}")
         return INTERRUPTED
     except HubbubError as error:
+        if error.code == "in_use":
+            raise
         raise HubbubError(error.code, f"{error}; once that is put right, {advice}") from None
     write(inert(answer) + "\n" if answer else "")
     return 0

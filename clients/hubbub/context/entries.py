@@ -83,13 +83,18 @@ def step_facts(message: Message) -> dict[str, Any]:
     return facts if isinstance(facts, dict) and "event" in facts else {}
 
 
+def step_label(facts: dict[str, Any]) -> str:
+    """Such as `step test, visit 2 · succeeded`."""
+    visit = facts.get("visit", 1)
+    step = f"step {facts['step']}" + ("" if visit == 1 else f", visit {visit}")
+    return f"{step} · {facts.get('status') or facts['event']}"
+
+
 def _labels(message: Message) -> list[str]:
     labels = [message.sender]
     facts = step_facts(message)
     if "step" in facts:
-        visit = facts.get("visit", 1)
-        labels.append(f"step {facts['step']}" + ("" if visit == 1 else f", visit {visit}"))
-        return [*labels, str(facts.get("status") or facts["event"])]
+        return [*labels, step_label(facts)]
     if message.kind != "message":
         labels.append(message.kind)
     flags = {"human": message.human, "question": message.ask, "done": message.done}
@@ -102,7 +107,9 @@ def _labels(message: Message) -> list[str]:
 
 
 def _body(message: Message) -> str:
+    if step_facts(message):  # its summary and data say what the heading does
+        return message.text
     parts = [message.summary and f"Summary: {message.summary}", message.text]
-    if message.data is not None and not step_facts(message):
+    if message.data is not None:
         parts.append(f"Data: {to_json(message.data)}")
     return "\n".join(filter(None, parts))

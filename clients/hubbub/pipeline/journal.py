@@ -11,13 +11,16 @@ Each record is a message, with its facts in `data` under PIPELINE_KEY. The run's
 
 An *attempt* is the id of a `prompt` record. The run's channel is the truth and is written first. A
 thread gets a copy of each task and answer, and resuming makes the copies that a crash prevented.
+
+Every record also has `runner`: 1, and one more with each resume. The first `resumed` record with
+the next number takes the run over, and what any other runner writes after it is void.
 """
 
 import re
 import secrets
 from typing import Any, NamedTuple
 
-from hubbub.context.entries import PIPELINE_KEY, step_facts
+from hubbub.context.entries import PIPELINE_KEY, step_facts, step_label
 from hubbub.core import reading
 from hubbub.core.sending import store
 from hubbub.core.session import Session
@@ -47,6 +50,10 @@ def new_run_name(pipeline_name: str) -> str:
     return f"{RUN_PREFIX}{_slug(pipeline_name) or 'pipeline'}-{secrets.token_hex(4)}"
 
 
+def in_use(run: str) -> Refused:
+    return Refused("in_use", f"{run} is still running in another process")
+
+
 def _slug(name: str) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", name.lower())[:16].strip("-")
 
@@ -72,6 +79,8 @@ class Journal:
         self._session = session
         self._flow = flow
         self.run = run
+        self._runner = 1
+        self._checked_upto = 0  # no other runner took over up to this id
         # By attempt and event, the id of the copy in its thread.
         self._copies: dict[tuple[int, str], int] = {}
 
@@ -87,7 +96,19 @@ class Journal:
         return None
 
     def note(self, event: str, text: str, **facts: Any) -> Steps[int]:
-        return self._write(self.run, None, text, {"event": event, **facts})
+        return self._record(None, text, {"event": event, **facts})
+
+    def take_over(self, runner: int) -> Steps[list[Message]]:
+        """Succeed a runner, unless another already has. Return the records, the takeover last."""
+        self._runner = runner + 1
+        facts = {"event": "resumed", "runner": self._runner}
+        id = self._checked_upto = yield from self._write(
+            self.run, None, "The run was resumed.", facts
+        )
+        records = yield from self.read()
+        if records[-1].id != id:
+            raise in_use(self.run)
+        return records
 
     def begin(self, attempt: Attempt) -> Steps[Attempt]:
         facts = attempt._asdict()
@@ -109,18 +130,24 @@ class Journal:
         }
         persona = self._flow.steps[result.step].persona
         stored = facts | {"stderr": stderr} if stderr else facts
-        record = yield from self._write(self.run, persona, result.output, stored, attempt)
+        record = yield from self._record(persona, result.output, stored, attempt)
         yield from self._copy_answer(result.output, facts)
         return result._replace(record=record)
 
     def read(self) -> Steps[list[Message]]:
-        """Return the run's records, the `run` record first."""
+        """Return the run's records that are not void, the `run` record first."""
         records = yield from self._records(self.run)
         if not records or step_facts(records[0])["event"] != "run":
             raise Refused(
                 "not_found", f"there is no run {self.run!r}; `hubbub list` shows runs as channels"
             )
-        return records
+        valid, runner = [], 1
+        for record in records:
+            facts = step_facts(record)
+            if facts.get("runner") == runner + (facts["event"] == "resumed"):
+                runner = facts["runner"]
+                valid.append(record)
+        return valid
 
     def repair_threads(self, records: list[Message]) -> Steps[None]:
         for channel in {self.channel_of(step) for step in self._flow.steps.values()}:
@@ -134,9 +161,22 @@ class Journal:
             elif facts["event"] == "answer":
                 yield from self._copy_answer(record.text, facts)
 
-    def _records(self, channel: str) -> Steps[list[Message]]:
+    def _record(
+        self, sender: str | None, text: str, facts: dict[str, Any], in_reply_to: int | None = None
+    ) -> Steps[int]:
+        """Write in the run's channel. Raises if the record is void, so that nothing acts on it."""
+        facts = facts | {"runner": self._runner}
+        id = yield from self._write(self.run, sender, text, facts, in_reply_to)
+        if id > self._checked_upto + 1:
+            for record in (yield from self._records(self.run, self._checked_upto)):
+                if step_facts(record).get("runner", 0) > self._runner:
+                    raise in_use(self.run)
+        self._checked_upto = max(self._checked_upto, id)
+        return id
+
+    def _records(self, channel: str, since: int = 0) -> Steps[list[Message]]:
         """People may write in these channels too, and their messages are no records."""
-        page = yield from reading.read_page(self._session, {channel: 0})
+        page = yield from reading.read_page(self._session, {channel: since})
         return [message for message in page.messages if step_facts(message)]
 
     def _copy_task(self, attempt: Attempt) -> Steps[None]:
@@ -164,6 +204,8 @@ class Journal:
         in_reply_to: int | None = None,
     ) -> Steps[int]:
         extra: dict[str, Any] = {"data": {PIPELINE_KEY: facts}}
+        if "step" in facts:  # for people who follow the run
+            extra["summary"] = step_label(facts)
         if in_reply_to is not None:
             extra["in_reply_to"] = in_reply_to
         # Remote credentials may speak under their own alias only.

@@ -9,82 +9,32 @@ import signal
 from time import monotonic
 
 from hubbub import eventloop
-from hubbub.context.entries import step_facts
-from hubbub.core.channels import who
 from hubbub.core.feed import Feed
-from hubbub.errors import HubbubError, Refused
-from hubbub.message import Message
-from hubbub.pipeline.journal import attempt_of, result_of
-from hubbub.pipeline.model import COMPLETE, Pipeline
+from hubbub.errors import HubbubError
+from hubbub.pipeline.model import COMPLETE
 from hubbub.pipeline.schedule import State
 from hubbub.pipeline.visits import Outcome, Stage, Visit
 from hubbub.steps import Steps
-from hubbub.wire.names import alias_key
 
 RUNNER_ALIAS = "hubbub-run"
 _SHOWN_LINES = 10
 _SHOWN_CHARACTERS = 2000
 
 
-def start(stage: Stage, pipeline: Pipeline, input: str | None) -> Steps[None]:
-    stage.input = pipeline.default_input if input is None else input
-    yield from stage.journal.note("run", stage.input, name=pipeline.name, shape=pipeline.shape)
-
-
-def resume(stage: Stage, pipeline: Pipeline, input: str | None) -> Steps[None]:
-    journal = stage.journal
-    records = yield from journal.read()
-    stage.input = records[0].text
-    if step_facts(records[0]).get("shape") != pipeline.shape:
-        raise Refused(
-            "bad_pipeline",
-            f"the steps, threads, dependencies or edges have changed since {journal.run} began; "
-            "put them back, or start a new run",
-        )
-    if input not in (None, stage.input):
-        raise Refused("bad_request", f"{journal.run} began with another --input; leave it out")
-    present = (yield from who(stage.session, journal.run))["subscribers"]
-    if alias_key(stage.session.speaker()) in map(alias_key, present):
-        raise Refused("in_use", f"{journal.run} is still running in another process")
-    for record in records:
-        _replay(stage, record)
-    yield from journal.repair_threads(records)
-    yield from journal.note("resumed", "The run was resumed.")
-    stage.schedule.retry()
-    for id, state in stage.schedule.states().items():
-        if state is State.SUCCEEDED:
-            stage.report(f"{id}: done earlier")
-
-
-def _replay(stage: Stage, record: Message) -> None:
-    facts = step_facts(record)
-    match facts["event"]:
-        case "prompt":
-            stage.unfinished[facts["step"]] = attempt_of(record)
-        case "asked":
-            stage.asked[facts["attempt"]] = facts["id"]
-        case "answer":
-            stage.unfinished.pop(facts["step"], None)
-            stage.schedule.finish(result_of(record))
-        case "resumed":
-            stage.schedule.retry()
-
-
 class Runner:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, feed: Feed) -> None:
         self._stage = stage
+        self._feed = feed
         self._running: dict[asyncio.Task[Outcome], tuple[Visit, float]] = {}
 
     async def run(self) -> str:
         """Return the last step's answer. Raises CancelledError if a signal ends the run."""
-        stage, task = self._stage, asyncio.current_task()
+        feed, task = self._feed, asyncio.current_task()
         assert task is not None
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             # Under `nohup`, the run is meant to outlive its terminal.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        feed = Feed(stage.session, {stage.journal.run: "now"})
-        await eventloop.run(feed.open())
         presence = asyncio.create_task(eventloop.run(_stay_present(feed)))
         try:
             while self._start_ready():
@@ -164,7 +114,6 @@ class Runner:
 
 
 def _stay_present(feed: Feed) -> Steps[None]:
-    """Listening on the run's channel is what tells a second runner that the run is taken."""
     while (yield from feed.fill(float("inf"))):
         feed.ready.clear()
 

@@ -1,5 +1,8 @@
+import signal
+
 import pytest
 
+from hubbub.errors import Refused
 from hubbub.pipeline import checks, loading
 from hubbub.pipeline.journal import Journal
 from hubbub.steps import run
@@ -100,3 +103,41 @@ def test_copies_that_a_thread_lacks_are_made_from_the_run_s_channel(project, con
         journal = Journal(hub._session, name, flow)
         run(journal.repair_threads(run(journal.read())))
         assert [message.text for message in hub.history(f"{name}.t")] == whole
+
+
+def test_of_two_runners_that_resume_at_once_one_is_refused(project, connect):
+    project.write("p.yaml", CHAIN % "full")
+    project.write("b.sh", "exit 1")
+    name = project.run(status=1).name
+    flow = checks.check(loading.load(str(project.folder / "p.yaml")))
+    # Both have seen that the first runner is gone, and that nobody has succeeded it.
+    winner, loser = (Journal(connect(alias)._session, name, flow) for alias in ("ada", "bo"))
+    run(winner.take_over(1))
+    with pytest.raises(Refused, match="still running"):
+        run(loser.take_over(1))
+    run(winner.note("ended", "The run was interrupted."))
+    assert [each.sender for each in run(winner.read())[-3:]] == ["hubbub-run", "ada", "ada"]
+
+    project.write("b.sh", "")
+    project.run("--resume", name)
+    assert project.calls == ["a", "b", "b", "c"]
+
+
+def test_a_suspended_runner_that_wakes_after_a_resume_changes_nothing(project, configure, connect):
+    configure("presence_lease = 1")
+    project.write("p.yaml", CHAIN % "full")
+    project.write("b.sh", "touch hanging; until [ -e go ]; do sleep 0.01; done; echo stale")
+    sleeper, hub = project.start(), connect("ada")
+    until((project.folder / "hanging").exists)
+    sleeper.send_signal(signal.SIGSTOP)
+    until(lambda: not hub.who(sleeper.name)["count"])
+    (project.folder / "b.sh").unlink()
+    project.run("--resume", sleeper.name)
+
+    project.write("go", "")
+    sleeper.send_signal(signal.SIGCONT)
+    assert sleeper.wait() == 1
+    assert sleeper.stderr.read().endswith("is still running in another process\n")
+    assert "stale" not in hub.context(f"{sleeper.name}.t").text
+    assert project.run("--resume", sleeper.name).stdout == "<c 1>\n"
+    assert project.calls == ["a", "b", "b", "c"]

@@ -183,3 +183,14 @@ def test_a_dry_run_prints_the_plan_and_touches_nothing(project, home):
         ["b", "--agent", "t", "summary", "a"],
     ]
     assert project.calls == [] and not home.exists()
+
+
+def test_a_person_who_tails_a_run_sees_the_step_and_status_of_each_message(project, cli):
+    project.write("p.yaml", "steps: [{id: a, thread: t}]")
+    project.write("a.sh", "exit 3")
+    name = project.run(status=1).name
+    for channel, first in [(name, "prompt"), (f"{name}.t", "task")]:
+        shown = cli.run("tail", channel, "--from-start", "--no-follow", "--pretty").stdout
+        assert f"step a · {first}\n" in shown
+        assert "step a · failed (exited with status 3)\n" in shown
+    assert "Summary" not in cli.run("context", f"{name}.t").stdout
