@@ -97,6 +97,15 @@ def send_by_command(life):
         record(id=json.loads(subprocess.check_output(command))["id"])
 
 
+def ask(life):
+    hub = hubbub.connect(life.name)
+    for (number,) in life.attempts([1], 0.05):
+        try:
+            hub.ask(life.channel, text_of(number), to="nobody", timeout=0.05)
+        except hubbub.Timeout as unanswered:
+            record(id=unanswered.id)
+
+
 def _show(messages):
     if messages:
         record(page=[(message.id, digest(message.text)) for message in messages])
@@ -141,11 +150,19 @@ def tail_by_command(life):
     os.execv(HUBBUB, [HUBBUB, "tail", life.channel, "--since", str(life.since)])
 
 
-def wait_by_command(life):
-    command = [HUBBUB, "wait", life.channel, "--as", life.name, "--max-bytes", str(_PAGE_BYTES)]
+def _receive_by_command(life, *verb):
+    command = [HUBBUB, *verb, life.channel, "--as", life.name, "--max-bytes", str(_PAGE_BYTES)]
     while True:
         subprocess.run(command, check=True)
         time.sleep(life.dice.uniform(0, 1.5))
+
+
+def wait_by_command(life):
+    _receive_by_command(life, "wait")
+
+
+def listen_by_command(life):
+    _receive_by_command(life, "listen", "--inbox", life.folder)
 
 
 class Role(NamedTuple):
@@ -162,6 +179,7 @@ SENDERS = {
     "send-zmq": Role(send_keyed, BUSY, "zmq"),
     "send-async": Role(send_async, CALM),
     "send-command": Role(send_by_command, CALM),
+    "ask": Role(ask, CALM),
     "publish": Role(publish, BUSY),
     "publish-zmq": Role(publish, BUSY, "zmq"),
 }
@@ -174,6 +192,7 @@ READERS = {
     "pull-stored": Role(pull_stored, BUSY, stored_cursor=True),
     "tail-command": Role(tail_by_command, CALM),
     "wait-command": Role(wait_by_command, CALM, stored_cursor=True),
+    "listen-command": Role(listen_by_command, CALM, stored_cursor=True),
 }
 ROLES = SENDERS | READERS
 

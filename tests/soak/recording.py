@@ -6,9 +6,14 @@ end of the last line. A command-line reader's file is simply its standard output
 
 import json
 import os
+import re
 import zlib
 
 from tests.soak.history import Attempt, Stored
+
+# `listen` prints text: a status line before each page, and a header before each message.
+_LISTEN_STATUS = b"[wait]"
+_LISTEN_ENTRY = re.compile(rb"\*\*\[#(\d+)\].*\n(?:.+\n)*\n(.+)\n")
 
 
 def text_of(number, padding=0):
@@ -37,9 +42,14 @@ def _files(folder, name):
     return sorted(folder.glob(f"{name}.*"))
 
 
-def _entries(path):
-    with open(path, "rb") as file:
-        yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+def _entries(path, order=iter):
+    data = path.read_bytes()
+    if data.startswith(_LISTEN_STATUS):
+        for page in order(data.split(_LISTEN_STATUS)):
+            found = _LISTEN_ENTRY.findall(page)
+            yield {"page": [(int(id), digest(text.decode())) for id, text in found]}
+    else:
+        yield from map(json.loads, order(data.split(b"\n")[:-1]))
 
 
 def attempts(folder, name, channel):
@@ -67,7 +77,7 @@ def lives(folder, name):
 
 def last_id_seen(folder, name):
     for path in reversed(_files(folder, name)):
-        for line in reversed(path.read_bytes().split(b"\n")[:-1]):
-            if page := _page(json.loads(line)):
+        for entry in _entries(path, reversed):
+            if page := _page(entry):
                 return page[-1][0]
     return 0

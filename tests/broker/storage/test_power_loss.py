@@ -31,6 +31,7 @@ class Facts:
 
     texts: dict = field(default_factory=dict)
     cursor: int = 0
+    jobs_done: int = 0
     meta: dict = field(default_factory=dict)
     discarded: set = field(default_factory=set)  # the reasons for which a user allowed a gap
 
@@ -77,6 +78,12 @@ class History:
         self.told[channel].cursor = moved["cursor"]
         self._acknowledged()
 
+    def finish_job(self, channel):
+        job = self.rig("claim", channel=channel, group="g")
+        self.rig("ack", channel=channel, group="g", token=job["token"])
+        self.told[channel].jobs_done += 1
+        self._acknowledged()
+
     def open(self, channel, **settings):
         self.told[channel].discarded |= {"retention"} if "retain_age" in settings else set()
         self.rig("open", channel=channel, **settings)
@@ -107,6 +114,7 @@ def live(history):
     history.send("a", 3)
     history.send("a")
     history.commit("a")
+    history.finish_job("a")
     history.send("b")
     history.rig.restart()  # killed, with all of that perhaps in memory only
     history.wait()
@@ -137,6 +145,8 @@ def check(rig, home, fsync, told, promised):
         for id in kept.texts.keys() - texts.keys():
             assert any(a <= id <= b and reason in facts.discarded for a, b, reason in gaps)
         assert rig.cursor(channel, "bob") >= kept.cursor
+        if kept.jobs_done and not facts.discarded:
+            assert rig("jobs", channel=channel, group="g")["counts"]["done"] >= kept.jobs_done
         if kept.meta:
             assert rig("describe", channel=channel).items() >= kept.meta.items()
         assert rig.send(channel, "new") > max(facts.texts, default=0)
@@ -164,6 +174,7 @@ def test_every_promise_holds_wherever_the_power_is_cut(rig, tmp_path, fsync):
         r".*\.log",
         ".*/meta",
         ".*/cursors",
+        ".*/jobs",
         "channels/a",
         "channels",
         "channels/a~",
