@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from hubbub.core.arguments import name_list
 from hubbub.core.sending import make_extra, store
 from hubbub.core.session import Session
 from hubbub.errors import Refused
@@ -99,8 +100,7 @@ def announce(session: Session, text: str, *, channels: Iterable[str] | None = No
         known = yield from list_channels(session)
         names = [info["name"] for info in known if not info["archived"]]
     else:
-        given = [channels] if isinstance(channels, str) else channels
-        names = list(dict.fromkeys(map(channel_name, given)))
+        names = list(dict.fromkeys(map(channel_name, name_list("channels", channels))))
     # Here, or a refusal of earlier publishes would pass for a skipped channel.
     yield from _after_publishes(session, None)
     reached, skipped = [], []

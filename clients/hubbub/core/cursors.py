@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from hubbub.core.arguments import name_list
 from hubbub.core.session import Session
 from hubbub.errors import bad_request
 from hubbub.steps import Steps
@@ -16,8 +17,7 @@ Channels = str | Iterable[str]
 
 def starts_by_channel(channels: Channels, since: Since, default: str) -> dict[str, Start]:
     """Give each channel its starting point. One that a mapping leaves out gets the default."""
-    given = [channels] if isinstance(channels, str) else channels
-    names = [channel_name(name) for name in given]
+    names = [channel_name(name) for name in name_list("channels", channels)]
     if not names:
         raise bad_request("name at least one channel")
     if not isinstance(since, Mapping):
@@ -63,8 +63,8 @@ def commit(session: Session, channels: Channels | None = None) -> Steps[None]:
 
     The next receive on a channel and a clean close do this too.
     """
-    given = [channels] if isinstance(channels, str) else channels
-    return commit_shown(session, list(session.shown) if given is None else map(channel_name, given))
+    names = list(session.shown) if channels is None else name_list("channels", channels)
+    return commit_shown(session, map(channel_name, names))
 
 
 def commit_shown(

@@ -1,14 +1,16 @@
 """`export`: a channel as JSON Lines, which `import` reads back, or as Markdown."""
 
+import io
 import os
 from collections.abc import Callable
 from typing import TextIO
 
+from hubbub.core.arguments import file_path
 from hubbub.core.channels import describe
 from hubbub.core.chunks import Chunk
 from hubbub.core.session import Session
 from hubbub.core.walking import walk
-from hubbub.errors import bad_request
+from hubbub.errors import HubbubError, bad_request
 from hubbub.jsontext import to_json
 from hubbub.message import Gap, Message
 from hubbub.steps import Steps
@@ -38,10 +40,16 @@ def export(
         yield from write_channel(session, channel, format, parts.append)
         return "".join(parts)
     if isinstance(file, str | os.PathLike):
-        with open(file, "w", encoding="utf-8") as opened:
-            yield from write_channel(session, channel, format, opened.write)
-    else:
+        path = file_path("file", file)
+        try:
+            with open(path, "w", encoding="utf-8") as opened:
+                yield from write_channel(session, channel, format, opened.write)
+        except OSError as error:
+            raise HubbubError("io", f"cannot write {path}: {error.strerror}") from None
+    elif hasattr(file, "write") and not isinstance(file, io.RawIOBase | io.BufferedIOBase):
         yield from write_channel(session, channel, format, file.write)
+    else:
+        raise bad_request(f"file must be a path or an open text file, not {type(file).__name__}")
     return None
 
 

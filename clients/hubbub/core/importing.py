@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from hubbub.core.arguments import file_path
 from hubbub.core.session import Session
 from hubbub.steps import Steps
 
@@ -21,4 +22,4 @@ def import_log(
     """
     from hubbub.core.importer import run_import
 
-    return run_import(session, path, into, lambda stage, done, total: None)
+    return run_import(session, file_path("path", path), into, lambda stage, done, total: None)

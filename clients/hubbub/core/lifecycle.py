@@ -5,8 +5,9 @@ import os
 from typing import Any
 
 from hubbub.core import cursors, publishing
+from hubbub.core.arguments import file_path
 from hubbub.core.session import Session
-from hubbub.errors import HubbubError
+from hubbub.errors import HubbubError, bad_request
 from hubbub.steps import Steps
 from hubbub.transport.dialer import choose_dialer
 
@@ -24,6 +25,10 @@ def open_session(
     The broker is that of `home` (default: HUBBUB_HOME, else ~/.hubbub), started if need be unless
     `autostart` is off. With `url` and `credentials` it is one on another machine.
     """
+    if url is not None and not isinstance(url, str):
+        raise bad_request(f"url must be text, not {type(url).__name__}")
+    home = None if home is None else file_path("home", home)
+    credentials = None if credentials is None else file_path("credentials", credentials)
     session = Session(choose_dialer(home, url, credentials, autostart=autostart), alias)
     yield from info(session)
     return session

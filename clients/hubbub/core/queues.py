@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from hubbub.core import chunks
 from hubbub.core.feed import deadline_after
-from hubbub.core.reading import check_budget
+from hubbub.core.reading import check_count
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Refused, Unavailable
 from hubbub.message import Message
@@ -157,7 +157,7 @@ def extend(
 
 def jobs(session: Session, channel: str, *, group: str, limit: int = 20) -> Steps[dict[str, Any]]:
     """Count a group's jobs, and list up to `limit` each of the `waiting`, `held` and `dead`."""
-    check_budget(limit, None)
+    check_count("limit", limit)
     channel, limit = channel_name(channel), min(limit, MAX_JOBS_LISTED)
     state = yield from session.call("jobs", {"channel": channel, "group": group, "limit": limit})
     for job in state["returned"] + state["held"] + state["dead"]:

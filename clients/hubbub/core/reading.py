@@ -49,9 +49,9 @@ def history(
     session: Session, channel: str, *, last: int = 50, before: int | None = None
 ) -> Steps[list[Message]]:
     """Return the `last` messages of a channel, or those before an id, oldest first."""
-    _check_count("last", last)
+    check_count("last", last)
     if before is not None:
-        _check_count("before", before)
+        check_count("before", before)
     found: deque[Message] = deque()
     while len(found) < last and (before is None or before > 1):
         size = min(chunks.CHUNK_BYTES, 1024 * (last - len(found)))
@@ -64,10 +64,10 @@ def history(
 def check_budget(limit: int | None, max_bytes: int | None) -> None:
     for name, value in (("limit", limit), ("max_bytes", max_bytes)):
         if value is not None:
-            _check_count(name, value)
+            check_count(name, value)
 
 
-def _check_count(name: str, value: int) -> None:
+def check_count(name: str, value: int) -> None:
     if type(value) is not int or value < 1:
         raise bad_request(f"{name} must be a whole number from 1 up, not {value!r}")
 

@@ -10,7 +10,7 @@ from hubbub.core.walking import walk
 from hubbub.errors import bad_request
 from hubbub.message import Message
 from hubbub.steps import Steps
-from hubbub.wire.names import alias_key
+from hubbub.wire.names import alias_key, given_alias_key
 
 Sieve = Callable[[list[Message]], list[Message]]
 
@@ -42,7 +42,7 @@ def make_sieve(pattern: str, *, literal: bool, sender: str | None) -> Sieve:
     matches = _matcher(pattern, literal)
     if sender is None:
         return lambda messages: [each for each in messages if matches(each.text)]
-    speaker = alias_key(sender)
+    speaker = given_alias_key(sender)
     return lambda messages: [
         each for each in messages if alias_key(each.sender) == speaker and matches(each.text)
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from hubbub.core.arguments import as_list, name_list
 from hubbub.core.session import Session
 from hubbub.errors import Refused, Unread, bad_request
 from hubbub.results import Receipt
@@ -56,13 +57,14 @@ def send_many(
     key: str | None = None,
 ) -> Steps[Receipt]:
     """Store the texts as one batch, all or nothing. `data` gives a value, or None, for each."""
-    if isinstance(texts, str | bytes):
-        raise bad_request("send_many takes a list of texts; use send for one")
-    texts = list(texts)
-    if isinstance(data, str | bytes | dict):
-        raise bad_request("data must be a list with a value, or None, for each text")
-    if data is not None and len(data) != len(texts):
-        raise bad_request(f"there are {len(texts)} texts but {len(data)} data values")
+    texts = as_list("texts", texts, "a list of texts (use send for one)")
+    if data is not None:
+        expected = "a list with a value, or None, for each text"
+        if isinstance(data, dict | set):
+            raise bad_request(f"data must be {expected}, not {type(data).__name__}")
+        data = as_list("data", data, expected)
+        if len(data) != len(texts):
+            raise bad_request(f"there are {len(texts)} texts but {len(data)} data values")
     arguments: dict[str, Any] = {"texts": texts}
     if data is not None or any(not isinstance(text, str) or "@" in text for text in texts):
         values = [None] * len(texts) if data is None else data
@@ -93,7 +95,7 @@ def make_extra(
     if in_reply_to is not None:
         extra["in_reply_to"] = in_reply_to
     if to:
-        extra["to"] = [to] if isinstance(to, str) else list(to)
+        extra["to"] = name_list("to", to)
     if "@" in text:
         from hubbub.core.mentions import find_mentions
 

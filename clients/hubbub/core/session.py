@@ -13,8 +13,9 @@ from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request, clo
 from hubbub.forks import watch_for_fork
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected, Link
-from hubbub.wire import MAX_BATCH_BYTES, PROTOCOL
-from hubbub.wire.names import alias_key
+from hubbub.wire import MAX_BATCH_BYTES, MAX_VALUES, PROTOCOL
+from hubbub.wire.names import given_alias_key
+from hubbub.wire.values import check_values
 
 if TYPE_CHECKING:
     from hubbub.core.feed import Feed
@@ -56,7 +57,7 @@ class Session:
     def __init__(self, dialer: Dialer, alias: str | None) -> None:
         self.dialer = dialer
         self.alias = dialer.alias if alias is None else alias
-        self.alias_key = None if self.alias is None else alias_key(self.alias)
+        self.alias_key = None if self.alias is None else given_alias_key(self.alias)
         self.closed = False
         self._lines: set[_Line] = set()  # idle or in use
         self._idle: list[_Line] = []
@@ -174,8 +175,11 @@ def encode_request(pack: Any, ref: int, verb: str, arguments: dict[str, Any]) ->
         raise bad_request(f"text must be valid Unicode, and {character!r} is not") from None
     except (TypeError, ValueError, OverflowError) as error:
         raise bad_request(f"cannot encode this {verb}: {error}") from None
+    # Checked here too, since the broker cannot tell whose publish an unreadable frame was.
     if len(frame) > MAX_BATCH_BYTES:
         raise too_large(f"this {verb}", len(frame), MAX_BATCH_BYTES)
+    if len(frame) > MAX_VALUES:
+        check_values(f"this {verb}", frame, MAX_VALUES)
     return frame
 
 

@@ -14,13 +14,15 @@ import msgpack
 
 from hubbub.errors import HubbubError, Refused, too_large
 from hubbub.transfer.records import Entry, Record, refusal_at
-from hubbub.wire import MAX_BATCH_BYTES, MAX_MESSAGE_BYTES
+from hubbub.wire import MAX_BATCH_BYTES, MAX_MESSAGE_BYTES, MAX_VALUES
 from hubbub.wire.fields import check_sizes
 from hubbub.wire.imports import MAX_IMPORT_RECORDS, check_sender
+from hubbub.wire.values import check_values
 
 # A larger record travels alone, and must leave room for the rest of its request.
 _PAGE_BYTES = 1 << 20
 _LARGEST_RECORD_BYTES = MAX_BATCH_BYTES - 1024
+_MOST_RECORD_VALUES = MAX_VALUES - 100
 
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
@@ -82,6 +84,7 @@ class Spool:
                 check_sizes([record.text], [record.extra])
             if len(packed) > _LARGEST_RECORD_BYTES:
                 raise too_large("the record", len(packed), _LARGEST_RECORD_BYTES)
+            check_values("the record", packed, _MOST_RECORD_VALUES)
         except UnicodeEncodeError as error:
             around = error.object[max(error.start - 20, 0) : error.start + 1]
             code, cause = "bad_record", f"not valid UTF-8 at the end of {around!r}"

@@ -10,6 +10,7 @@ MAX_MESSAGE_BYTES = 8 << 20
 MAX_BATCH_BYTES = 16 << 20
 MAX_SHARED_BYTES = 15 << 20  # a batch of a shared channel comes back inside another request
 MAX_BATCH_MESSAGES = 100_000
+MAX_VALUES = 2_000_000  # of msgpack, in one request
 MAX_DATA_DEPTH = 64
 MAX_NAME_LENGTH = 64
 MAX_TOPIC_LENGTH = 16_000  # a topic stays in memory, and is part of many replies

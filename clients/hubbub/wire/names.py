@@ -12,15 +12,28 @@ _JOINERS = {0x200C: None, 0x200D: None}
 _MOST_PARTS = 4  # that Unicode composes into one character
 
 
-@lru_cache(maxsize=4096)
 def channel_name(name: str, what: str = "channel name") -> str:
     """Return the name in lower case, or refuse it. A valid name is safe as a file name."""
+    if not isinstance(name, str):  # before the cache, which fails on what it cannot hash
+        raise _not_text(what, name)
+    return _folded_name(name, what)
+
+
+@lru_cache(maxsize=4096)
+def _folded_name(name: str, what: str) -> str:
     _check_length(what, name)
     if not _NAME_CHARACTERS.issuperset(name):
         raise Refused("bad_name", f"{what} {name!r} may hold only a-z, 0-9, '_', '-' and '.'")
     if "" in name.split("."):
         raise Refused("bad_name", f"{what} {name!r} may not have a dot first, last or doubled")
     return name.lower()
+
+
+def given_alias_key(alias: object) -> str:
+    """`alias_key` for a caller's argument, which may be of any type."""
+    if not isinstance(alias, str):
+        raise _not_text("alias", alias)
+    return alias_key(alias)
 
 
 @lru_cache(maxsize=4096)
@@ -36,9 +49,13 @@ def alias_key(alias: str) -> str:
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", alias).casefold())
 
 
+def _not_text(what: str, name: object) -> Refused:
+    return Refused("bad_name", f"{what} must be text, not {type(name).__name__}")
+
+
 def _check_length(what: str, name: object) -> None:
     if not isinstance(name, str):
-        raise Refused("bad_name", f"{what} must be text, not {type(name).__name__}")
+        raise _not_text(what, name)
     if not 1 <= len(name) <= MAX_NAME_LENGTH:
         raise Refused(
             "bad_name",

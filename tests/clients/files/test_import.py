@@ -9,6 +9,7 @@ import hubbub
 from hubbub.cli.common import connect as new_session
 from hubbub.core.importer import run_import
 from hubbub.steps import run
+from hubbub.wire import MAX_VALUES
 from tests.clients.files.logs import lines, parse, record, write_log
 from tests.support import kill_broker
 
@@ -116,6 +117,14 @@ def test_the_largest_messages_are_imported(connect, tmp_path):
     hub = connect()
     assert hub.import_log(write_log(tmp_path / "log", records))["imported"] == 3
     assert hub.read("notes", 3).text == records[2]["text"]
+
+
+def test_a_record_of_too_many_values_is_found_before_anything_is_stored(connect, tmp_path):
+    records = [record(1), record(2, data=[0] * MAX_VALUES)]
+    hub = connect()
+    with pytest.raises(hubbub.Refused, match=r"line 2: the record has .* values"):
+        hub.import_log(write_log(tmp_path / "log", records))
+    assert hub.list() == []
 
 
 def import_with(path, on_storing):
