@@ -67,6 +67,7 @@ class _Verbs(click.Group):
         if cmd_name not in MODULE_OF:
             return None
         command = _load(cmd_name)
+        _accept_identity(command)
         if ctx.resilient_parsing:  # a shell is asking for completions
             from hubbub.cli.completing import offer_channels
 
@@ -83,7 +84,10 @@ class _Verbs(click.Group):
                 f" Did you mean {x!r}?" for x in get_close_matches(args[0], MODULE_OF, 1)
             )
             raise click.UsageError(f"No such verb: {args[0]!r}.{hint}", ctx)
-        return super().resolve_command(ctx, args)
+        verb, command, rest = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            _refuse_flag_as_value(click.Context(command, ctx, verb), rest)
+        return verb, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, MODULE_OF))
@@ -98,6 +102,32 @@ class _Verbs(click.Group):
 def _load(verb: str) -> click.Command:
     defined = vars(import_module(f"hubbub.cli.{MODULE_OF[verb]}")).values()
     return next(x for x in defined if isinstance(x, click.Command) and x.name == verb)
+
+
+def _options(command: click.Command) -> dict[str, click.Option]:
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    return {flag: option for option in options for flag in option.opts}
+
+
+def _accept_identity(command: click.Command) -> None:
+    """Agents are told to say who they are on every verb, so one that has no use for it takes it."""
+    if missing := [flag for flag in ("--as", "--from") if flag not in _options(command)]:
+        command.params.append(click.Option([*missing, "unused"], hidden=True, expose_value=False))
+
+
+def _refuse_flag_as_value(ctx: click.Context, arguments: list[str]) -> None:
+    """With `$ME` unset, click would read `--as $ME --stdin` as the alias "--stdin"."""
+    options, words = _options(ctx.command), iter(arguments)
+    for word in words:
+        if word == "--":
+            return
+        takes_value = word in options and not options[word].is_flag
+        if takes_value and (value := next(words, None)) in options:
+            raise click.UsageError(
+                f"{word} needs a value, and {value} is a flag. If it is the value, "
+                f"write {word}={value}.",
+                ctx,
+            )
 
 
 @click.group(

@@ -70,7 +70,9 @@ class TextCommand(click.Command):
             if isinstance(parameter, click.Argument) and not ctx.resilient_parsing:
                 value = ctx.params.get(parameter.name or "") or ()
                 for word in [value] if isinstance(value, str) else value:
-                    if word.startswith("-") and word not in literal:
+                    if word in literal:
+                        literal.remove(word)
+                    elif word.startswith("-"):
                         self._refuse_if_flag(ctx, word)
         return rest
 

@@ -6,8 +6,14 @@ from hubbub.cli.common import examples
 from hubbub.cli.output import write
 
 
+def _verbs_starting(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    root = context.find_root()
+    assert isinstance(root.command, click.Group)
+    return [verb for verb in root.command.list_commands(root) if verb.startswith(start)]
+
+
 @click.command("help", epilog=examples("hubbub help send"))
-@click.argument("verb", required=False)
+@click.argument("verb", required=False, shell_complete=_verbs_starting)
 @click.pass_context
 def show_help(context: click.Context, verb: str | None) -> None:
     """List the verbs, or explain one."""

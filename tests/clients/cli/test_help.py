@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import click
@@ -51,25 +52,49 @@ def test_a_fault_of_hubbubs_own_gives_no_traceback(monkeypatch, capfd):
     assert errors.startswith("hubbub: ") and "KeyError('oops')" in errors
 
 
-def test_bash_completes_verbs_flags_and_channels_with_no_broker(cli, connect, home):
-    hub = connect()
-    for name in ("advice", "advent", "builds"):
-        hub.open(name)
-    cli("stop")
-    output = shell(
-        """
+# For each shell, a function `offer` that prints the completions of its arguments on one line.
+OFFER = {
+    "bash": """
         eval "$(hubbub completion bash)" || true  # an old bash lacks an option of `complete`
         offer() {
           COMP_WORDS=(hubbub "$@") COMP_CWORD=$# COMPREPLY=()
           _hubbub_completion hubbub
           echo "${COMPREPLY[@]}"
         }
-        offer una
-        offer wait c --for
-        offer send adv
-        offer tail advice b
         """,
-        cli.folder,
-    )
-    assert output.splitlines() == ["unarchive", "--for-me", "advent advice", "builds"]
+    "zsh": """
+        # The completion system runs only inside the line editor, so these print in its place.
+        compdef() { }
+        compadd() { echo $completions }
+        _describe() { echo ${completions_with_descriptions%%:*} }
+        eval "$(hubbub completion zsh)"
+        offer() { words=(hubbub "$@"); CURRENT=$(($# + 1)); _hubbub_completion; true }
+        """,
+    "fish": """
+        hubbub completion fish | source
+        function offer
+          echo (complete -C "hubbub $argv" | cut -f 1)
+        end
+        """,
+}
+
+
+@pytest.mark.parametrize("name", OFFER)
+def test_a_shell_completes_verbs_flags_and_channels_with_no_broker(cli, connect, name):
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not installed")
+    hub = connect()
+    for channel in ("advice", "advent", "builds"):
+        hub.open(channel)
+    cli("stop")
+    offers = {
+        "una": "unarchive",
+        "help una": "unarchive",
+        "wait c --for": "--for-me",
+        "send adv": "advent advice",
+        "tail advice b": "builds",
+    }
+    script = OFFER[name] + "".join(f"offer {words}\n" for words in offers)
+    output = shell(f'HOME="$PWD" {name} -c {shlex.quote(script)}', cli.folder)
+    assert output.splitlines() == list(offers.values())
     assert cli("info")["daemon"] is False

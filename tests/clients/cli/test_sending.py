@@ -86,6 +86,23 @@ def test_every_source_of_text_keeps_it_unchanged(cli, connect):
     assert connect().read("lobby", 2).done
 
 
+def test_an_unset_variable_does_not_turn_the_next_flag_into_a_value(cli, home):
+    for arguments in (["send", "c", "--as", "--stdin"], ["wait", "c", "--from", "--for-me"]):
+        assert "needs a value" in cli.fails(*arguments, input="hi", status=2)["message"]
+    assert not home.exists()
+    cli("send", "c", "--as", "ada", "--text=--done")
+    cli("send", "c", "--as", "ada", "--", "--to", "--done")
+    assert texts(cli("pull", "c")) == ["--done", "--to --done"]
+
+
+def test_verbs_that_need_no_identity_take_one(cli):
+    cli("send", "c", "--as", "ada", "hello")
+    assert texts(cli("grep", "c", "hello", "--as", "bob")) == ["hello"]
+    assert texts(cli("grep", "c", "hello", "--as", "ada", "--from", "bob")) == []
+    assert '"hello"' in cli.run("export", "c", "--from", "bob").stdout
+    assert cli("info", "--as", "bob")["daemon"] is True
+
+
 def test_five_mebibytes_pass_whole_through_pipes_that_do_not_block(cli):
     body = "0123456789 🌿\n" * (5 * 2**20 // 16) + "end"
     reading, writing = os.pipe()
@@ -109,6 +126,8 @@ def test_bad_input_gets_a_clear_error_and_stores_nothing(cli, connect):
     for arguments, status, clue in [
         (["c", "hi", "--quite"], 2, "--quite"),
         (["c", "-x", "hi"], 2, "-x"),
+        (["c", "-x", "--", "-x"], 2, "-x"),
+        (["c", "hi", "--to", "--done"], 2, "--to needs a value, and --done is a flag"),
         (["c"], 2, "empty"),
         ([], 2, "CHANNEL"),
         (["c", "hi", "--stdin"], 2, "once"),
