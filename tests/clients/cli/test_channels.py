@@ -27,6 +27,14 @@ def test_open_is_idempotent_and_list_is_true_after_a_crash(cli, connect, home):
     assert cli("list")["channels"] == listed
 
 
+def test_a_fraction_of_a_byte_is_no_size(cli, connect):
+    for size in ("1.000", "0.5"):
+        refusal = cli.fails("open", "c", "--retain-bytes", size, status=2)
+        assert "is not a size" in refusal["message"]
+    assert cli("open", "c", "--retain-bytes", "0.5K")["channel"]["retain_bytes"] == 512
+    assert connect().open("c", retain_bytes=1e9)["retain_bytes"] == 10**9
+
+
 def test_the_latest_topic_message_is_the_topic(cli, connect):
     assert cli("topic", "c", "--as", "ada", "auth", "review") == {
         "ok": True,
