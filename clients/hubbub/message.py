@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from hubbub.wire.names import alias_key
-from hubbub.wire.records import bodies
+from hubbub.wire.records import unpack
 
 
 class Message(NamedTuple):
@@ -89,7 +89,7 @@ def decode_batches(
     """
     messages: list[Message] = []
     missing = []
-    for first_id, count, ts, sender, _, _, texts, extras in bodies(batches):
+    for _, (first_id, count, ts, sender, _, _, texts, extras), _ in unpack(batches):
         seen = since + 1 - first_id
         if seen >= count:
             continue

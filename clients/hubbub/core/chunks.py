@@ -24,21 +24,27 @@ class Chunk(NamedTuple):
 
 
 def fetch(
+    session: Session, channel: str, since: Start, *, skip_sender: str | None = None, **options: Any
+) -> Steps[Chunk]:
+    """Read forward, with the options of `request`."""
+    channel = channel_name(channel)
+    return decode(channel, (yield from request(session, channel, since, **options)), skip_sender)
+
+
+def request(
     session: Session,
     channel: str,
     since: Start,
     *,
     limit: int | None = None,
     max_bytes: int = CHUNK_BYTES,
-    skip_sender: str | None = None,
     reader: bytes | None = None,
     **call_options: Any,
-) -> Steps[Chunk]:
-    """Read forward, about `max_bytes` of storage. A batch comes whole, even if it passes `limit`.
+) -> Steps[dict[str, Any]]:
+    """Ask for about `max_bytes` of storage. A batch comes whole, even if it passes `limit`.
 
     A blocking reader passes its `reader` id, and is refused if a newer one has taken its cursor.
     """
-    channel = channel_name(channel)
     arguments = {
         "channel": channel,
         "since": since,
@@ -47,8 +53,7 @@ def fetch(
         "alias": session.alias,
         "reader": reader,
     }
-    reply = yield from session.call("pull", arguments, **call_options)
-    return _decode(channel, reply, skip_sender)
+    return session.call("pull", arguments, **call_options)
 
 
 def fetch_before(
@@ -58,14 +63,14 @@ def fetch_before(
     channel = channel_name(channel)
     arguments = {"channel": channel, "before": before, "max_bytes": max_bytes}
     reply = yield from session.call("history", arguments)
-    chunk = _decode(channel, reply, None)
+    chunk = decode(channel, reply, None)
     if before is None or chunk.upto < before:
         return chunk
     wanted = [message for message in chunk.messages if message.id < before]
     return chunk._replace(messages=wanted, upto=before - 1)
 
 
-def _decode(channel: str, reply: dict[str, Any], skip_sender: str | None) -> Chunk:
+def decode(channel: str, reply: dict[str, Any], skip_sender: str | None) -> Chunk:
     since, upto = reply["since"], reply["upto"]
     messages, missing, last_id = decode_batches(channel, reply["batches"], since, skip_sender)
     if last_id < upto:

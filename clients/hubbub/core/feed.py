@@ -16,6 +16,7 @@ from typing import Any
 import msgpack
 
 from hubbub.core import chunks
+from hubbub.core.ahead import Ahead
 from hubbub.core.cursors import Start, stored_channels
 from hubbub.core.session import KEY_BYTES, PATIENCE_SECONDS, Session
 from hubbub.errors import Refused, Unavailable, bad_request, closed
@@ -28,6 +29,7 @@ from hubbub.wire.records import batch_head
 # The broker drops only for a subscriber that is more than this many frames behind.
 _BURST_FRAMES = 32
 _QUIET_SECONDS = 0.25
+_QUICK_READER_SECONDS = 0.25
 # A request gets this long even when the caller's timeout is up, so that a timeout of 0 can poll.
 _GRACE_SECONDS = 2.0
 _RETRY_PAUSE_SECONDS = 0.02
@@ -70,6 +72,8 @@ class Feed:
         self._presence = {"alias": session.alias, "human": human, "lurk": lurk, "reads": reads}
         self._channel_of = {channel_topic(channel): channel for channel in starts}
         self._behind: dict[str, int] = {}  # the head of each channel that has more in its log
+        self._ahead: Ahead[dict[str, Any]] = Ahead()  # the next read of the log
+        self._read_at = -math.inf
         self._link: Link | None = None
         self._token = ""
         self._renew_at = self._check_at = math.inf
@@ -186,14 +190,16 @@ class Feed:
             yield from self._read_log(next(iter(self._behind)), deadline)
 
     def _read_log(self, channel: str, deadline: float) -> Steps[None]:
-        chunk = yield from chunks.fetch(
-            self._session,
-            channel,
-            self.positions[channel],
-            skip_sender=self.skip_sender,
-            reader=self.readers.get(channel),
-            **self.call_options(deadline),
-        )
+        since, now = self.positions[channel], monotonic()
+        # Only a reader that comes straight back is read ahead for, so that no reply is stale.
+        is_quick, self._read_at = now - self._read_at < _QUICK_READER_SECONDS, now
+        if not is_quick:
+            self._ahead.drop()
+        reply = yield from self._ahead.finish((channel, since))
+        reply = reply or (yield from self._request(channel, since, deadline))
+        if is_quick and len(self._behind) == 1 and (upto := reply["upto"]) < reply["head"]:
+            self._ahead.begin((channel, upto), self._request(channel, upto, deadline=0))
+        chunk = chunks.decode(channel, reply, self.skip_sender)
         del self._behind[channel]  # and back in at the end, so that channels take turns
         if chunk.upto < chunk.head:
             self._behind[channel] = chunk.head
@@ -203,6 +209,11 @@ class Feed:
             self.ready += sorted(entries, key=lambda e: e.first if isinstance(e, Gap) else e.id)
         else:
             self.ready += chunk.messages
+
+    def _request(self, channel: str, since: int, deadline: float) -> Steps[dict[str, Any]]:
+        options = self.call_options(deadline)
+        reader = self.readers.get(channel)
+        return chunks.request(self._session, channel, since, reader=reader, **options)
 
     def _connect(self, deadline: float) -> Steps[None]:
         # Short attempts, so that `close` from elsewhere is noticed while the broker is away.
@@ -254,6 +265,7 @@ class Feed:
         self.warnings += [state["warning"] for state in states.values() if "warning" in state]
 
     def _hang_up(self) -> None:
+        self._ahead.drop()
         link, self._link = self._link, None
         if link is not None:
             link.close()

@@ -14,7 +14,7 @@ each text.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from zlib import crc32
 
@@ -73,13 +73,17 @@ def is_batch(data: bytes, position: int) -> bool:
     return fits and data.startswith(b"\x98\xcf", position + _RECORD_HEAD.size)
 
 
-def bodies(records: bytes) -> list[Any]:
-    """Decode a run of whole records."""
+def unpack(records: bytes) -> Iterable[Any]:
+    """Decode a run of whole records, each to `[size, body, crc]` when its turn comes."""
     if stated_size(records, 0) == len(records) > 0:
-        return [msgpack.unpackb(records)[1]]
+        return (msgpack.unpackb(records),)
     unpacker = msgpack.Unpacker(max_buffer_size=len(records))
     unpacker.feed(records)
-    return [record[1] for record in unpacker]
+    return iter(unpacker)
+
+
+def bodies(records: bytes) -> list[Any]:
+    return [record[1] for record in unpack(records)]
 
 
 def batch_heads(batches: bytes, position: int = 0) -> Iterator[tuple[int, int, int, int]]:

@@ -1,0 +1,49 @@
+"""A request sent before its result is wanted, so that the broker and the client work at once."""
+
+from typing import Generic
+
+from hubbub.forks import watch_for_fork
+from hubbub.steps import Effect, Steps, T
+
+
+class Ahead(Generic[T]):
+    """Holds steps that have run up to their first wait. They must be harmless to abandon."""
+
+    def __init__(self) -> None:
+        self._label: object = None
+        self._waiting: tuple[Steps[T], Effect] | None = None
+        self._result: T | None = None  # of steps that never had to wait
+        watch_for_fork(self)
+
+    def begin(self, label: object, steps: Steps[T]) -> None:
+        self.drop()
+        self._label = label
+        try:
+            self._waiting = steps, next(steps)
+        except StopIteration as stop:
+            self._result = stop.value
+
+    def finish(self, label: object) -> Steps[T | None]:
+        """Return the result of the steps begun under this label, or None if none were."""
+        try:
+            if label != self._label:
+                return None
+            if self._waiting is None:
+                return self._result
+            steps, effect = self._waiting
+            while True:
+                effect = steps.send((yield effect))
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        finally:
+            self.drop()
+
+    def drop(self) -> None:
+        waiting, self._waiting, self._result = self._waiting, None, None
+        if waiting is not None:
+            waiting[0].close()
+
+    def after_fork(self) -> None:
+        # Not dropped yet: their link may still have to learn that it is the parent's.
+        self._label = None
