@@ -3,7 +3,8 @@
 The state is made by `finish` and `retry` alone, so replaying a journal restores it.
 
 A failure is *handled* once an edge leads on from it. Until then it stops what depends on the step,
-except a conditional, which takes the failure over as its own outcome.
+except a conditional, which takes the failure over as its own outcome. An edge to a
+step that turns out to be blocked has handled nothing.
 """
 
 from collections import Counter
@@ -164,8 +165,12 @@ class Schedule:
 
     def retry(self) -> None:
         """Give the unhandled failures another try, which does not count as a further visit."""
-        for holder, failures in self.unhandled.items():
+        for holder, failures in (self.unhandled or self._stranded()).items():
             self.is_complete = False
+            for id, choosers in self._chosen.items():
+                if holder in choosers and id != holder:
+                    choosers.remove(holder)
+                    self.causes.pop(id, None)
             for id in {holder, *(failure.step for failure in failures)}:
                 if self._results.pop(id, None):
                     self.visits[id] -= 1
@@ -174,9 +179,20 @@ class Schedule:
                 self.causes.pop(holder, None)
         self.unhandled = {}
 
+    def _stranded(self) -> dict[str, list[Result]]:
+        """By step, the failures that its edge passed to a step which cannot run."""
+        blocked = [id for id, state in self.states().items() if state is State.BLOCKED]
+        return {
+            source: self.causes[id]
+            for id in blocked
+            for source in sorted(self._chosen[id])
+            if self.causes.get(id) and (result := self._results.get(source)) and result.failure
+        }
+
     def problems(self) -> list[str]:
         """Why the run has failed, once nothing more can start. Empty if it has not."""
-        failures = dict.fromkeys(each for held in self.unhandled.values() for each in held)
+        by_holder = self.unhandled or self._stranded()
+        failures = dict.fromkeys(each for held in by_holder.values() for each in held)
         return [f"step {each.step!r} {each.failure}" for each in failures] + [
             f"step {id!r} needs more than its max_visits of {self._flow.max_visits(id)}"
             for id, state in self.states().items()

@@ -83,6 +83,8 @@ def play(schedule, failing="", pick=lambda running: 0):
         ("a-_complete", "a", "a", "a"),
         ("a if:a+b b", "a", "a if", "a"),
         ("do test:do if:test>do", "do", "do", "do"),
+        # the step that was to put it right waits for one that the failure stopped
+        ("test-tidy ship:test tidy:ship", "test", "test", "test"),
     ],
 )
 def test_the_course_of_a_run(pipeline, failing, visits, failed):
@@ -118,6 +120,18 @@ def test_a_retry_starts_from_the_step_that_failed(pipeline):
     schedule.retry()
     assert play(schedule) == "a if b"
     assert (schedule.problems(), schedule.answer()) == ([], "b")
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "visits"),
+    [("a-tidy b:a tidy:b", "a b"), ("a if:a-tidy b:a tidy:b", "a if b")],
+)
+def test_a_failure_whose_edge_led_to_a_blocked_step_is_tried_again(pipeline, visits):
+    schedule = schedule_of(pipeline)
+    play(schedule, "a")
+    assert schedule.problems() == ["step 'a' broke"]
+    schedule.retry()
+    assert (play(schedule), schedule.problems()) == (visits, [])
 
 
 @st.composite
