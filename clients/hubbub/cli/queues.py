@@ -8,6 +8,7 @@ from hubbub.cli.common import Callback, connect, examples, identity_option, pret
 from hubbub.cli.output import succeed, write
 from hubbub.cli.values import POSITIVE, SECONDS
 from hubbub.core import queues
+from hubbub.errors import HubbubError
 from hubbub.steps import run
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS, DEFAULT_MAX_ATTEMPTS
 
@@ -49,7 +50,12 @@ def claim(
     token to `ack` when the job is finished, or to `nack` to give it back.
     """
     claims = queues.Claims(connect(alias), channel, group, lease, max_attempts)
-    succeed(queues.claim_result(run(claims.next(queues.JobCore, timeout))))
+    job = run(claims.next(queues.JobCore, timeout))
+    try:
+        succeed(queues.claim_result(job))
+    except HubbubError:  # the caller is gone, and nobody has the token
+        run(claims.undo_latest())
+        raise
 
 
 @click.command(epilog=examples('hubbub ack builds --group workers "$token"'))

@@ -313,3 +313,11 @@ def test_the_command_line(cli, hub):
     assert cli.fails("ack", "q", "--group", "typo", job["token"])["error"] == "bad_token"
     assert cli("ack", *queue, job["token"]) == {"ok": True, "id": 2}
     assert "its groups are g" in cli("jobs", "q", "--group", "typo")["warning"]
+
+
+def test_a_job_that_the_command_cannot_print_goes_back_uncharged(cli, hub):
+    worker = cli.start("claim", "unseen", "--group", "g")
+    worker.stdout.close()
+    hub.send("unseen", "build")
+    assert worker.wait(DEADLINE) == 1
+    assert hub.claim("unseen", group="g", timeout=0).attempt == 1
