@@ -14,6 +14,7 @@ def mcp(alias: str | None) -> None:
     An agent's runtime starts this. It also works where shell commands are sandboxed.
     """
     import asyncio
+    import signal
 
     session = connect(alias)
     session.speaker()
@@ -24,4 +25,6 @@ def mcp(alias: str | None) -> None:
             "missing_extra",
             f"the MCP server needs the MCP SDK ({error}); run `pip install 'hubbub[mcp]'`",
         ) from None
+    # The SDK reads stdin in a thread that no cancellation can end, so Ctrl-C would hang.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     asyncio.run(serve(session))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -176,3 +177,11 @@ def test_names_with_commas_between_them_are_several_as_on_the_command_line(conne
 
     with_server(scenario)
     assert bo.read("c", 1).to == ["cy", "bo"]
+
+
+def test_an_interrupt_ends_a_server_whose_input_stays_open(cli):
+    server = cli.start("mcp", "--as", "ada", stdin=-1)
+    print('{"jsonrpc": "2.0", "method": "ping", "id": 1}', file=server.stdin, flush=True)
+    assert json.loads(server.stdout.readline())["id"] == 1
+    server.send_signal(signal.SIGINT)
+    assert server.wait(DEADLINE) == -signal.SIGINT
