@@ -30,6 +30,7 @@ _OPEN_SECONDS = 5.0
 # How long a flush waits for progress before the run is sent again. It doubles, for slow networks.
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 8.0
+_RETRY_PAUSE_SECONDS = 0.01
 _TURN_PAUSE_SECONDS = 0.0002
 
 
@@ -167,9 +168,14 @@ class Publisher:
         stored, deadline = 0, monotonic() + PATIENCE_SECONDS
         while True:
             try:
-                reply = yield from self._session.call("flush", question)
+                reply = yield from self._session.call("flush", question, repeatable=False)
             except (Unavailable, OutcomeUnknown) as cause:
-                raise self._give_up(cause) from None
+                if cause.code != "unavailable" or monotonic() >= deadline:
+                    raise self._give_up(cause) from None
+                # The publishes may have died with the broker, so the next must not wait for them.
+                question["timeout"] = 0
+                yield from pause(_RETRY_PAUSE_SECONDS)
+                continue
             if reply["stored"] >= len(run.frames):
                 return
             now = monotonic()
@@ -179,7 +185,8 @@ class Publisher:
                 raise self._give_up("the broker has no record of them")
             else:
                 self.hang_up()  # no progress: the link died with frames on their way
-                question["timeout"] = min(question["timeout"] * 2, _LONGEST_WAIT_SECONDS)
+                longer = max(question["timeout"] * 2, _FIRST_WAIT_SECONDS)
+                question["timeout"] = min(longer, _LONGEST_WAIT_SECONDS)
             yield from self._write(deadline)
 
     def _give_up(self, cause: object) -> OutcomeUnknown:

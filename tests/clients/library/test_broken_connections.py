@@ -7,12 +7,15 @@ import socket
 import tempfile
 import threading
 
+import msgpack
 import pytest
 
 import hubbub
+from hubbub.core import publishing
 from hubbub.core.session import Session
 from hubbub.home import ROLES, Home
 from tests.clients.library.harness import fails, numbers, receive, texts
+from tests.support import until
 
 
 class Proxy:
@@ -155,6 +158,20 @@ def test_publishes_lost_on_the_way_are_sent_again(ada, proxy, direct, channel):
         ada.publish(channel, text)
     ada.flush()
     assert (proxy.cuts, texts(direct.pull(channel))) == (0, sent)
+
+
+def test_lost_publishes_are_sent_again_though_no_wait_for_them_is_ever_answered(
+    ada, proxy, direct, channel
+):
+    proxy.cut(b"precious", delivers=False)
+    ada.publish(channel, "precious")
+    until(lambda: not proxy.cuts)
+    # As if each broker died while the flush was waiting in it.
+    waiting = msgpack.packb("timeout") + msgpack.packb(publishing._FIRST_WAIT_SECONDS)
+    proxy.cut(waiting, delivers=False, cuts=10**6)
+    ada.flush()
+    assert proxy.cuts < 10**6
+    assert texts(direct.pull(channel)) == ["precious"]
 
 
 def test_fan_out_lost_on_the_way_is_read_from_the_log(ada, proxy, direct, channel):
