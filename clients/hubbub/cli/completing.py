@@ -20,7 +20,8 @@ class _Channel(StringParamType):
         return [
             CompletionItem(name)
             for name in sorted(names)
-            if name.startswith(incomplete.lower()) and not name.startswith(".")
+            # Neither a hidden file nor a replacement being written is a channel.
+            if name.startswith(incomplete.lower()) and name[0] != "." and name[-1] != "~"
         ]
 
 

@@ -80,13 +80,14 @@ OFFER = {
 
 
 @pytest.mark.parametrize("name", OFFER)
-def test_a_shell_completes_verbs_flags_and_channels_with_no_broker(cli, connect, name):
+def test_a_shell_completes_verbs_flags_and_channels_with_no_broker(cli, connect, home, name):
     if not shutil.which(name):
         pytest.skip(f"{name} is not installed")
     hub = connect()
     for channel in ("advice", "advent", "builds"):
         hub.open(channel)
     cli("stop")
+    (home / "channels" / "builds~").mkdir()
     offers = {
         "una": "unarchive",
         "help una": "unarchive",
