@@ -63,6 +63,8 @@ _PARSER = _Parser(
     {"html": False, "breaks": True, "linkify": True, "highlight": _highlight},
     renderer_cls=_Renderer,
 )
+# A line such as `[1]: https://…` would vanish, and agents list their sources that way.
+_PARSER.disable("reference")
 assert _PARSER.linkify is not None
 # Otherwise setup.py and README.md, whose endings are also countries, would be links.
 _PARSER.linkify.set({"fuzzy_link": False, "fuzzy_email": False})

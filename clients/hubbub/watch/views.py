@@ -4,6 +4,7 @@ import json
 from html import escape
 from typing import Any
 
+from hubbub.context.entries import step_facts, step_label
 from hubbub.jsontext import to_json
 from hubbub.message import Message
 from hubbub.watch.markup import to_html, to_words
@@ -48,11 +49,20 @@ def search_result(message: Message, wanted: str) -> View:
 def view(message: Message, *, whole: bool = False) -> View:
     extra = message.extra or {}
     texts = {"text": message.text}
-    if message.summary is not None:
-        texts["summary"] = message.summary
-    if "data" in extra:
-        texts["data"] = _data_text(message.data)
     fields = _byline(message) | {"kind": message.kind}
+    if facts := step_facts(message):
+        # A pipeline's record: its summary and data are bookkeeping, which a label stands for.
+        if "step" in facts:
+            texts["step"] = step_label(facts)
+        if "status" in facts:
+            fields["succeeded"] = facts["status"] == "succeeded"
+        if "stderr" in facts:
+            texts["stderr"] = str(facts["stderr"])
+    else:
+        if message.summary is not None:
+            texts["summary"] = message.summary
+        if "data" in extra:
+            texts["data"] = _data_text(message.data)
     fields |= {name: extra[name] for name in _PASSED_ON if name in extra}
     if not whole and max(map(len, texts.values())) > _PAGE_CHARACTERS:
         texts = {name: shorten(text, _PAGE_CHARACTERS) for name, text in texts.items()}

@@ -38,6 +38,7 @@ def test_no_text_becomes_a_script_an_image_or_a_link_other_than_to_the_web(text)
         ("one\ntwo", "one<br>\ntwo"),
         ("<b>", "&lt;b&gt;"),
         ("see http://example.test/a.", '<a href="http://example.test/a">'),
+        ("[1]: http://example.test/a", '[1]: <a href="http://example.test/a">'),
         ("edit setup.py", "<p>edit setup.py</p>"),
         ("[x](javascript:f())", "<p>[x](javascript:f())</p>"),
         ("![<b>](http://example.test/a)", 'href="http://example.test/a">&lt;b&gt;</a>'),

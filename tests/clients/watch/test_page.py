@@ -3,6 +3,7 @@
 import re
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from hubbub.config import save_alias, saved_alias
@@ -22,6 +23,13 @@ def reply_button(page, id):
 
 def shown_ids(page):
     return page.evaluate("[...document.querySelectorAll('.message')].map((row) => +row.dataset.id)")
+
+
+def scroll_to_top(page):
+    """Return the id that is then on top. One step, since the page also loads rows by itself."""
+    return page.locator("#timeline").evaluate(
+        "(log) => { log.scrollTop = 0; return +log.querySelector('.message').dataset.id }"
+    )
 
 
 def join(page, alias):
@@ -217,6 +225,31 @@ def test_mentions_announcements_done_data_and_long_messages(hub, home, visit):
     expect(row(page, 4)).not_to_contain_text("last word")
     page.get_by_role("button", name="Show the whole message").click()
     expect(row(page, 4)).to_contain_text("last word")
+    row(page, 4).get_by_role("button", name="Show less").click()
+    expect(row(page, 4)).to_have_class(re.compile("folded"))
+
+
+def test_a_pipeline_shows_its_threads_its_steps_and_how_they_went(cli, hub, visit):
+    (cli.folder / "check.yaml").write_text(
+        """
+        metadata: {name: check}
+        steps:
+          - {id: plan, persona: planner, thread: design, exec: {type: prompt, source: Plan it}}
+          - {id: test, dependencies: [plan], type: command, script: exit 1}
+        """
+    )
+    agent = "sh -c 'cat; echo no cache >&2'"
+    assert cli.run("run", "check.yaml", "--agent", agent).returncode == 1
+    run = hub.list()[0]["name"]
+    page = visit(run)
+    expect(page.locator(".channel .label")).to_have_text([run, ".design"])
+    expect(page.locator(".tag.finished")).to_contain_text("step plan")
+    expect(page.locator(".tag.failed")).to_contain_text("step test")
+    expect(page.locator(".data summary > *")).to_have_text(["stderr", "no cache"])
+    expect(page.locator(".summary")).to_have_count(0)
+    page.keyboard.press("Control+k")
+    page.keyboard.type("design")
+    expect(page.locator(".channel .label")).to_have_text([f"{run}.design"])
 
 
 def test_a_long_channel_opens_at_its_end_and_is_reached_by_scroll_quote_and_search(hub, visit):
@@ -224,9 +257,9 @@ def test_a_long_channel_opens_at_its_end_and_is_reached_by_scroll_quote_and_sear
     last = hub.send("ticks", "about that", in_reply_to=7).id
     page = visit("ticks")
     expect(row(page, last)).to_be_in_viewport()
+    expect(page.locator("#timeline")).to_be_focused()  # or Page Up would scroll nothing
     for _ in range(7):
-        first = shown_ids(page)[0]
-        page.evaluate("document.querySelector('#timeline').scrollTop = 0")
+        first = scroll_to_top(page)
         expect(row(page, first - 50)).to_be_attached()
         expect(row(page, first)).to_be_in_viewport()
     assert shown_ids(page) == list(range(first - 50, first + 250))
@@ -267,3 +300,22 @@ def test_a_flood_is_followed_but_does_not_move_someone_reading_further_up(hub, v
     expect(row(page, newest)).to_be_in_viewport()
     ids = shown_ids(page)
     assert ids == list(range(ids[0], newest + 1))
+
+
+def test_messages_that_expire_do_not_move_someone_reading_newer_ones(hub, visit):
+    def send(count):
+        return [hub.send("ticks", "tick " * 40).id for _ in range(count)][-1]
+
+    hub.open("ticks", retain_bytes="32K")
+    last = send(100)
+    page = visit("ticks")
+    expect(row(page, last)).to_be_in_viewport()
+    until(lambda: scroll_to_top(page) == 1)
+    reading = row(page, last - 10)
+    reading.evaluate("(row) => row.scrollIntoView({block: 'end'})")
+    place = reading.bounding_box()
+
+    send(80)
+    expect(row(page, 1)).not_to_be_attached()
+    assert reading.bounding_box() == pytest.approx(place, abs=1)  # scrolling is in whole pixels
+    until(lambda: scroll_to_top(page) and page.get_by_text("gone: they expired").count())

@@ -18,6 +18,11 @@ const tag = (kind, ...content) => element(`span.tag.${kind}`, {}, ...content);
 const action = (name, attributes, ...content) =>
   element(`button.${name}`, { "data-action": name, ...attributes }, ...content);
 
+function stepTag({ step, succeeded }) {
+  if (succeeded === undefined) return tag("plain", step);
+  return tag(succeeded ? "finished" : "failed", step);
+}
+
 function tags(message) {
   const isUsual = ["message", "announcement", "topic"].includes(message.kind);
   return [
@@ -25,6 +30,7 @@ function tags(message) {
     message.kind === "topic" && element("span.aside", {}, "set the topic"),
     message.kind === "announcement" && tag("announced", icon("announce"), "announcement"),
     !isUsual && tag("plain", message.kind),
+    message.step && stepTag(message),
     message.ask && tag("plain", "asks"),
     message.to && element("span.aside.to", {}, "to", ...message.to.map(aliasName)),
     message.done && tag("finished", icon("check"), "done"),
@@ -67,10 +73,11 @@ function text(message, me) {
   return node;
 }
 
-function data(json) {
-  const preview = element("code", {}, json.slice(0, 400).replace(/\s+/g, " "));
-  const summary = element("summary", {}, tag("plain", "data"), preview);
-  return element("details.data", {}, summary, element("pre", {}, json));
+function attachment(label, content) {
+  if (content === undefined) return null;
+  const preview = element("code", {}, content.slice(0, 400).replace(/\s+/g, " "));
+  const summary = element("summary", {}, tag("plain", label), preview);
+  return element("details.data", {}, summary, element("pre", {}, content));
 }
 
 export function messageRow(message, me) {
@@ -86,7 +93,8 @@ export function messageRow(message, me) {
     message.summary && element("p.summary", { dir: "auto" }, message.summary),
     text(message, me),
     message.clipped ? action("whole", {}, "Show the whole message") : null,
-    message.data !== undefined && data(message.data),
+    attachment("data", message.data),
+    attachment("stderr", message.stderr),
     element("div.tools", { title: moment(message.ts) }, `#${message.id}`, action("reply", reply, icon("reply"))),
   );
   const row = element("li.message", { tabindex: -1, "data-id": message.id }, article);

@@ -9,9 +9,12 @@ function link(name, isArchived) {
   const node = element("a.channel", { href: `#${name}`, title: name });
   const mark = icon(isArchived ? "lock" : "hash");
   if (isArchived) Object.assign(mark, { role: "img", ariaLabel: "archived" });
-  node.append(mark, element("span.label", {}, name), element("span.unread"));
+  node.append(mark, element("span.label"), element("span.unread"));
   return node;
 }
+
+const isPartOf = (parent, { name, archived }) =>
+  parent?.archived === archived && name.startsWith(`${parent.name}.`);
 
 export class Sidebar {
   channels = [];
@@ -59,9 +62,15 @@ export class Sidebar {
     const links = new Map();
     const nodes = [];
     let total = 0;
+    let parent = null;
     for (const channel of shown) {
       const key = `${channel.name} ${channel.archived}`;
       const node = this.#links.get(key) ?? link(channel.name, channel.archived);
+      // The threads of a run differ only in their ends, which the column would cut off.
+      const isNested = isPartOf(parent, channel);
+      if (!isNested) parent = channel;
+      node.classList.toggle("nested", isNested);
+      setText(node.querySelector(".label"), channel.name.slice(isNested ? parent.name.length : 0));
       const unread = channel.archived ? 0 : unreadCount(channel);
       total += unread;
       show(node.lastChild, unread && (unread > 999 ? "999+" : `${unread}`));

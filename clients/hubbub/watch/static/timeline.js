@@ -6,13 +6,15 @@
 import { get } from "./api.js";
 import { $, setText } from "./dom.js";
 import { lastSeen, markSeen } from "./memory.js";
-import { foldLong, gapRow, messageRow, relate } from "./rows.js";
+import { foldLong, gapRow, messageRow, relate, setFolded } from "./rows.js";
 import { Viewport } from "./viewport.js";
 
 const MOST_ROWS = 300;
 // A reader who is following, and further behind than this, is taken straight to the end.
 const MOST_BEHIND = 50;
 const RETRY_MILLISECONDS = 1000;
+
+const removedCount = (channel) => channel.last_id - channel.message_count;
 
 export class Timeline {
   /** The person's alias, to mark what is addressed to them. */
@@ -52,13 +54,12 @@ export class Timeline {
   /** Takes the channel's latest state. */
   update(channel) {
     const before = this.#channel;
-    const removed = (state) => state.last_id - state.message_count;
-    const isSame = before?.name === channel.name && before.created_at === channel.created_at;
-    // A reset or retention may have taken messages that are on show.
-    if (!isSame || removed(channel) > Math.max(removed(before), this.#window?.since ?? 0)) {
+    if (before?.name !== channel.name || before.created_at !== channel.created_at) {
       this.clear();
       const seen = lastSeen(channel);
       this.#newAfter = seen > 0 && seen < channel.last_id ? seen : null;
+    } else if (removedCount(channel) > removedCount(before)) {
+      this.#dropUpto(removedCount(channel));
     }
     this.#channel = channel;
     this.#fill();
@@ -83,6 +84,8 @@ export class Timeline {
     if (!row.isConnected) return;
     row.replaceWith(whole);
     relate(whole, whole.previousElementSibling);
+    foldLong([whole]); // for the button that folds it again
+    setFolded(whole, false);
     whole.focus({ preventScroll: true });
     this.viewport.settle();
   }
@@ -170,6 +173,20 @@ export class Timeline {
       else this.#window.since = row.last;
       row.remove();
     }
+  }
+
+  /** Takes out the rows that a reset or retention has removed. The others stay where they are. */
+  #dropUpto(id) {
+    if (!this.#window || id >= this.#window.upto) return this.clear();
+    if (id <= this.#window.since) return;
+    this.#abort(); // a page on its way may no longer meet the window
+    this.viewport.change(() => {
+      while (this.#list.firstElementChild?.first <= id) {
+        this.#window.since = this.#list.firstElementChild.last;
+        this.#list.firstElementChild.remove();
+      }
+      setText($("#edge"), this.#edgeNote());
+    });
   }
 
   #edgeNote() {
