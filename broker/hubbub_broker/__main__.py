@@ -10,6 +10,7 @@ from hubbub.errors import HubbubError
 from hubbub.home import Home, access_error
 from hubbub_broker import process
 from hubbub_broker.disk import Disk
+from hubbub_broker.settings import load_settings
 
 
 def main(disk: Disk | None = None) -> int:
@@ -18,10 +19,14 @@ def main(disk: Disk | None = None) -> int:
     parser.add_argument("--listen", metavar="tcp://HOST:PORT", help="also serve invited agents")
     parser.add_argument("--detach", action="store_true", help="exit once it serves, and go on")
     parser.add_argument("--lock-fd", type=int, help="a descriptor that holds the home's lock")
+    parser.add_argument("--check", action="store_true", help="only check broker.toml")
     options = parser.parse_args()
     os.umask(0o077)
     home = Home(options.home)
     try:
+        if options.check:
+            load_settings(home.file("broker.toml"))
+            return 0
         serving = process.detach() if options.detach else None
         lock = process.take_lock(home, options.lock_fd)
         process.raise_descriptor_limit()

@@ -15,6 +15,7 @@ from hubbub.errors import HubbubError, Refused, Unavailable
 from hubbub.home import Home, access_error
 from hubbub.steps import run
 from hubbub.transport.dialer import LocalDialer
+from hubbub.transport.launch import broker_command, settings_mistake
 
 _POLL_SECONDS = 0.01
 
@@ -51,6 +52,8 @@ def restart() -> None:
     """
     home = _local_home("restart")
     _check_writable(home)
+    if mistake := settings_mistake(home):
+        raise Unavailable("cannot_start", f"{mistake}. Nothing was stopped or started")
     previous_pid = stop_broker(home)
     succeed({"daemon": True, **run(lifecycle.info(connect())), "previous_pid": previous_pid})
 
@@ -59,8 +62,8 @@ def restart() -> None:
 @click.option("--listen", metavar="tcp://HOST:PORT", help="Also serve invited remote agents.")
 def serve(listen: str | None) -> None:
     """Run the broker in the foreground, for systemd or a container."""
-    command = [sys.executable, "-P", "-m", "hubbub_broker", "--home", _local_home("serve").path]
-    os.execv(sys.executable, [*command, f"--listen={listen}"] if listen else command)
+    flags = [f"--listen={listen}"] if listen else []
+    os.execv(sys.executable, broker_command(_local_home("serve"), *flags))
 
 
 @click.command(epilog=examples("hubbub info"))

@@ -7,6 +7,7 @@ from typing import Any
 from hubbub.doctor import brokers, files
 from hubbub.doctor.advice import advise
 from hubbub.home import Home
+from hubbub.transport.launch import settings_mistake
 from hubbub.version import VERSION
 
 
@@ -15,6 +16,8 @@ def examine(
 ) -> dict[str, Any]:
     """`track` is given the files to verify, and may show progress as it yields them."""
     report: dict[str, Any] = {"home": home.path, "version": VERSION, **files.survey(home)}
+    if mistake := settings_mistake(home):
+        report["settings_error"] = mistake
     if verify:
         report["verify"] = files.verify(home, track)
     # Listing makes the broker open every channel, and so repair it, which is not doctor's to do.

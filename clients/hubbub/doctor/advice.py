@@ -70,6 +70,8 @@ def _on_broker(report: Report) -> Iterator[Hint]:
 def _on_files(report: Report) -> Iterator[Hint]:
     if "home_error" in report:
         yield Hint(report["home_error"])
+    if "settings_error" in report:
+        yield Hint(f"no broker can start until this is corrected: {report['settings_error']}")
     if (free := report["disk"]["free_bytes"]) < _LOW_DISK_BYTES:
         yield Hint(
             f"only {free >> 20} MiB of disk are free, and sends fail when it is full; empty "

@@ -8,6 +8,20 @@ from hubbub.errors import Unavailable
 from hubbub.home import Home, access_error
 
 
+def broker_command(home: Home, *flags: str) -> list[str]:
+    # -P keeps files in the caller's folder from shadowing the broker's imports.
+    return [sys.executable, "-P", "-m", "hubbub_broker", "--home", home.path, *flags]
+
+
+def settings_mistake(home: Home) -> str | None:
+    """What in the home's broker.toml would keep a broker from starting."""
+    if not os.path.exists(home.file("broker.toml")):
+        return None
+    check = subprocess.run(broker_command(home, "--check"), capture_output=True, check=False)
+    complaint = check.stderr.decode(errors="replace").strip().removeprefix("hubbub: ")
+    return complaint if check.returncode else None
+
+
 def launch(home: Home, *, unless_stopped: bool) -> bool:
     """Start the broker and return True once it serves, or False if it is not ours to start.
 
@@ -26,10 +40,8 @@ def launch(home: Home, *, unless_stopped: bool) -> bool:
     try:
         if unless_stopped and os.path.exists(home.stopped_file):  # it stopped just now
             return False
-        # -P keeps files in the caller's folder from shadowing the broker's imports.
-        command = [sys.executable, "-P", "-m", "hubbub_broker", "--home", home.path]
         starter = subprocess.Popen(
-            [*command, "--detach", "--lock-fd", str(lock)],
+            broker_command(home, "--detach", "--lock-fd", str(lock)),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

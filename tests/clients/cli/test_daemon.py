@@ -5,6 +5,7 @@ import socket
 from pathlib import Path
 
 import psutil
+import pytest
 
 import hubbub
 from hubbub.cli.app import invoke
@@ -94,6 +95,23 @@ def test_a_denied_socket_is_not_reported_as_no_broker(connect, monkeypatch, capf
     for verb in ("info", "stop", "list"):
         assert invoke([verb]) == 1
         assert json.loads(capfd.readouterr().out)["error"] == "denied"
+
+
+@pytest.mark.parametrize(
+    ("toml", "cause"),
+    [('fsnyc = "always"', "try fsync"), ("retain_bytes = 1.000", "is not a size")],
+)
+def test_a_mistake_in_the_settings_is_named_and_stops_no_broker(cli, configure, home, toml, cause):
+    pid = cli("start")["pid"]
+    configure(toml)
+    refused = cli.run("restart")
+    assert refused.returncode == 1 and cause in refused.stderr
+    report = cli("doctor")
+    assert not report["healthy"] and cause in report["hints"][0]
+    assert broker_pid(home) == pid
+
+    configure('fsync = "always"')
+    assert cli("doctor")["healthy"] and cli("restart")["previous_pid"] == pid
 
 
 def test_restart_stops_no_broker_that_it_could_not_start_again(connect, home, monkeypatch, capfd):
