@@ -20,7 +20,7 @@ from hubbub.errors import HubbubError, Refused, bad_request, too_large
 from hubbub.version import VERSION
 from hubbub.wire import MAX_BATCH_BYTES, MAX_ID, PROTOCOL
 from hubbub.wire.names import channel_name
-from hubbub_broker.unpacking import TRUSTED_BYTES, check_cost
+from hubbub_broker.unpacking import TRUSTED_BYTES, unpack_long
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -118,9 +118,7 @@ class Request:
         """Fill in the request, or refuse it. `ref` is set first, so that a refusal can carry it."""
         self.size = len(frame)
         try:
-            if self.size > TRUSTED_BYTES:
-                check_cost(frame)
-            fields = msgpack.unpackb(frame)
+            fields = unpack_long(frame) if self.size > TRUSTED_BYTES else msgpack.unpackb(frame)
         except (ValueError, TypeError) as error:
             cause = str(error) or type(error).__name__
             raise bad_request(f"the request is not valid msgpack: {cause:.200}") from None

@@ -4,6 +4,9 @@ One byte can unpack to an empty list of 64, and five bytes can claim a list as l
 which msgpack allocates before it finds the items missing.
 """
 
+import gc
+from typing import Any
+
 import msgpack
 
 from hubbub.wire import MAX_VALUES
@@ -11,6 +14,15 @@ from hubbub.wire.values import check_values, unpacker_of
 
 # A shorter frame is harmless whatever it holds.
 TRUSTED_BYTES = 64 << 10
+
+
+def unpack_long(frame: bytes) -> Any:
+    check_cost(frame)
+    gc.disable()  # it would walk the growing result again and again, and find no cycle
+    try:
+        return msgpack.unpackb(frame)
+    finally:
+        gc.enable()
 
 
 def check_cost(frame: bytes) -> None:
