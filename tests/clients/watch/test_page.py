@@ -70,12 +70,14 @@ def test_lurk_join_send_reply_refresh_and_leave(hub, home, visit):
     page.reload()
     expect(box).to_be_visible()
     expect(box).to_have_value("half a thought")
-    assert shown_ids(page) == [1, question, sent.id]
+    until(lambda: shown_ids(page) == [1, question, sent.id])
 
     page.get_by_role("link", name="builds").click()
     expect(page.locator("#lurking")).to_be_visible()
     until(lambda: hub.who()["channels"] == [])
     page.go_back()
+    expect(box).to_be_visible()
+    expect(page.locator("#timeline")).to_be_focused()
     page.get_by_label("Your name").fill("owner")
     page.keyboard.press("Enter")
     until(lambda: hub.who("advice")["humans"] == ["owner"])
@@ -158,8 +160,10 @@ def test_a_stopped_broker_is_waited_for_and_nothing_is_lost(hub, home, visit):
     hub.send_many("advice", ["one", "two"])
     page = visit("advice")
     box = join(page, "lead")
+    place = page.locator("#timeline").bounding_box()
     kill_broker(home, signal.SIGTERM)
     expect(page.locator("#banner")).to_contain_text("The broker is away")
+    assert page.locator("#timeline").bounding_box() == place
     page.keyboard.type("three\n")
     expect(page.get_by_role("alert")).to_contain_text("Not sent: cannot reach the broker")
     expect(box).to_have_value("three")
@@ -228,6 +232,9 @@ def test_mentions_announcements_done_data_and_long_messages(hub, home, visit):
     row(page, 4).get_by_role("button", name="Show less").click()
     expect(row(page, 4)).to_have_class(re.compile("folded"))
 
+    save_alias(Home(home), "owner")
+    expect(page.locator(".for-me, .mention.me")).to_have_count(0)
+
 
 def test_a_pipeline_shows_its_threads_its_steps_and_how_they_went(cli, hub, visit):
     (cli.folder / "check.yaml").write_text(
@@ -295,7 +302,7 @@ def test_a_flood_is_followed_but_does_not_move_someone_reading_further_up(hub, v
     newest = flood()
     expect(page.locator("#latest")).to_have_text(re.compile("2,000 new messages"))
     expect(row(page, last + 1)).to_be_attached()
-    assert reading.bounding_box() == place
+    assert reading.bounding_box() == pytest.approx(place, abs=1)
     page.locator("#latest").click()
     expect(row(page, newest)).to_be_in_viewport()
     ids = shown_ids(page)

@@ -62,7 +62,8 @@ function setSeat(state) {
 
 function setAlias(name) {
   if (name === alias) return;
-  alias = timeline.me = name;
+  alias = name;
+  timeline.setMe(alias);
   drawAlias(alias);
   takeSeat();
 }
@@ -91,6 +92,7 @@ function navigate() {
   notify("");
   for (const part of [sidebar, composer, search]) part.open(channel);
   setSeat({});
+  $("#timeline").focus();
 }
 
 $("#lurking").addEventListener("submit", (event) => {

@@ -44,10 +44,9 @@ function quote({ quote, in_reply_to: id }) {
   return action("quote", { title: `Go to #${id}` }, aliasName(quote.from), text);
 }
 
-function markMentions(text, aliases, me) {
+function markMentions(text, aliases) {
   const phrases = aliases.map((alias) => `@${alias}`).sort((a, b) => b.length - a.length);
-  const wrap = (found) =>
-    element(isSameAlias(found.slice(1), me) ? "span.mention.me" : "span.mention", {}, found);
+  const wrap = (found) => element("span.mention", {}, found);
   const apart = { before: "(?<![\\p{L}\\p{N}_.])", after: "(?![\\p{L}\\p{N}_])" };
   for (const parent of text.querySelectorAll(":not(pre, code, a, :is(code, a) *)")) {
     for (const node of [...parent.childNodes]) {
@@ -57,7 +56,7 @@ function markMentions(text, aliases, me) {
   }
 }
 
-function text(message, me) {
+function text(message) {
   const node = element("div.text", { dir: "auto" });
   node.innerHTML = message.html; // made by the server's Markdown renderer, with raw HTML off
   message.excerpt = node.textContent.slice(0, 200); // for the compose box, when replying
@@ -69,7 +68,7 @@ function text(message, me) {
     block.replaceWith(frame);
     frame.append(block, action("copy", {}, "Copy"));
   }
-  if (message.mentions?.length) markMentions(node, message.mentions, me);
+  if (message.mentions?.length) markMentions(node, message.mentions);
   return node;
 }
 
@@ -91,19 +90,28 @@ export function messageRow(message, me) {
     element("header", {}, aliasName(message.from), ...marks, stamp),
     quote(message),
     message.summary && element("p.summary", { dir: "auto" }, message.summary),
-    text(message, me),
+    text(message),
     message.clipped ? action("whole", {}, "Show the whole message") : null,
     attachment("data", message.data),
     attachment("stderr", message.stderr),
     element("div.tools", { title: moment(message.ts) }, `#${message.id}`, action("reply", reply, icon("reply"))),
   );
   const row = element("li.message", { tabindex: -1, "data-id": message.id }, article);
+  row.classList.toggle("announcement", message.kind === "announcement");
+  const isPlain = marks.length === (message.human ? 1 : 0) && message.in_reply_to === undefined;
+  Object.assign(row, { first: message.id, last: message.id, message, isPlain });
+  markForMe(row, me);
+  return row;
+}
+
+export function markForMe(row, me) {
+  const { message } = row;
   const addressed = [...(message.to ?? []), ...(message.mentions ?? []), message.quote?.from];
   const isForMe = !isSameAlias(message.from, me) && addressed.some((one) => isSameAlias(one, me));
   row.classList.toggle("for-me", isForMe);
-  row.classList.toggle("announcement", message.kind === "announcement");
-  const isPlain = marks.length === (message.human ? 1 : 0) && message.in_reply_to === undefined;
-  return Object.assign(row, { first: message.id, last: message.id, message, isPlain });
+  for (const mention of row.querySelectorAll(".mention")) {
+    mention.classList.toggle("me", isSameAlias(mention.textContent.slice(1), me));
+  }
 }
 
 export function gapRow({ first, last, reason }) {

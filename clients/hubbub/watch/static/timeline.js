@@ -6,7 +6,7 @@
 import { get } from "./api.js";
 import { $, setText } from "./dom.js";
 import { lastSeen, markSeen } from "./memory.js";
-import { foldLong, gapRow, messageRow, relate, setFolded } from "./rows.js";
+import { foldLong, gapRow, markForMe, messageRow, relate, setFolded } from "./rows.js";
 import { Viewport } from "./viewport.js";
 
 const MOST_ROWS = 300;
@@ -17,9 +17,8 @@ const RETRY_MILLISECONDS = 1000;
 const removedCount = (channel) => channel.last_id - channel.message_count;
 
 export class Timeline {
-  /** The person's alias, to mark what is addressed to them. */
-  me = null;
   viewport;
+  #me = null;
   #list = $("#rows");
   #channel = null;
   #window = null; // {since, upto}, once the first page is in
@@ -65,6 +64,12 @@ export class Timeline {
     this.#fill();
   }
 
+  /** Takes the person's alias, to mark what is addressed to them. */
+  setMe(alias) {
+    this.#me = alias;
+    for (const row of this.#list.querySelectorAll(".message")) markForMe(row, alias);
+  }
+
   toEnd() {
     this.#abort();
     this.#target = null;
@@ -80,7 +85,7 @@ export class Timeline {
 
   /** Swaps a clipped message for the whole of it. */
   async loadWhole(row) {
-    const whole = messageRow(await get(this.#channel.name, `messages/${row.first}`), this.me);
+    const whole = messageRow(await get(this.#channel.name, `messages/${row.first}`), this.#me);
     if (!row.isConnected) return;
     row.replaceWith(whole);
     relate(whole, whole.previousElementSibling);
@@ -143,7 +148,7 @@ export class Timeline {
     if (where === "instead" && this.#window && this.#target === null && !this.viewport.following) {
       return;
     }
-    const rows = page.messages.map((message) => messageRow(message, this.me));
+    const rows = page.messages.map((message) => messageRow(message, this.#me));
     rows.push(...page.gaps.map(gapRow));
     rows.sort((a, b) => a.first - b.first);
     if (where === "instead") {
