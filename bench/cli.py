@@ -1,9 +1,11 @@
 """The harness's command line."""
 
+import math
 import platform
 import resource
 import shlex
 import sys
+import tempfile
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -99,15 +101,31 @@ def main(
     Example:
       python -m bench --workloads latency --systems hubbub,redis
     """
+    if math.isnan(scale):  # which passes for being inside any range
+        raise click.BadParameter("nan is not a number", param_hint="--scale")
+    _check_some_case_runs(systems, workloads)
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=output).close()  # Found out now, and not after the run.
+    except OSError as error:
+        complaint = f"cannot write to {output}: {error.strerror}"
+        raise click.BadParameter(complaint, param_hint="--output") from None
     defer_interrupts()
     _raise_descriptor_limit()
-    output.mkdir(parents=True, exist_ok=True)
     run = _measure(systems, workloads, Settings(size, rounds, scale), data_dir)
     if not run.results:
-        raise click.ClickException("none of these workloads runs on an available, chosen system")
+        raise click.ClickException("every system that these workloads need was left out")
     _report(run, output)
     if any(series.failure is not None for series in run.results):
         sys.exit(1)
+
+
+def _check_some_case_runs(systems: Sequence[str], workloads: Sequence[str]) -> None:
+    cases = [case for workload in workloads for case in WORKLOADS[workload]]
+    suitable = dict.fromkeys(system for case in cases for system in case.systems)
+    if suitable.keys().isdisjoint(systems):
+        complaint = f"the chosen workloads run only on {', '.join(suitable)}"
+        raise click.BadParameter(complaint, param_hint="--systems")
 
 
 def _raise_descriptor_limit() -> None:

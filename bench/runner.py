@@ -64,7 +64,7 @@ def _rotated(entrants: list[Entrant], places: int) -> list[Entrant]:
 def _step(series: Series, folder: Path) -> Iterator[None]:
     try:
         yield
-    except TrialFailed as failure:
+    except (TrialFailed, OSError) as failure:
         series.failure = str(failure)
     _write_back(folder)
 

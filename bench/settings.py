@@ -18,6 +18,11 @@ class Settings:
     def message_count(self, full_count: int) -> int:
         return min(self.scaled(full_count), MAX_TRIAL_BYTES // self.message_bytes)
 
+    def stored_count(self, full_count: int) -> int:
+        """Fewer of larger messages, so that a log takes no more disk than at the standard size."""
+        count = self.scaled(full_count)
+        return max(1, min(count, count * Settings.message_bytes // self.message_bytes))
+
     def with_size(self, message_bytes: int) -> "Settings":
         return replace(self, message_bytes=message_bytes)
 

@@ -6,6 +6,7 @@ from itertools import groupby
 from bench.figures import METRICS
 from bench.report.run import Run
 from bench.results import Series
+from bench.settings import Settings
 from bench.targets import Target, Verdict, judge
 
 Row = Sequence[str]
@@ -73,6 +74,8 @@ def _notes(run: Run) -> Iterator[str]:
             f"Not a standard run (scale {settings.scale:g}). The targets are set for "
             "256-byte messages, full counts and at least five rounds."
         )
+    if settings.message_bytes > Settings.message_bytes:
+        yield "At this size a case may use fewer messages than its title says."
     for system, reason in run.unavailable.items():
         yield f"{system} was left out: {reason}"
     for series in run.results:

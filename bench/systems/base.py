@@ -44,11 +44,8 @@ class PagedReader(Reader):
 
 class Worker(ABC):
     @abstractmethod
-    async def claim_and_ack(self) -> Body | None:
-        """Take one job, and return its body once the server has confirmed it as finished.
-
-        Return None if no job is left.
-        """
+    async def next_job(self) -> Body | None:
+        """Acknowledge the job that is held, if any, and claim another. None if there is none."""
 
 
 class Client(ABC):
@@ -79,6 +76,10 @@ class Client(ABC):
         """Prepare a group of workers that will start at the first job."""
 
     async def join_group(self, channel: str, group: str) -> Worker:
+        raise NotImplementedError(f"{type(self).__name__} has no work queues")
+
+    async def count_unacknowledged(self, channel: str, group: str) -> int:
+        """Ask the server how many jobs have been claimed and not finished."""
         raise NotImplementedError(f"{type(self).__name__} has no work queues")
 
 

@@ -100,6 +100,9 @@ class BlockingClient(Client):
         jobs = self._hub.work(channel, group=group, lease=JOB_LEASE_S, timeout=EMPTY_QUEUE_WAIT_S)
         return JobWorker(iter(jobs))
 
+    async def count_unacknowledged(self, channel: str, group: str) -> int:
+        return int(self._hub.jobs(channel, group=group)["counts"]["held"])
+
 
 class BlockingReader(Reader):
     def __init__(self, subscription: hubbub.Subscription) -> None:
@@ -110,15 +113,15 @@ class BlockingReader(Reader):
 
 
 class JobWorker(Worker):
-    def __init__(self, jobs: Iterator[Any]) -> None:
+    def __init__(self, jobs: Iterator[hubbub.Job]) -> None:
         self._jobs = jobs
+        self._held: hubbub.Job | None = None
 
-    async def claim_and_ack(self) -> Body | None:
-        job = next(self._jobs, None)
-        if job is None:
-            return None
-        job.ack()
-        return job.message.text
+    async def next_job(self) -> Body | None:
+        if self._held is not None:
+            self._held.ack()
+        self._held = next(self._jobs, None)
+        return None if self._held is None else self._held.message.text
 
 
 class AsyncioClient(Client):

@@ -5,7 +5,8 @@ storage and one replica. A batch is a run of asynchronous publishes whose acknow
 collected afterwards. Readers are push consumers with flow control that acknowledge nothing and keep
 their state in memory. That is the documented ordered consumer without the client's check of each
 message's sequence number, which slows it and which the harness does not need. They take messages by
-callback, since `next_msg` starts a task and a timer for each one.
+callback, since `next_msg` starts a task and a timer for each one. A worker acknowledges with
+`+NXT`, which also asks for the next job. nats-py has no method for that, so it is published.
 """
 
 import asyncio
@@ -19,7 +20,6 @@ from pathlib import Path
 import nats
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
-from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StorageType
 
 from bench.messages import Body
@@ -36,6 +36,7 @@ from bench.systems.base import (
 
 REQUEST_TIMEOUT_S = 30
 HEARTBEAT_S = 5  # The server offers flow control only together with heartbeats.
+ONE_JOB = json.dumps({"batch": 1, "expires": int(EMPTY_QUEUE_WAIT_S * 1e9)}).encode()
 
 
 class JetStream(System):
@@ -111,7 +112,13 @@ class JetStreamClient(Client):
         await self._jetstream.add_consumer(channel, config)
 
     async def join_group(self, channel: str, group: str) -> Worker:
-        return PullWorker(await self._jetstream.pull_subscribe_bind(group, stream=channel))
+        worker = PullWorker(self._connection, f"$JS.API.CONSUMER.MSG.NEXT.{channel}.{group}")
+        await self._connection.subscribe(worker.inbox, cb=worker.answers.put)
+        await self._connection.flush()
+        return worker
+
+    async def count_unacknowledged(self, channel: str, group: str) -> int:
+        return (await self._jetstream.consumer_info(channel, group)).num_ack_pending or 0
 
     async def _consume(self, channel: str, start: DeliverPolicy) -> Reader:
         reader = CallbackReader()
@@ -151,13 +158,21 @@ class CallbackReader(Reader):
 
 
 class PullWorker(Worker):
-    def __init__(self, subscription: JetStreamContext.PullSubscription) -> None:
-        self._subscription = subscription
+    def __init__(self, connection: Connection, pull_subject: str) -> None:
+        self.inbox = connection.new_inbox()
+        self.answers: asyncio.Queue[Msg] = asyncio.Queue()
+        self._connection = connection
+        self._pull_subject = pull_subject
+        self._ack_subject = ""  # of the job that is held
 
-    async def claim_and_ack(self) -> Body | None:
-        try:
-            [job] = await self._subscription.fetch(1, timeout=EMPTY_QUEUE_WAIT_S)
-        except TimeoutError:
-            return None
-        await job.ack_sync(timeout=REQUEST_TIMEOUT_S)
-        return job.data
+    async def next_job(self) -> Body | None:
+        if self._ack_subject:
+            answer = await self._ask(self._ack_subject, b"+NXT " + ONE_JOB)
+        else:
+            answer = await self._ask(self._pull_subject, ONE_JOB)
+        self._ack_subject = answer.reply  # The server's word that the wait is over has none.
+        return answer.data if answer.reply else None
+
+    async def _ask(self, subject: str, request: bytes) -> Msg:
+        await self._connection.publish(subject, request, reply=self.inbox)
+        return await self.answers.get()

@@ -3,8 +3,9 @@
 The server listens on a Unix socket and keeps an append-only file. Snapshots and rewrites of that
 file are off, so it never forks during a trial. The client parses with hiredis, holds one
 connection instead of borrowing from a pool, sets no socket timeout (which costs a poll before each
-read), and speaks RESP2, whose replies need no reshaping. A batch is a pipeline without MULTI, and
-readers take whatever has arrived, a page at a time.
+read), and speaks RESP2. A batch is a pipeline without MULTI, and readers take whatever has arrived,
+a page at a time. A worker acknowledges and claims with one script, which costs redis-py less than
+a pipeline or two commands.
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -32,6 +33,14 @@ CLIENT_OPTIONS: dict[str, Any] = {
     "socket_read_size": 128 * 1024,
     "protocol": 2,
 }
+NEXT_JOB_SCRIPT = """
+local channel, group, worker, held = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+if held ~= '' then redis.call('XACK', channel, group, held) end
+local reply = redis.call('XREADGROUP', 'GROUP', group, worker, 'COUNT', 1, 'STREAMS', channel, '>')
+if not reply then return {''} end
+local job = reply[1][2][1]
+return {job[1], job[2][2]}
+"""
 
 
 @dataclass(frozen=True)
@@ -106,6 +115,10 @@ class BlockingClient(Client):
     async def join_group(self, channel: str, group: str) -> Worker:
         return GroupWorker(self._redis, channel, group, self._alias)
 
+    async def count_unacknowledged(self, channel: str, group: str) -> int:
+        summary: Any = self._redis.xpending(channel, group)
+        return int(summary["pending"])
+
 
 class AsyncioClient(Client):
     def __init__(self, connection: redis.asyncio.Redis) -> None:
@@ -161,15 +174,10 @@ class AsyncioReader(StreamReader):
 
 class GroupWorker(Worker):
     def __init__(self, connection: redis.Redis, channel: str, group: str, name: str) -> None:
-        self._redis = connection
-        self._channel = channel
-        self._group = group
-        self._name = name
+        script: Any = connection.script_load(NEXT_JOB_SCRIPT)
+        self._run: Any = partial(connection.evalsha, script, 1, channel, group, name)
+        self._held_id = b""
 
-    async def claim_and_ack(self) -> Body | None:
-        reply: Any = self._redis.xreadgroup(self._group, self._name, {self._channel: ">"}, count=1)
-        if not reply:
-            return None
-        job_id, fields = reply[0][1][0]
-        self._redis.xack(self._channel, self._group, job_id)
-        return fields[FIELD]
+    async def next_job(self) -> Body | None:
+        self._held_id, *body = self._run(self._held_id)
+        return body[0] if body else None

@@ -27,6 +27,7 @@ HUBBUB = str(Path(sysconfig.get_path("scripts"), "hubbub"))
 BASELINE_IMPORTS = "import click, msgpack, json, socket"
 RUNS = 10
 WAITS = 5
+ENVELOPE_BYTES = 4096  # more than `wait` prints around a message
 # From showing up in `who` to being asleep in the receive.
 SETTLE_S = 0.02
 
@@ -49,13 +50,15 @@ def measure_wait(deployment: Deployment, settings: Settings) -> Figures:
     """Time from a send through the library until a blocked `hubbub wait` has exited."""
     texts = deployment.bodies(settings.scaled(WAITS), settings.message_bytes)
 
+    uncut = f"--max-bytes={settings.message_bytes + ENVELOPE_BYTES}"
+
     async def wake_waiters() -> list[float]:
         durations_s = []
         with hubbub.connect("sender", home=deployment.folder, autostart=False) as hub:
             for text in texts:
                 channel = new_channel()  # On a used one, `who` might still show the last waiter.
                 hub.open(channel)
-                waiter = _start(deployment, [HUBBUB, "wait", channel, "--as", "waiter"])
+                waiter = _start(deployment, [HUBBUB, "wait", channel, "--as", "waiter", uncut])
                 while waiter.poll() is None and not hub.who(channel)["connections"]:
                     sleep(SETTLE_S)
                 sleep(SETTLE_S)

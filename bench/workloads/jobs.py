@@ -1,7 +1,8 @@
 """Jobs a second that a group of workers claims and acknowledges, from a queue filled beforehand.
 
-A worker holds one job at a time, and waits for its acknowledgement to be confirmed before it claims
-the next. The clock runs from the first claim to the last confirmation.
+A worker holds one job at a time. On every system it acknowledges that job and claims the next in
+one round trip. The clock runs from the first claim to the last. Afterwards the server must have no
+job left unacknowledged.
 """
 
 from functools import partial
@@ -9,6 +10,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from bench.agents import Barrier, run_agents, run_alone
+from bench.errors import TrialFailed
 from bench.figures import Figures, rate_figures
 from bench.messages import Body, check_shared_out
 from bench.settings import Settings
@@ -21,7 +23,7 @@ GROUP = "workers"
 
 class Shift(NamedTuple):
     started_at: float
-    last_ack_at: float
+    last_claim_at: float
     jobs: list[Body]
 
 
@@ -38,16 +40,22 @@ def measure_jobs(deployment: Deployment, settings: Settings, *, workers: int) ->
         async with deployment.connect(alias) as client:
             worker = await client.join_group(channel, GROUP)
             await barrier.meet()
-            started_at = last_ack_at = perf_counter()
-            while (job := await worker.claim_and_ack()) is not None:
-                last_ack_at = perf_counter()
+            started_at = last_claim_at = perf_counter()
+            while (job := await worker.next_job()) is not None:
+                last_claim_at = perf_counter()
                 jobs.append(job)
             await barrier.meet()
-        return Shift(started_at, last_ack_at, jobs)
+        return Shift(started_at, last_claim_at, jobs)
+
+    async def audit() -> None:
+        async with deployment.connect("auditor") as client:
+            if left := await client.count_unacknowledged(channel, GROUP):
+                raise TrialFailed(f"{left} job(s) were never acknowledged")
 
     run_alone(create_group)
     shifts: list[Shift] = run_agents(*(partial(work, f"worker{n}") for n in range(workers)))
     check_shared_out(bodies, [shift.jobs for shift in shifts])
+    run_alone(audit)
     started_at = min(shift.started_at for shift in shifts)
-    finished_at = max(shift.last_ack_at for shift in shifts if shift.jobs)
+    finished_at = max(shift.last_claim_at for shift in shifts if shift.jobs)
     return rate_figures(len(bodies), finished_at - started_at)

@@ -33,7 +33,7 @@ def measure_empty_channel(deployment: Deployment, settings: Settings) -> Figures
 
 
 def prepare_channel(deployment: Deployment, settings: Settings, *, messages: int) -> Trial:
-    channel = FilledChannel(deployment, settings, settings.scaled(messages))
+    channel = FilledChannel(deployment, settings, settings.stored_count(messages))
     run_alone(channel.fill)
     return channel.trial
 

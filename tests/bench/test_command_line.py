@@ -60,6 +60,9 @@ def test_a_terminated_run_leaves_no_server_behind(tmp_path):
         ("--workloads latency,nap", "'nap' is not one of latency"),
         ("--size 3", "--size"),
         ("--rounds 0", "--rounds"),
+        ("--scale nan", "nan is not a number"),
+        ("--systems redis --workloads fsync", "run only on hubbub-fsync, redis-fsync"),
+        ("--output /dev/null/results", "cannot write to /dev/null/results: Not a directory"),
     ],
 )
 def test_a_bad_flag_is_refused(flags, complaint):
@@ -71,3 +74,12 @@ def test_a_bad_flag_is_refused(flags, complaint):
 def test_a_missing_program_comes_with_a_way_to_install_it():
     with pytest.raises(Unavailable, match="apt-get install no-such-server"):
         find_program("no-such-server")
+
+
+def test_a_missing_library_comes_with_a_way_to_install_it():
+    without_redis = "import sys; sys.modules['redis'] = None; import bench.__main__"
+    finished = subprocess.run(
+        [sys.executable, "-c", without_redis], cwd=ROOT, capture_output=True, text=True
+    )
+    assert finished.returncode == 1
+    assert finished.stderr.startswith("the benchmark needs redis: run `pip install")

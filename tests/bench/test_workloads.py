@@ -9,11 +9,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+import hubbub
 from bench.runner import run_workload
 from bench.server import Server
 from bench.settings import Settings
-from bench.systems import SYSTEMS
+from bench.systems import SYSTEMS, redis_streams
 from bench.systems.floor import Floor
+from bench.systems.jetstream import ONE_JOB, PullWorker
+from bench.systems.redis_streams import NEXT_JOB_SCRIPT
 from bench.targets import TARGETS
 from bench.workloads import WORKLOADS, one_way
 from bench.workloads.base import Case
@@ -101,6 +104,50 @@ def test_a_planted_loss_fails_the_trial(case, data_dir):
     [series] = run([CASES[case]], {"floor": LossyFloor()}, data_dir)
     assert "message 1 is not what was sent" in series.failure
     assert series.medians() == {}
+
+
+def _pull_without_ack(worker, _subject, _request, ask=PullWorker._ask):
+    return ask(worker, worker._pull_subject, ONE_JOB)
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "method", "stand_in"),
+    [
+        ("hubbub", hubbub.Job, "ack", lambda _job: None),
+        ("redis", redis_streams, "NEXT_JOB_SCRIPT", NEXT_JOB_SCRIPT.replace("held ~= ''", "false")),
+        ("nats", PullWorker, "_ask", _pull_without_ack),
+    ],
+)
+def test_jobs_that_are_never_acknowledged_fail_the_trial(
+    name, owner, method, stand_in, data_dir, monkeypatch
+):
+    if name in PROGRAMS:
+        require(PROGRAMS[name])
+    monkeypatch.setattr(owner, method, stand_in)
+    [series] = run([CASES["jobs-1"]], {name: SYSTEMS[name]}, data_dir)
+    assert series.failure == "6 job(s) were never acknowledged"
+
+
+def test_a_message_beyond_the_usual_output_budget_reaches_the_waiter_whole(data_dir):
+    [series] = run([CASES["cli-wait"]], SYSTEMS, data_dir, TINY.with_size(50_000))
+    assert series.failure is None
+
+
+def test_large_messages_make_the_long_channel_no_larger_on_disk(data_dir):
+    settings = Settings(message_bytes=25_600, scale=0.0001)
+    with SYSTEMS["hubbub"].deploy(data_dir) as deployment:
+        CASES["long-channel"].prepare(deployment, settings)
+        with hubbub.connect(home=data_dir, autostart=False) as hub:
+            [channel] = hub.list()
+    assert channel["message_count"] == 10  # the bytes of 1,000 standard messages
+
+
+def test_a_folder_too_deep_for_a_socket_fails_only_its_system(data_dir):
+    deep = data_dir / ("d" * 120)
+    deep.mkdir()
+    ours, floor = run([CASES["singles"]], {n: SYSTEMS[n] for n in ("hubbub", "floor")}, deep)
+    assert ours.failure is None
+    assert "path too long" in floor.failure
 
 
 class BrokenFloor(Floor):
