@@ -125,6 +125,11 @@ def test_what_a_shared_channel_refuses(start_nats, share, home, connect, cli, tm
     until(lambda: not is_alive(link.pid))
 
 
+def test_a_refusal_by_nats_is_given_in_its_own_words(start_nats, cli):
+    failure = cli.fails("share", "fleet", "--nats", start_nats().url, "--replicas", "3")
+    assert failure["message"].startswith("cannot use JetStream: replicas > 1 not supported")
+
+
 def test_an_outage_fails_sends_and_nothing_else(start_nats, share, home, other_home, connect, cli):
     nats = start_nats()
     for each in (home, other_home):

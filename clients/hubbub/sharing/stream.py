@@ -14,7 +14,7 @@ from typing import Any, NotRequired, TypedDict
 import nats.errors
 from nats.aio.client import Client, RawCredentials
 from nats.js.api import DiscardPolicy, RetentionPolicy, StorageType, StreamConfig
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 
 from hubbub.errors import Refused
 from hubbub.wire import KEY_WINDOW_SECONDS
@@ -56,6 +56,8 @@ def subject(channel: str) -> str:
 
 
 def describe(error: BaseException) -> str:
+    if isinstance(error, APIError) and error.description:
+        return error.description
     return str(error).removeprefix("nats: ") or "no answer in time"
 
 
