@@ -34,6 +34,8 @@ _QUICK_READER_SECONDS = 0.25
 _GRACE_SECONDS = 2.0
 _RETRY_PAUSE_SECONDS = 0.02
 _RECORD_START = 0x93
+# Small enough that malloc reuses a page's buffers, instead of faulting in new memory each time.
+PAGE_BYTES = 96 << 10
 
 
 def deadline_after(timeout: float | None) -> float:
@@ -211,9 +213,8 @@ class Feed:
             self.ready += chunk.messages
 
     def _request(self, channel: str, since: int, deadline: float) -> Steps[dict[str, Any]]:
-        options = self.call_options(deadline)
-        reader = self.readers.get(channel)
-        return chunks.request(self._session, channel, since, reader=reader, **options)
+        options = self.call_options(deadline) | {"reader": self.readers.get(channel)}
+        return chunks.request(self._session, channel, since, max_bytes=PAGE_BYTES, **options)
 
     def _connect(self, deadline: float) -> Steps[None]:
         # Short attempts, so that `close` from elsewhere is noticed while the broker is away.

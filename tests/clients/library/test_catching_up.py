@@ -3,14 +3,14 @@
 import pytest
 
 from hubbub.core.ahead import Ahead
-from hubbub.core.chunks import CHUNK_BYTES
+from hubbub.core.feed import PAGE_BYTES
 from hubbub.steps import pause, run
 from tests.clients.library.harness import numbers, output_of, receive, texts
 from tests.support import kill_broker
 
 PAGES = 8
 PAGE_MESSAGES = 10
-BACKLOG = [text.ljust(CHUNK_BYTES // PAGE_MESSAGES) for text in numbers(PAGES * PAGE_MESSAGES)]
+BACKLOG = [text.ljust(PAGE_BYTES // PAGE_MESSAGES) for text in numbers(PAGES * PAGE_MESSAGES)]
 HALF = len(BACKLOG) // 2
 
 
