@@ -24,7 +24,7 @@ Socket = zmq.Socket[bytes]
 # libzmq drops the connection for a longer frame. Up to here the sender is told what is wrong.
 _MAX_FRAME_BYTES = MAX_BATCH_BYTES + (1 << 20)
 # XPUB files subscriptions for as long as more are waiting, without returning to its caller. Short
-# ones, let in one at a time, are filed faster than they come.
+# ones, let in one at a time, are filed faster than one peer can send them.
 _MAX_SUBSCRIPTION_BYTES = 80
 # CURVE's handshake is longer than that, and the peer's credential keeps one place in its queue.
 _CURVE_XPUB_OPTIONS = {zmq.MAXMSGSIZE: 512, zmq.RCVHWM: 2}

@@ -4,7 +4,9 @@ sets no limit, and has no call that drops a peer: so the peer's connection is sh
 
 import contextlib
 import logging
+import os
 import socket
+import stat
 from collections import Counter
 
 logger = logging.getLogger(__name__)
@@ -42,11 +44,14 @@ class Subscribers:
         logger.warning("dropped a subscriber with over %d bytes of topics", MAX_SUBSCRIBED_BYTES)
         self._payer_of = {topic: d for topic, d in self._payer_of.items() if d != descriptor}
         del self._charges[descriptor]
-        with (
-            contextlib.suppress(OSError),
-            socket.fromfd(descriptor, self._family, socket.SOCK_STREAM) as connection,
-        ):
-            # By now the number may name something else.
+        with contextlib.suppress(OSError):
+            self._hang_up(descriptor)
+
+    def _hang_up(self, descriptor: int) -> None:
+        # By now the number may name a file, of which `fromfd` would leak a copy, or another socket.
+        if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+            return
+        with socket.fromfd(descriptor, self._family, socket.SOCK_STREAM) as connection:
             address = connection.getsockname()
             place = f":{address[1]}" if isinstance(address, tuple) else f"//{address}"
             if self._endpoint.endswith(place):

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import zmq
 
@@ -14,6 +15,7 @@ from hubbub.transport.zmtp import encode_frame
 from hubbub.wire import MAX_NAME_LENGTH, channel_topic
 from hubbub_broker import gate as gate_module
 from hubbub_broker.gate import Gate
+from hubbub_broker.subscribers import MAX_SUBSCRIBED_BYTES, Subscribers
 from hubbub_broker.verbs.listening import MAX_CHANNELS_PER_LISTENER
 from tests.soak.peers import Peer
 from tests.support import DEADLINE, until
@@ -155,3 +157,10 @@ def test_costly_frames_end_a_turn_early(gate, dial, heard, monkeypatch, role):
         gate.readers[gate.sockets[role]]()
         turns.append(len(heard.requests))
     assert max(after - before for before, after in itertools.pairwise(turns)) <= 4
+
+
+def test_a_charge_on_what_is_now_a_file_leaves_that_file_alone(tmp_path):
+    with open(tmp_path / "log", "wb") as file:
+        before = psutil.Process().num_fds()
+        Subscribers("ipc://nowhere").subscribed(bytes(MAX_SUBSCRIBED_BYTES + 1), file.fileno())
+        assert psutil.Process().num_fds() <= before

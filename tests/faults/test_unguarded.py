@@ -1,10 +1,11 @@
-"""The two cases that libzmq cannot guard. They may crash the broker, and must lose nothing."""
+"""The cases that libzmq cannot guard. They may crash the broker, and must lose nothing."""
 
 import contextlib
 import sys
 
 import pytest
 
+from tests.soak import load
 from tests.soak.peers import Peer, limited_broker
 
 
@@ -44,3 +45,8 @@ def test_nothing_acknowledged_is_lost(home, connect, overload):
             "two",
             "three",
         ]
+
+
+def test_a_flood_of_subscriptions_loses_nothing(home):
+    _, faults = load.run_one(home, load.UNGUARDED, rounds=2, seed=1)
+    assert faults == []

@@ -16,6 +16,8 @@ from tests.support import DEADLINE, until
 CLIENTS = 16
 MOST_MEGABYTES = 400
 MIXED = "mixed"
+# libzmq cannot guard against many of these at once: see docs/reliability.md.
+UNGUARDED = "subscriptions"
 _BREAK_FRAMING = ("junk", "oversize")
 
 
@@ -77,9 +79,7 @@ class GoodClient:
         return self.hub.pull(channel, since=0).messages
 
 
-def _besiege(home, kinds, rounds, seed, stack):
-    good = GoodClient(home)
-    stack.enter_context(good.hub)
+def _besiege(home, good, kinds, rounds, seed, stack):
     bad, plays = [], []
     with ThreadPoolExecutor(CLIENTS) as threads:
         for number, kind in zip(range(CLIENTS), itertools.cycle(kinds)):
@@ -101,9 +101,14 @@ def _besiege(home, kinds, rounds, seed, stack):
 
 def run_one(home, kind, *, rounds, seed):
     """Return the figures and the faults of one kind of bad client, or of all kinds `mixed`."""
+    if kind == UNGUARDED:
+        return _run_unguarded(home, rounds, seed)
+    kinds = list(KINDS) if kind == MIXED else [kind]
     with limited_broker(home) as broker, contextlib.ExitStack() as stack:
         try:
-            seconds = _besiege(home, list(KINDS) if kind == MIXED else [kind], rounds, seed, stack)
+            good = GoodClient(home)
+            stack.enter_context(good.hub)
+            seconds = _besiege(home, good, kinds, rounds, seed, stack)
         except (AssertionError, OSError, hubbub.HubbubError) as error:
             return {}, [f"{kind}: {error!r}; the broker's exit status is {broker.poll()}"]
         megabytes = round(peak_megabytes(broker.pid))
@@ -111,6 +116,25 @@ def run_one(home, kind, *, rounds, seed):
     if megabytes >= MOST_MEGABYTES:
         faults.append(f"{kind}: the broker grew to {megabytes} MB")
     return {"peak_mb": megabytes, "slowest_s": round(max(seconds), 2)}, faults
+
+
+def _run_unguarded(home, rounds, seed):
+    """The broker may swell, stall or die. It must keep what it has acknowledged."""
+    with limited_broker(home) as broker:
+        good = GoodClient(home)
+        good.work()
+        try:
+            with good.hub, contextlib.ExitStack() as stack:
+                seconds = _besiege(home, good, [UNGUARDED], rounds, seed, stack)
+            megabytes = round(peak_megabytes(broker.pid))
+            figures = {"peak_mb": megabytes, "slowest_s": round(max(seconds), 2)}
+        except (OSError, hubbub.HubbubError) as error:
+            figures = {"gave_way": repr(error), "exit_status": broker.poll()}
+    with limited_broker(home), hubbub.connect(home=home, autostart=False) as hub:
+        stored = [message.text for message in hub.pull("good", since=0).messages]
+    acknowledged = [str(number) for number in range(len(good.seconds)) for _ in range(2)]
+    is_kept = stored[: len(acknowledged)] == acknowledged
+    return figures, [] if is_kept else [f"{UNGUARDED}: acknowledged messages were lost"]
 
 
 def run(folder, *, kinds, rounds, seed):
