@@ -213,7 +213,8 @@ class Feed:
             self.ready += chunk.messages
 
     def _request(self, channel: str, since: int, deadline: float) -> Steps[dict[str, Any]]:
-        options = dict(self.call_options(deadline), reader=self.readers.get(channel))
+        options = self.call_options(deadline)
+        options["reader"] = self.readers.get(channel)
         return chunks.request(self._session, channel, since, max_bytes=PAGE_BYTES, **options)
 
     def _connect(self, deadline: float) -> Steps[None]:
