@@ -1,6 +1,5 @@
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import click
@@ -9,6 +8,7 @@ import pytest
 from hubbub.cli import app
 from hubbub.core import channels
 from tests.clients.cli.helpers import shell
+from tests.programs import require
 
 
 def command_of(verb):
@@ -81,8 +81,7 @@ OFFER = {
 
 @pytest.mark.parametrize("name", OFFER)
 def test_a_shell_completes_verbs_flags_and_channels_with_no_broker(cli, connect, home, name):
-    if not shutil.which(name):
-        pytest.skip(f"{name} is not installed")
+    require(name)
     hub = connect()
     for channel in ("advice", "advent", "builds"):
         hub.open(channel)
