@@ -39,11 +39,6 @@ def _fsync_mode(value: Any) -> str:
     return mode
 
 
-def _size(value: Any) -> int:
-    # As text, since TOML reads 1.000 as the number one.
-    return parse_bytes(str(value) if isinstance(value, float) else value)
-
-
 def _at_least(least: int, parse: Callable[[Any], float]) -> Callable[[Any], float]:
     def checked(value: Any) -> float:
         if (number := parse(value)) < least:
@@ -79,13 +74,13 @@ def _by_dotted_name(name: str, table: Any) -> Iterator[tuple[str, Any]]:
 
 Parsers = dict[str, Callable[[Any], Any]]
 
-_RETENTION_PARSERS: Parsers = {"retain_age": parse_seconds, "retain_bytes": _size}
+_RETENTION_PARSERS: Parsers = {"retain_age": parse_seconds, "retain_bytes": parse_bytes}
 _PARSERS: Parsers = {
     **_RETENTION_PARSERS,
     "channels": _channel_tables,
     "fsync": _fsync_mode,
     "presence_lease": _at_least(1, parse_seconds),
-    "segment_bytes": _at_least(1, _size),
+    "segment_bytes": _at_least(1, parse_bytes),
     "listen": lambda value: str(value).strip(),
 }
 

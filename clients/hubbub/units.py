@@ -24,10 +24,6 @@ def parse_bytes(size: int | str) -> int:
     """K, M, G and T are powers of 1024."""
     found = re.fullmatch(_NUMBER + r"(?:([kmgt])i?)?b?\s*", str(size).lower())
     # "1.000" may mean a thousand, and "0.5" would round to the 0 that removes a limit.
-    if not found or (not found[2] and "." in found[1] and not _is_whole_float(size)):
+    if not found or (not found[2] and "." in found[1]):
         raise bad_request(f"{size!r} is not a size; write it like 4096, 64K, 512M or 1G")
     return int(float(found[1]) * _BYTES[found[2] or ""])
-
-
-def _is_whole_float(size: object) -> bool:
-    return isinstance(size, float) and size.is_integer()

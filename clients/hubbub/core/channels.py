@@ -32,6 +32,8 @@ def open_channel(
     `topic` applies only if there is none. 0 removes a limit. `fresh` empties the channel first,
     unless someone is connected; the result then has the old log's `snapshot` path.
     """
+    if isinstance(retain_bytes, float) and retain_bytes.is_integer():  # such as 1e9
+        retain_bytes = int(retain_bytes)
     settings = {
         "max_turns": max_turns,
         "retain_age": None if retain_age is None else parse_seconds(retain_age),
