@@ -302,7 +302,7 @@ def test_a_flood_is_followed_but_does_not_move_someone_reading_further_up(hub, v
     newest = flood()
     expect(page.locator("#latest")).to_have_text(re.compile("2,000 new messages"))
     expect(row(page, last + 1)).to_be_attached()
-    assert reading.bounding_box() == pytest.approx(place, abs=1)
+    assert reading.bounding_box() == place
     page.locator("#latest").click()
     expect(row(page, newest)).to_be_in_viewport()
     ids = shown_ids(page)
