@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from hubbub.errors import HubbubError, Refused
-from hubbub.wire.names import channel_name
+from hubbub.wire.names import is_stored_name
 from hubbub.wire.records import FILE_HEADER, FORMAT, check_format, seal
 from hubbub_broker import reserve, successor, trash
 from hubbub_broker.channel import Channel, Loss
@@ -234,7 +234,4 @@ class Store:
 
 
 def _is_channel(entry: os.DirEntry[str]) -> bool:
-    try:
-        return channel_name(entry.name) == entry.name and entry.is_dir()
-    except Refused:
-        return False
+    return is_stored_name(entry.name) and entry.is_dir()

@@ -7,6 +7,7 @@ from click.shell_completion import CompletionItem
 from click.types import StringParamType
 
 from hubbub.home import Home
+from hubbub.wire.names import is_stored_name
 
 
 class _Channel(StringParamType):
@@ -20,8 +21,7 @@ class _Channel(StringParamType):
         return [
             CompletionItem(name)
             for name in sorted(names)
-            # Neither a hidden file nor a replacement being written is a channel.
-            if name.startswith(incomplete.lower()) and name[0] != "." and name[-1] != "~"
+            if name.startswith(incomplete.lower()) and is_stored_name(name)
         ]
 
 

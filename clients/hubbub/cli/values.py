@@ -10,6 +10,7 @@ import click
 from hubbub.errors import Refused
 from hubbub.units import parse_bytes, parse_seconds
 from hubbub.wire import MAX_ID
+from hubbub.wire.names import split_names
 
 
 class _Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -57,7 +58,7 @@ def _since(text: str) -> int | str | dict[str, int | str]:
 
 
 def _names(text: str) -> list[str]:
-    if names := [name.strip() for name in text.split(",") if name.strip()]:
+    if names := split_names(text):
         return names
     raise ValueError(text)
 

@@ -14,6 +14,7 @@ from hubbub.mcp.deliveries import Deliveries
 from hubbub.results import Page
 from hubbub.steps import Steps
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
+from hubbub.wire.names import split_names
 
 # Runtimes commonly give up on a tool after 60 s.
 WAIT_SECONDS = 50.0
@@ -31,7 +32,7 @@ Group = Annotated[str, Field(description="The workers who share the jobs")]
 
 def _names(to: Aliases) -> list[str] | None:
     """A model that knows the commands writes `a,b`, and nobody would answer to that name."""
-    return [name.strip() for name in to.split(",") if name.strip()] if isinstance(to, str) else to
+    return split_names(to) if isinstance(to, str) else to
 
 
 class Tools:

@@ -29,6 +29,19 @@ def _folded_name(name: str, what: str) -> str:
     return name.lower()
 
 
+def is_stored_name(name: str) -> bool:
+    """Whether a channel's folder could have this name."""
+    try:
+        return channel_name(name) == name
+    except Refused:
+        return False
+
+
+def split_names(text: str) -> list[str]:
+    """Names with commas between them. The names themselves are not checked."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def given_alias_key(alias: object) -> str:
     """`alias_key` for a caller's argument, which may be of any type."""
     if not isinstance(alias, str):
