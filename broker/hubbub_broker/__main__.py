@@ -9,7 +9,7 @@ import zmq
 from hubbub.errors import HubbubError
 from hubbub.home import Home, access_error
 from hubbub_broker import process
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.disk import Disk
 from hubbub_broker.settings import load_settings
 
 

@@ -3,7 +3,7 @@
 from hubbub.errors import bad_request, too_large
 from hubbub.wire import MAX_BATCH_MESSAGES, MAX_KEY_LENGTH, MAX_MESSAGE_BYTES, MAX_TOPIC_LENGTH
 from hubbub.wire.fields import Extra, check_extra, check_sizes
-from hubbub_broker.ledger import Key
+from hubbub_broker.channels.ledger import Key
 
 Extras = list[Extra | None] | None
 

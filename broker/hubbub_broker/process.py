@@ -17,7 +17,7 @@ from pathlib import Path
 from hubbub.errors import HubbubError
 from hubbub.home import Home
 from hubbub.version import VERSION
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.disk import Disk
 from hubbub_broker.server import Server
 from hubbub_broker.settings import load_settings
 

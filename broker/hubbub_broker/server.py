@@ -15,10 +15,10 @@ from hubbub.errors import HubbubError
 from hubbub.home import ROLES, Home
 from hubbub.spinning import Spinner
 from hubbub_broker import verbs
-from hubbub_broker.broker import Broker
-from hubbub_broker.disk import Disk
-from hubbub_broker.gate import Gate, Socket
-from hubbub_broker.remote.gate import RemoteGate
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.files.disk import Disk
+from hubbub_broker.gates.curve import RemoteGate
+from hubbub_broker.gates.zeromq import Gate, Socket
 from hubbub_broker.settings import Settings
 
 logger = logging.getLogger(__name__)

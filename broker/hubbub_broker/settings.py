@@ -9,7 +9,7 @@ from typing import Any
 from hubbub.errors import HubbubError, bad_request
 from hubbub.units import parse_bytes, parse_seconds
 from hubbub.wire.names import channel_name
-from hubbub_broker.retention import Retention
+from hubbub_broker.log.retention import Retention
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ import zmq
 from hubbub.home import ROLES, Home
 from hubbub.transport.zmtp import encode_frame
 from hubbub.wire import MAX_NAME_LENGTH, channel_topic
-from hubbub_broker import gate as gate_module
-from hubbub_broker.gate import Gate
-from hubbub_broker.subscribers import MAX_SUBSCRIBED_BYTES, Subscribers
-from hubbub_broker.verbs.listening import MAX_CHANNELS_PER_LISTENER
+from hubbub_broker.gates import zeromq as gate_module
+from hubbub_broker.gates.subscribers import MAX_SUBSCRIBED_BYTES, Subscribers
+from hubbub_broker.gates.zeromq import Gate
+from hubbub_broker.verbs.presence import MAX_CHANNELS_PER_LISTENER
 from tests.soak.peers import Peer
 from tests.support import DEADLINE, until
 

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 import pytest
 
 from hubbub import Refused
-from hubbub_broker.parking import (
+from hubbub_broker.core.parking import (
     LONGEST_WAIT_SECONDS,
     MAX_PARKED,
     MAX_PARKED_BYTES,
     MAX_PARKED_PER_PEER,
     Parking,
 )
-from hubbub_broker.requests import Park
+from hubbub_broker.core.requests import Park
 
 
 def park(parking, topic, timeout, size=1, peer=None):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hubbub_broker.presence import Listener, Presence
+from hubbub_broker.core.presence import Listener, Presence
 
 
 def listener(token, alias="ada", channels=("a",), *, human=False, lurk=False, expires_at=10):

@@ -9,7 +9,7 @@ import pytest
 import hubbub
 from hubbub.transport.zmtp import encode_frame
 from hubbub.wire import MAX_BATCH_BYTES, presence_topic
-from hubbub_broker.requests import VERBS
+from hubbub_broker.core.requests import VERBS
 from hubbub_broker.unpacking import MAX_VALUES
 from tests.soak import bad_requests
 from tests.soak.peers import MORE, SOCKET_TYPES, Peer, peak_megabytes, request, unexpected_failures

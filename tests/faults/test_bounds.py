@@ -5,7 +5,7 @@ import pytest
 
 import hubbub
 from hubbub.wire import MAX_TOPIC_LENGTH, channel_topic, presence_topic
-from hubbub_broker.cursors import MAX_READERS
+from hubbub_broker.channels.cursors import MAX_READERS
 from tests.soak.peers import Peer, request
 
 

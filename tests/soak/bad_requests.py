@@ -7,7 +7,7 @@ import msgpack
 from hubbub.wire import PROTOCOL
 from hubbub.wire.fields import FIELD_TYPES
 from hubbub_broker import verbs
-from hubbub_broker.requests import VERBS
+from hubbub_broker.core.requests import VERBS
 
 CHANNEL = "junk"
 TOKEN = "junk"

@@ -11,8 +11,8 @@ from hubbub.transport import Disconnected, zmtp
 from hubbub.wire.fields import check_extra
 from hubbub.wire.records import FILE_HEADER, bodies, is_intact, seal_batch
 from hubbub.wire.scan import scan
-from hubbub_broker.failures import encode_error
-from hubbub_broker.requests import Request
+from hubbub_broker.core.failures import encode_error
+from hubbub_broker.core.requests import Request
 from hubbub_broker.unpacking import check_cost
 from tests.soak.bad_requests import plausible_arguments
 from tests.soak.peers import request

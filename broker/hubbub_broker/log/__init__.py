@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from hubbub.wire.records import batch_head
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.disk import Disk
 from hubbub_broker.log.segment import Segment
 
 logger = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import logging
 
 from hubbub.wire.records import FILE_HEADER, batch_head, is_batch, stated_size
 from hubbub.wire.scan import scan
-from hubbub_broker.damage import set_aside
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.damage import set_aside
+from hubbub_broker.files.disk import Disk
 from hubbub_broker.log.index import Index
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ import logging
 from collections.abc import Callable
 
 from hubbub.wire.records import FILE_HEADER, batch_heads, is_intact
-from hubbub_broker import onefile
-from hubbub_broker.disk import Disk, parent_of
+from hubbub_broker.files import record_file
+from hubbub_broker.files.disk import Disk, parent_of
 from hubbub_broker.log import recovery
 from hubbub_broker.log.index import Index
 
@@ -28,7 +28,7 @@ class Segment:
     @classmethod
     def open(cls, disk: Disk, path: str, *, newest: bool) -> "Segment":
         segment = cls(disk, path)
-        if saved := onefile.load(disk, segment._index_path):
+        if saved := record_file.load(disk, segment._index_path):
             if saved["size"] <= disk.size(path):
                 segment.index = Index.load(saved)
                 segment.saved_bytes = saved["size"]
@@ -72,7 +72,7 @@ class Segment:
 
     def prepare_index_save(self) -> Callable[[], None]:
         """Return an action that saves the index as it is now, to run once that much is durable."""
-        index, size, data = self.index, self.index.size, onefile.encode(self.index.dump())
+        index, size, data = self.index, self.index.size, record_file.encode(self.index.dump())
 
         def save() -> None:
             if self.index is index:

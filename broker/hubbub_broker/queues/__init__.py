@@ -6,8 +6,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from hubbub.errors import Refused
-from hubbub_broker.channel import Channel
-from hubbub_broker.journal import Journal
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.files.journal import Journal
 from hubbub_broker.queues.group import SECRET_BYTES, Group
 
 MAX_GROUPS = 1000

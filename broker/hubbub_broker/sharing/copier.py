@@ -14,8 +14,8 @@ from hubbub.errors import Refused
 from hubbub.wire.names import alias_key
 from hubbub.wire.records import FORMAT, check_format
 from hubbub_broker.batches import Extras, check_batch
-from hubbub_broker.channel import Channel
-from hubbub_broker.ledger import Key
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.channels.ledger import Key
 from hubbub_broker.sharing.outbox import Name
 from hubbub_broker.unpacking import check_cost
 

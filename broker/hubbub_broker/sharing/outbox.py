@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused
-from hubbub_broker.ledger import Key
+from hubbub_broker.channels.ledger import Key
 
 MAX_BYTES = 32 << 20
 MAX_PARCELS = 20_000

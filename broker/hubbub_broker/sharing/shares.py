@@ -7,9 +7,9 @@ from time import monotonic
 from typing import Any
 
 from hubbub.wire.sharing import without_secrets
-from hubbub_broker import onefile
-from hubbub_broker.channel import Channel
-from hubbub_broker.disk import Disk
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.files import record_file
+from hubbub_broker.files.disk import Disk
 from hubbub_broker.sharing.copier import Copier
 from hubbub_broker.sharing.outbox import Outbox
 
@@ -42,7 +42,7 @@ class Share:
 class Shares:
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
-        self.by_name = {name: Share(name) for name in onefile.load(disk, _FILE) or ()}
+        self.by_name = {name: Share(name) for name in record_file.load(disk, _FILE) or ()}
         self.revision = 1  # rises when the link has new settings to fetch
         self._link: subprocess.Popen[bytes] | None = None
         self._respawn_at = 0.0
@@ -61,7 +61,7 @@ class Shares:
             share.outbox.expire(monotonic(), all_at_once=True)
 
     def _save(self, names: list[str]) -> None:
-        self._disk.replace(_FILE, onefile.encode(names))
+        self._disk.replace(_FILE, record_file.encode(names))
         self.revision += 1
 
     def tick(self, now: float) -> None:

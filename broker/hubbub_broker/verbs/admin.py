@@ -5,8 +5,8 @@ from typing import Any
 
 from hubbub.version import VERSION
 from hubbub.wire import PROTOCOL
-from hubbub_broker.broker import Broker
-from hubbub_broker.requests import Request, verb
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request, verb
 
 
 @verb("info")

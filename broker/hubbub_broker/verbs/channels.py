@@ -8,13 +8,13 @@ from hubbub.errors import HubbubError, Refused
 from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
 from hubbub_broker.batches import check_batch
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
-from hubbub_broker.failures import explain
-from hubbub_broker.requests import Park, Request, verb
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.failures import explain
+from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.sharing.copier import Batch
 from hubbub_broker.verbs import relaying
-from hubbub_broker.verbs.sending import append
+from hubbub_broker.verbs.send import append
 
 # One page of a listing ends at whichever comes first.
 _LIST_CHANNELS = 500

@@ -8,8 +8,8 @@ from time import monotonic
 
 from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.core.broker import Broker
 
 # Comparing names is slow, so only this many of each kind are tried, and not on every send.
 _CANDIDATES = 50

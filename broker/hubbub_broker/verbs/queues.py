@@ -10,13 +10,13 @@ from hubbub.errors import HubbubError, Refused, bad_request
 from hubbub.wire import MAX_KEY_LENGTH
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS, MAX_JOBS_LISTED, MAX_LEASE_SECONDS
 from hubbub.wire.names import alias_key, channel_name
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
+from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.queues import queues_of
 from hubbub_broker.queues.group import DEAD, HELD, RETURNED, Entry, Group, RequestId, bad_token
 from hubbub_broker.queues.windows import Row, Windows
-from hubbub_broker.requests import Park, Request, verb
 
 # A group's secret names it here: no other group has it, not even after a reset of the channel.
 _windows = Windows()

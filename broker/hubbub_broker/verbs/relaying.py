@@ -7,10 +7,10 @@ from time import monotonic
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, too_large
 from hubbub.wire import MAX_SHARED_BYTES
 from hubbub.wire.names import alias_key
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
-from hubbub_broker.parking import LONGEST_WAIT_SECONDS
-from hubbub_broker.requests import Park, Request
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.parking import LONGEST_WAIT_SECONDS
+from hubbub_broker.core.requests import Park, Request
 from hubbub_broker.sharing.copier import Batch, encode_payload
 
 _KEY_BYTES = 10

@@ -3,8 +3,8 @@
 from typing import Any
 
 from hubbub.wire.names import alias_key
-from hubbub_broker.broker import Broker
-from hubbub_broker.requests import Request, verb
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request, verb
 
 
 @verb("invite", local_only=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request
 from hubbub.wire import MAX_ID
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
-from hubbub_broker.requests import Park, Request, verb
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.sharing.shares import Share
 
 _SETTINGS_CHANGED = ("shares",)

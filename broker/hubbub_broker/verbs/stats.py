@@ -7,11 +7,11 @@ from time import monotonic
 from typing import Any
 
 from hubbub.errors import HubbubError
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
-from hubbub_broker.failures import explain
-from hubbub_broker.metrics import count_descriptors
-from hubbub_broker.requests import Request, verb
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.failures import explain
+from hubbub_broker.core.metrics import count_descriptors
+from hubbub_broker.core.requests import Request, verb
 
 # One page ends at whichever comes first.
 _PAGE_CHANNELS = 200

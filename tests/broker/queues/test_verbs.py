@@ -5,9 +5,9 @@ import pytest
 
 from hubbub.wire import PROTOCOL
 from hubbub_broker import verbs
-from hubbub_broker.broker import Broker
-from hubbub_broker.disk import Disk
-from hubbub_broker.requests import Request
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request
+from hubbub_broker.files.disk import Disk
 from hubbub_broker.settings import Settings
 
 

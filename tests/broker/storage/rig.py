@@ -11,10 +11,11 @@ from hubbub.core import chunks
 from hubbub.core.session import decode_error
 from hubbub.steps import run
 from hubbub.wire import PROTOCOL
-from hubbub_broker import clock, ids, verbs
-from hubbub_broker.broker import Broker
-from hubbub_broker.disk import Disk
-from hubbub_broker.requests import Request
+from hubbub_broker import clock, verbs
+from hubbub_broker.channels import ids
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request
+from hubbub_broker.files.disk import Disk
 from hubbub_broker.server import TICK_SECONDS
 from hubbub_broker.settings import Settings
 

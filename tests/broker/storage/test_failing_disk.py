@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from hubbub import OutcomeUnknown, Refused
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.disk import Disk
 from tests.broker.storage.rig import path_of
 from tests.support import DEADLINE, broker_pid, end_broker, until
 

@@ -4,7 +4,8 @@ import pytest
 
 from hubbub import Refused
 from hubbub.wire import KEY_WINDOW_SECONDS
-from hubbub_broker import journal, ledger, store
+from hubbub_broker.channels import ledger, store
+from hubbub_broker.files import journal
 from tests.broker.storage.rig import DAY
 from tests.support import until
 

@@ -3,7 +3,7 @@ import re
 import psutil
 import pytest
 
-from hubbub_broker.metrics import Metrics
+from hubbub_broker.core.metrics import Metrics
 from tests.support import broker_pid, until
 
 AWKWARD = 'b"o\\b'

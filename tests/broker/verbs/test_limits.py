@@ -2,8 +2,8 @@
 
 import pytest
 
-from hubbub_broker import store
-from hubbub_broker.disk import Disk
+from hubbub_broker.channels import store
+from hubbub_broker.files.disk import Disk
 from hubbub_broker.settings import Settings
 from tests.clients.library.harness import fails, receive
 

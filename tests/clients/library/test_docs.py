@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import hubbub
-from hubbub_broker.requests import VERBS
+from hubbub_broker.core.requests import VERBS
 from hubbub_broker.verbs import register_all
 from tests.clients.library.harness import output_of
 

@@ -5,7 +5,7 @@ import errno
 import os
 from collections.abc import Callable
 
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.disk import Disk
 
 PATH = "reserve"
 _BYTES = 64 << 10

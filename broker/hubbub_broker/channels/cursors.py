@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hubbub.errors import Refused
 from hubbub.wire.names import alias_key
-from hubbub_broker.journal import Journal
+from hubbub_broker.files.journal import Journal
 
 # Past this many on one channel, the aliases that have been away longest start from 0 again.
 MAX_READERS = 10_000

@@ -2,9 +2,9 @@
 
 from itertools import takewhile
 
-from hubbub_broker import reserve
-from hubbub_broker.channel import Channel
-from hubbub_broker.disk import Disk
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.files import reserve
+from hubbub_broker.files.disk import Disk
 
 
 def expire(disk: Disk, channel: Channel, now_ms: int) -> None:

@@ -19,9 +19,9 @@ from functools import cache
 from hubbub.errors import too_large
 from hubbub.wire import MAX_ID
 from hubbub.wire.records import FILE_HEADER, seal
-from hubbub_broker import onefile
-from hubbub_broker.disk import Disk, parent_of
-from hubbub_broker.journal import Journal
+from hubbub_broker.files import record_file
+from hubbub_broker.files.disk import Disk, parent_of
+from hubbub_broker.files.journal import Journal
 
 _FIRST_STRIDE = 1 << 12
 _LONGEST_STRIDE = 1 << 22
@@ -48,7 +48,7 @@ class Ids:
         self._stride = _FIRST_STRIDE
         self._durable_below = 0 if needs_ceiling else MAX_ID + 1
         self._raise_at = self._durable_below
-        boot, marked = onefile.load(disk, self._mark_path) or ("", b"")
+        boot, marked = record_file.load(disk, self._mark_path) or ("", b"")
         self.next = max(floor, int.from_bytes(marked))
         self.jumped = False  # whether the machine went down under this channel
         ceiling = meta.get("ceiling", 0)

@@ -4,7 +4,7 @@ from typing import Any
 
 from hubbub.wire.records import FILE_HEADER, bodies, seal
 from hubbub.wire.scan import scan
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.disk import Disk
 
 
 def encode(body: object) -> bytes:

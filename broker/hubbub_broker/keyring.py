@@ -11,8 +11,8 @@ import zmq
 
 from hubbub.errors import Refused
 from hubbub.wire.names import alias_key
-from hubbub_broker import onefile
-from hubbub_broker.disk import Disk
+from hubbub_broker.files import record_file
+from hubbub_broker.files.disk import Disk
 
 _FILE = "remote"
 
@@ -29,10 +29,10 @@ class Keyring:
     @cached_property
     def _saved(self) -> dict[str, Any]:
         """Made on first use, so a home that is only used locally has no keys."""
-        saved = onefile.load(self._disk, _FILE)
+        saved = record_file.load(self._disk, _FILE)
         if saved is None:
             saved = {"server": _new_pair(), "clients": {}}
-            self._disk.replace(_FILE, onefile.encode(saved))
+            self._disk.replace(_FILE, record_file.encode(saved))
         return dict(saved)
 
     @property
@@ -66,5 +66,5 @@ class Keyring:
         return len(clients) - len(kept)
 
     def _save(self, clients: dict[str, str]) -> None:
-        self._disk.replace(_FILE, onefile.encode(self._saved | {"clients": clients}))
+        self._disk.replace(_FILE, record_file.encode(self._saved | {"clients": clients}))
         self._saved["clients"] = clients

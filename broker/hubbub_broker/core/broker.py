@@ -14,19 +14,19 @@ import msgpack
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused
 from hubbub.wire import PRESENCE_TOPIC, presence_topic
 from hubbub.wire.names import alias_key
-from hubbub_broker.channel import Channel
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.channels.store import Store
 from hubbub_broker.clock import now_ms
-from hubbub_broker.disk import Disk
-from hubbub_broker.failures import encode_error, explain, storage_error
-from hubbub_broker.metrics import Metrics
-from hubbub_broker.parking import Parking
-from hubbub_broker.presence import Presence
-from hubbub_broker.remote.keyring import Keyring
-from hubbub_broker.requests import REVOKED, Park, Request
-from hubbub_broker.runs import Runs
+from hubbub_broker.core.failures import encode_error, explain, storage_error
+from hubbub_broker.core.metrics import Metrics
+from hubbub_broker.core.parking import Parking
+from hubbub_broker.core.presence import Presence
+from hubbub_broker.core.publish_runs import Runs
+from hubbub_broker.core.requests import REVOKED, Park, Request
+from hubbub_broker.files.disk import Disk
+from hubbub_broker.keyring import Keyring
 from hubbub_broker.settings import Settings
 from hubbub_broker.sharing.shares import Shares
-from hubbub_broker.store import Store
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ its writer did not see. It can always be written again, so it is not synced, and
 from typing import Any
 
 from hubbub.errors import bad_request, too_large
-from hubbub_broker import onefile
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
-from hubbub_broker.requests import Request, verb
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request, verb
+from hubbub_broker.files import record_file
 
 # Older memos serve requests for an earlier `upto`.
 _MEMOS_KEPT = 4
@@ -41,7 +41,7 @@ def remember(
         raise bad_request(f"{upto} is not an id in the present log of {channel!r}")
     memos = [memo for memo in _load(broker, target) if memo["upto"] != upto]
     memos.append({"upto": upto, "text": text, "omitted": omitted})
-    broker.disk.replace(_path(target), onefile.encode(memos[-_MEMOS_KEPT:]), durable=False)
+    broker.disk.replace(_path(target), record_file.encode(memos[-_MEMOS_KEPT:]), durable=False)
 
 
 def _path(channel: Channel) -> str:
@@ -49,4 +49,4 @@ def _path(channel: Channel) -> str:
 
 
 def _load(broker: Broker, channel: Channel) -> list[Memo]:
-    return onefile.load(broker.disk, _path(channel)) or []
+    return record_file.load(broker.disk, _path(channel)) or []

@@ -9,8 +9,8 @@ from typing import Any
 
 from hubbub.wire.records import FILE_HEADER, bodies, seal
 from hubbub.wire.scan import scan
-from hubbub_broker.damage import set_aside
-from hubbub_broker.disk import Disk, parent_of
+from hubbub_broker.files.damage import set_aside
+from hubbub_broker.files.disk import Disk, parent_of
 
 logger = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ import zmq
 
 from hubbub.errors import bad_request
 from hubbub.wire import MAX_BATCH_BYTES
-from hubbub_broker.broker import Broker
-from hubbub_broker.requests import Request
-from hubbub_broker.subscribers import Subscribers
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request
+from hubbub_broker.gates.subscribers import Subscribers
 
 Socket = zmq.Socket[bytes]
 

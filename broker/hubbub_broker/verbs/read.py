@@ -3,10 +3,10 @@
 from typing import Any
 
 from hubbub.errors import Refused, bad_request
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
+from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
-from hubbub_broker.requests import Request, verb
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request, verb
 from hubbub_broker.verbs import hints
 
 _DEFAULT_BYTES = 256 << 10

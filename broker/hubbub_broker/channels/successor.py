@@ -8,10 +8,10 @@ import contextlib
 import logging
 import os
 
-from hubbub_broker import reserve
-from hubbub_broker.channel import Channel
-from hubbub_broker.disk import UNFINISHED, Disk, parent_of
-from hubbub_broker.journal import Journal
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.files import reserve
+from hubbub_broker.files.disk import UNFINISHED, Disk, parent_of
+from hubbub_broker.files.journal import Journal
 
 logger = logging.getLogger(__name__)
 

@@ -15,15 +15,15 @@ from hubbub.errors import Refused
 from hubbub.wire import channel_topic
 from hubbub.wire.fields import Extra
 from hubbub.wire.records import batch_head, bodies, seal_batch
-from hubbub_broker import onefile
+from hubbub_broker.channels.cursors import Cursors
+from hubbub_broker.channels.ids import Ids
+from hubbub_broker.channels.ledger import Key, Ledger
 from hubbub_broker.clock import now_ms
-from hubbub_broker.cursors import Cursors
-from hubbub_broker.disk import Disk, parent_of
-from hubbub_broker.ids import Ids
-from hubbub_broker.journal import Journal
-from hubbub_broker.ledger import Key, Ledger
+from hubbub_broker.files import record_file
+from hubbub_broker.files.disk import Disk, parent_of
+from hubbub_broker.files.journal import Journal
 from hubbub_broker.log import Log
-from hubbub_broker.retention import Retention
+from hubbub_broker.log.retention import Retention
 from hubbub_broker.settings import Settings
 
 # A checkpoint is due after either, which bounds the work of loading after a crash.
@@ -186,7 +186,7 @@ class Channel:
             )
 
     def _load_ledger(self, accounted: int) -> Ledger:
-        saved = onefile.load(self._disk, f"{self.folder}/checkpoint")
+        saved = record_file.load(self._disk, f"{self.folder}/checkpoint")
         turns_from = self.meta.get("turns_from", 0)
         if saved and saved["upto"] <= accounted:
             ledger = Ledger.load(saved)
@@ -251,7 +251,7 @@ class Channel:
         """Save the ledger and indexes as they are now, once the log is durable that far."""
         if self._checkpointing:
             return
-        ledger = onefile.encode(self.ledger.dump())
+        ledger = record_file.encode(self.ledger.dump())
         segments = [each for each in self.log.segments if each.saved_bytes < each.index.size]
         index_saves = [segment.prepare_index_save() for segment in segments]
         self._unsaved_batches = self._unsaved_bytes = 0

@@ -7,11 +7,11 @@ from hubbub.wire import MAX_KEY_LENGTH
 from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
 from hubbub_broker.batches import check_batch
-from hubbub_broker.broker import Broker
-from hubbub_broker.requests import Park, Request, verb
-from hubbub_broker.runs import Run, RunName
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.publish_runs import Run, RunName
+from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.verbs import relaying
-from hubbub_broker.verbs.sending import append, check_replies, find_target
+from hubbub_broker.verbs.send import append, check_replies, find_target
 
 
 @verb("publish", batched=True)

@@ -18,13 +18,14 @@ from contextlib import contextmanager, suppress
 from hubbub.errors import HubbubError, Refused
 from hubbub.wire.names import is_stored_name
 from hubbub.wire.records import FILE_HEADER, FORMAT, check_format, seal
-from hubbub_broker import reserve, successor, trash
-from hubbub_broker.channel import Channel, Loss
+from hubbub_broker.channels import successor, trash
+from hubbub_broker.channels.channel import Channel, Loss
+from hubbub_broker.channels.expiry import expire
 from hubbub_broker.clock import now_ms
-from hubbub_broker.disk import Disk
-from hubbub_broker.expiry import expire
-from hubbub_broker.journal import Journal
-from hubbub_broker.retention import Agenda
+from hubbub_broker.files import reserve
+from hubbub_broker.files.disk import Disk
+from hubbub_broker.files.journal import Journal
+from hubbub_broker.log.retention import Agenda
 from hubbub_broker.settings import Settings
 
 logger = logging.getLogger(__name__)

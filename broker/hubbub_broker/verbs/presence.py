@@ -6,12 +6,12 @@ from typing import Any
 from hubbub.errors import Refused, bad_request, too_large
 from hubbub.wire import MAX_KEY_LENGTH
 from hubbub.wire.names import alias_key, channel_name
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
+from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
-from hubbub_broker.presence import Listener, Room
-from hubbub_broker.requests import Request, verb
-from hubbub_broker.verbs.reading import resolve_since
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.presence import Listener, Room
+from hubbub_broker.core.requests import Request, verb
+from hubbub_broker.verbs.read import resolve_since
 
 MAX_CHANNELS_PER_LISTENER = 1000
 _MAX_READERS_SHOWN = 1000

@@ -9,11 +9,11 @@ from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
 from hubbub.wire.records import bodies
 from hubbub_broker.batches import Extras, check_batch
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.channels.ledger import Key, turns_after
 from hubbub_broker.clock import now_ms
-from hubbub_broker.ledger import Key, turns_after
-from hubbub_broker.requests import Park, Request, verb
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.verbs import hints, relaying
 
 # The sender of what the broker itself writes.

@@ -3,7 +3,7 @@
 import logging
 from zlib import crc32
 
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.disk import Disk
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from hubbub.errors import Refused
-from hubbub_broker.requests import Park, Request
+from hubbub_broker.core.requests import Park, Request
 
 MAX_PARKED = 20_000
 MAX_PARKED_PER_PEER = 64

@@ -7,9 +7,9 @@ from hubbub.errors import Refused, bad_request, too_large
 from hubbub.wire import MAX_MESSAGE_BYTES
 from hubbub.wire.fields import check_sizes
 from hubbub.wire.imports import MAX_IMPORT_RECORDS, check_record, check_sender
-from hubbub_broker.broker import Broker
-from hubbub_broker.channel import Channel
-from hubbub_broker.requests import Request, verb
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request, verb
 from hubbub_broker.verbs.relaying import refuse_if_shared
 
 # A remote caller must not be able to use up a channel's ids by skipping them.

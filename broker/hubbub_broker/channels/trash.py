@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.disk import Disk
 
 FOLDER = "trash"
 KEPT_MS = 7 * 86_400_000

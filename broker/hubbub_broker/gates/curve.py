@@ -16,9 +16,9 @@ from zmq.utils import z85
 
 from hubbub.errors import HubbubError
 from hubbub.wire.remote import endpoints
-from hubbub_broker.broker import Broker
-from hubbub_broker.gate import Gate, Socket
-from hubbub_broker.requests import REVOKED
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import REVOKED
+from hubbub_broker.gates.zeromq import Gate, Socket
 
 _ZAP_ENDPOINT = "inproc://zeromq.zap.01"  # where libzmq asks whom to admit (ZeroMQ RFC 27)
 _HANDSHAKE_MS = 5000

@@ -1,0 +1,1 @@
+"""Channels: the store of all of them, and the state that each keeps beside its log."""

@@ -1,0 +1,1 @@
+"""The sockets by which clients reach the broker."""
