@@ -12,9 +12,9 @@ from hubbub.version import VERSION as __version__
 if TYPE_CHECKING:
     from hubbub import aio
     from hubbub.blocking import Client, Job, Subscription, connect
-    from hubbub.context import Context
     from hubbub.message import Gap, Message
     from hubbub.results import Page, Receipt
+    from hubbub.verbs.context import Context
 
 __all__ = [
     "Client",
@@ -38,7 +38,7 @@ __all__ = [
 
 _MODULE_OF = {
     "Client": "blocking",
-    "Context": "context",
+    "Context": "verbs.context",
     "Gap": "message",
     "Job": "blocking",
     "Message": "message",

@@ -1,3 +1,3 @@
-from hubbub.cli import main
+from hubbub.apps.cli import main
 
 main()

@@ -9,30 +9,24 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from hubbub.blocking import close_client, flush_when_dropped
-from hubbub.core import (
-    asking,
-    channels,
-    context,
-    cursors,
-    exporting,
-    importing,
-    lifecycle,
-    publishing,
-    queues,
-    reading,
-    searching,
-    sending,
-    stats,
-    waiting,
-)
+from hubbub.core import cursors
 from hubbub.core.feed import Feed
 from hubbub.core.session import Session
-from hubbub.core.subscribing import ENDINGS, SubscriptionCore, open_feed
-from hubbub.core.working import Shift
 from hubbub.errors import Refused
-from hubbub.eventloop import run
 from hubbub.message import Message
 from hubbub.steps import Steps
+from hubbub.steps.eventloop import run
+from hubbub.verbs import admin, channels, queues, stats
+from hubbub.verbs import ask as asking
+from hubbub.verbs import grep as searching
+from hubbub.verbs import publish as publishing
+from hubbub.verbs import read as reading
+from hubbub.verbs import send as sending
+from hubbub.verbs import wait as waiting
+from hubbub.verbs.context import verb as context
+from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
+from hubbub.verbs.transfer import exporting, importing
+from hubbub.verbs.working import Shift
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 
 __all__ = ["Client", "Job", "Subscription", "connect"]
@@ -224,7 +218,7 @@ class Client:
     close_channel = _verb(channels.close_channel)
     export = _verb(exporting.export)
     import_log = _verb(importing.import_log)
-    info = _verb(lifecycle.info)
+    info = _verb(admin.info)
     stats = _verb(stats.stats)
 
     async def close(self) -> None:
@@ -249,4 +243,4 @@ def _connector(steps: Callable[P, Steps[Session]]) -> Callable[P, _Opening[Clien
     return connect
 
 
-connect = _connector(lifecycle.open_session)
+connect = _connector(admin.open_session)

@@ -7,29 +7,23 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from hubbub.core import (
-    asking,
-    channels,
-    context,
-    cursors,
-    exporting,
-    importing,
-    lifecycle,
-    publishing,
-    queues,
-    reading,
-    searching,
-    sending,
-    stats,
-    waiting,
-)
+from hubbub.core import cursors
 from hubbub.core.feed import Feed
 from hubbub.core.session import Session
-from hubbub.core.subscribing import ENDINGS, SubscriptionCore, open_feed
-from hubbub.core.working import Shift
 from hubbub.errors import Refused
 from hubbub.message import Message
 from hubbub.steps import Steps, run
+from hubbub.verbs import admin, channels, queues, stats
+from hubbub.verbs import ask as asking
+from hubbub.verbs import grep as searching
+from hubbub.verbs import publish as publishing
+from hubbub.verbs import read as reading
+from hubbub.verbs import send as sending
+from hubbub.verbs import wait as waiting
+from hubbub.verbs.context import verb as context
+from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
+from hubbub.verbs.transfer import exporting, importing
+from hubbub.verbs.working import Shift
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 
 P = ParamSpec("P")
@@ -189,7 +183,7 @@ class Client:
     close_channel = _verb(channels.close_channel)
     export = _verb(exporting.export)
     import_log = _verb(importing.import_log)
-    info = _verb(lifecycle.info)
+    info = _verb(admin.info)
     stats = _verb(stats.stats)
 
     def close(self) -> None:
@@ -210,7 +204,7 @@ def close_client(session: Session, shifts: set[Shift], *, clean: bool) -> Steps[
     except BaseException:  # an interruption: `end` raises no error of its own
         session.disconnect()
         raise
-    yield from lifecycle.close(session, clean)
+    yield from admin.close(session, clean)
 
 
 def flush_when_dropped(client: object, session: Session) -> None:
@@ -226,4 +220,4 @@ def _connector(steps: Callable[P, Steps[Session]]) -> Callable[P, Client]:
     return connect
 
 
-connect = _connector(lifecycle.open_session)
+connect = _connector(admin.open_session)

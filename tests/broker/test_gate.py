@@ -11,8 +11,8 @@ import pytest
 import zmq
 
 from hubbub.home import ROLES, Home
-from hubbub.transport.zmtp import encode_frame
 from hubbub.wire import MAX_NAME_LENGTH, channel_topic
+from hubbub.wire.zmtp import encode_frame
 from hubbub_broker.gates import zeromq as gate_module
 from hubbub_broker.gates.subscribers import MAX_SUBSCRIBED_BYTES, Subscribers
 from hubbub_broker.gates.zeromq import Gate

@@ -1,8 +1,7 @@
 import os
 import signal
 
-from hubbub import shell
-from hubbub.steps import run
+from hubbub.steps import run, shell
 from tests.support import is_alive, until
 
 

@@ -7,8 +7,8 @@ import msgpack
 import pytest
 
 import hubbub
-from hubbub.transport.zmtp import encode_frame
 from hubbub.wire import MAX_BATCH_BYTES, presence_topic
+from hubbub.wire.zmtp import encode_frame
 from hubbub_broker.core.requests import VERBS
 from hubbub_broker.unpacking import MAX_VALUES
 from tests.soak import bad_requests

@@ -14,7 +14,7 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 import hubbub
-from hubbub.cli.common import connect as open_session
+from hubbub.apps.cli.common import connect as open_session
 from hubbub.steps import run
 from tests.support import DEADLINE, kill_broker, until
 

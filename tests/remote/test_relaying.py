@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import msgpack
 import pytest
 
+from hubbub.apps.nats_link import outbound
 from hubbub.errors import OutcomeUnknown
-from hubbub.sharing import outbound
 from hubbub_broker import verbs
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Request

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import hubbub
-from hubbub.cli.common import connect as open_session
+from hubbub.apps.cli.common import connect as open_session
 from hubbub.steps import run
 from tests.programs import require
 from tests.remote.accounts import make_account

@@ -5,8 +5,8 @@ Each is a generator of (socket role, bytes to write), whose length grows with `r
 
 import itertools
 
-from hubbub.transport.zmtp import encode_frame
 from hubbub.wire import channel_topic
+from hubbub.wire.zmtp import encode_frame
 from tests.soak import bad_requests
 from tests.soak.peers import MORE, SOCKET_TYPES, request
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import msgpack
 
 from hubbub.errors import HubbubError
-from hubbub.transport import Disconnected, zmtp
+from hubbub.transport import Disconnected
+from hubbub.wire import zmtp
 from hubbub.wire.fields import check_extra
 from hubbub.wire.records import FILE_HEADER, bodies, is_intact, seal_batch
 from hubbub.wire.scan import scan

@@ -13,8 +13,7 @@ import msgpack
 import psutil
 
 from hubbub.home import Home
-from hubbub.transport import zmtp
-from hubbub.wire import PROTOCOL
+from hubbub.wire import PROTOCOL, zmtp
 from tests.support import DEADLINE, broker_pid, until
 
 SOCKET_TYPES = {"verbs": b"DEALER", "publish": b"PUB", "subscribe": b"SUB"}

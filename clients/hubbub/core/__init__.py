@@ -1,1 +1,1 @@
-"""Each verb, written once as steps (see `hubbub.steps`). The fronts only choose how to wait."""
+"""What the verbs are built on: a session with a broker, cursors, and reading a channel in order."""

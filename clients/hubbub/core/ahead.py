@@ -2,8 +2,8 @@
 
 from typing import Generic
 
-from hubbub.forks import watch_for_fork
 from hubbub.steps import Effect, Steps, T
+from hubbub.steps.forks import watch_for_fork
 
 
 class Ahead(Generic[T]):

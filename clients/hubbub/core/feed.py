@@ -15,7 +15,7 @@ from typing import Any
 
 import msgpack
 
-from hubbub.core import chunks
+from hubbub.core import log
 from hubbub.core.ahead import Ahead
 from hubbub.core.cursors import Start, stored_channels
 from hubbub.core.session import KEY_BYTES, PATIENCE_SECONDS, Session
@@ -201,7 +201,7 @@ class Feed:
         reply = reply or (yield from self._request(channel, since, deadline))
         if is_quick and len(self._behind) == 1 and (upto := reply["upto"]) < reply["head"]:
             self._ahead.begin((channel, upto), self._request(channel, upto, deadline=0))
-        chunk = chunks.decode(channel, reply, self.skip_sender)
+        chunk = log.decode(channel, reply, self.skip_sender)
         del self._behind[channel]  # and back in at the end, so that channels take turns
         if chunk.upto < chunk.head:
             self._behind[channel] = chunk.head
@@ -215,7 +215,7 @@ class Feed:
     def _request(self, channel: str, since: int, deadline: float) -> Steps[dict[str, Any]]:
         options = self.call_options(deadline)
         options["reader"] = self.readers.get(channel)
-        return chunks.request(self._session, channel, since, max_bytes=PAGE_BYTES, **options)
+        return log.request(self._session, channel, since, max_bytes=PAGE_BYTES, **options)
 
     def _connect(self, deadline: float) -> Steps[None]:
         # Short attempts, so that `close` from elsewhere is noticed while the broker is away.

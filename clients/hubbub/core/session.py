@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import msgpack
 
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request, closed, too_large
-from hubbub.forks import watch_for_fork
 from hubbub.steps import Steps, pause
+from hubbub.steps.forks import watch_for_fork
 from hubbub.transport import Disconnected, Link
 from hubbub.wire import MAX_BATCH_BYTES, MAX_VALUES, PROTOCOL
 from hubbub.wire.names import given_alias_key
@@ -19,8 +19,8 @@ from hubbub.wire.values import check_values
 
 if TYPE_CHECKING:
     from hubbub.core.feed import Feed
-    from hubbub.core.publishing import Publisher
     from hubbub.transport.dialer import Dialer
+    from hubbub.verbs.publish import Publisher
 
 # How long a request is retried while the broker is away or silent.
 PATIENCE_SECONDS = 30.0

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from hubbub.core.chunks import Chunk, fetch
+from hubbub.core.log import Chunk, fetch
 from hubbub.core.session import Session
 from hubbub.steps import Steps
 

@@ -7,7 +7,7 @@ from time import monotonic
 from hubbub.errors import Unavailable, bad_request, closed
 from hubbub.home import Home, access_error
 from hubbub.steps import Steps, checking, pause
-from hubbub.transport import Disconnected, Link, local
+from hubbub.transport import Disconnected, Link, unix
 
 _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -69,8 +69,8 @@ class LocalDialer(Dialer):
         try:
             path = self.home.socket(role)
             if self._transport == "local":
-                return (yield from local.connect(path, role, deadline))
-            local.connect_socket(path).close()  # libzmq would not say why it cannot connect
+                return (yield from unix.connect(path, role, deadline))
+            unix.connect_socket(path).close()  # libzmq would not say why it cannot connect
         except FileNotFoundError:
             raise Disconnected("it is not running") from None
         except OSError as error:
@@ -101,6 +101,6 @@ def choose_dialer(
     url = url or (None if home else os.environ.get("HUBBUB_URL"))
     if not url:
         return LocalDialer(Home(home), autostart=autostart)
-    from hubbub.transport.remote import RemoteDialer
+    from hubbub.transport.curve import RemoteDialer
 
     return RemoteDialer(url, credentials or os.environ.get("HUBBUB_CREDENTIALS"))

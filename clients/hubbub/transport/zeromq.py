@@ -12,8 +12,8 @@ import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from hubbub.errors import Unavailable
-from hubbub.forks import watch_for_fork
 from hubbub.steps import Steps, Watch
+from hubbub.steps.forks import watch_for_fork
 from hubbub.transport import Disconnected
 
 # XPUB publishes like PUB, and also shows when the broker has subscribed.

@@ -7,7 +7,7 @@ from time import monotonic
 
 import msgpack
 
-from hubbub.core import chunks
+from hubbub.core import log
 from hubbub.core.session import decode_error
 from hubbub.steps import run
 from hubbub.wire import PROTOCOL
@@ -138,7 +138,7 @@ class Rig:
         """Return the texts by id, and the gaps as (first, last, reason)."""
         texts, gaps = {}, []
         while True:
-            chunk = run(chunks.fetch(self, channel, since, **options))
+            chunk = run(log.fetch(self, channel, since, **options))
             assert all(message.id > since for message in chunk.messages)
             texts |= {message.id: message.text for message in chunk.messages}
             gaps += [gap[1:] for gap in chunk.gaps]

@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 import hubbub
-from hubbub.cli.app import invoke
+from hubbub.apps.cli.app import invoke
+from hubbub.apps.watch.control import ensure_server, read_address
 from hubbub.home import Home
-from hubbub.watch.control import ensure_server, read_address
 from tests.clients.cli.helpers import next_line, outcome, texts, until_connected
 from tests.support import DEADLINE, broker_pid, is_alive, until
 

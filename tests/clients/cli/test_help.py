@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 import pytest
 
-from hubbub.cli import app
-from hubbub.core import channels
+from hubbub.apps.cli import app
+from hubbub.verbs import channels
 from tests.clients.cli.helpers import shell
 from tests.programs import require
 

@@ -1,6 +1,6 @@
 import re
 
-from hubbub.cli.inbox import inbox_name
+from hubbub.apps.cli.inbox import inbox_name
 from tests.clients.cli.helpers import ESCAPES, is_inert, until_connected
 from tests.support import DEADLINE
 

@@ -201,9 +201,11 @@ def test_send_imports_nothing_heavy(connect):
         )
         return set(done.stderr.splitlines()[-1].split())
 
-    send = "from hubbub.cli.app import invoke; assert invoke('send c --as ada hi'.split()) == 0"
+    send = (
+        "from hubbub.apps.cli.app import invoke; assert invoke('send c --as ada hi'.split()) == 0"
+    )
     added = imported(send) - imported("import click, msgpack, json, socket")
-    assert "hubbub.core.sending" in added
-    assert not added & {"hubbub.blocking", "hubbub.core.feed", "hubbub.cli.receiving"}
+    assert "hubbub.verbs.send" in added
+    assert not added & {"hubbub.blocking", "hubbub.core.feed", "hubbub.apps.cli.read"}
     heavy = {"asyncio", "dataclasses", "logging", "pathlib", "rich", "subprocess", "zmq"}
     assert not added & heavy

@@ -1,9 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hubbub.context.entries import Style
-from hubbub.context.fitting import fit
 from hubbub.message import Gap, Message
+from hubbub.verbs.context.entries import Style
+from hubbub.verbs.context.fitting import fit
 
 texts = st.builds(str.__mul__, st.text("aé語😀\n", max_size=5), st.integers(0, 200))
 

@@ -4,10 +4,10 @@ import socket
 
 import pytest
 
-from hubbub import doctor
-from hubbub.cli.common import connect as new_session
-from hubbub.doctor import brokers
-from hubbub.doctor.advice import advise
+from hubbub.apps import doctor
+from hubbub.apps.cli.common import connect as new_session
+from hubbub.apps.doctor import brokers
+from hubbub.apps.doctor.advice import advise
 from hubbub.home import Home
 from hubbub.steps import run
 from hubbub.wire.records import seal
@@ -71,7 +71,7 @@ def test_a_denied_socket_says_nothing_of_whether_the_broker_lives(
 
     if alive:
         connect()
-    monkeypatch.setattr("hubbub.transport.local.connect_socket", deny)
+    monkeypatch.setattr("hubbub.transport.unix.connect_socket", deny)
     report = doctor.examine(Home(home), verify=False)
     assert (report["broker"]["state"], report["broker"]["alive"]) == ("denied", alive)
     assert "sandbox" in hints(report) and report["healthy"] is False

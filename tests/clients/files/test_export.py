@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import hubbub
-from hubbub.transfer import markdown
+from hubbub.verbs.transfer import markdown
 from tests.clients.files.logs import flip_byte_in, parse
 
 

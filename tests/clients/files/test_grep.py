@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import hubbub.aio
-from hubbub.core.searching import make_sieve
+from hubbub.verbs.grep import make_sieve
 from tests.support import until
 
 

@@ -6,9 +6,9 @@ import tracemalloc
 import pytest
 
 import hubbub
-from hubbub.cli.common import connect as new_session
-from hubbub.core.importer import run_import
+from hubbub.apps.cli.common import connect as new_session
 from hubbub.steps import run
+from hubbub.verbs.transfer.importer import run_import
 from hubbub.wire import MAX_VALUES
 from tests.clients.files.logs import lines, parse, record, write_log
 from tests.support import kill_broker

@@ -6,8 +6,8 @@ import json
 import pytest
 
 import hubbub
-from hubbub.transfer.sources import Source
-from hubbub.transfer.spool import Spool
+from hubbub.verbs.transfer.sources import Source
+from hubbub.verbs.transfer.spool import Spool
 from hubbub.wire import MAX_ID, MAX_MESSAGE_BYTES
 from tests.clients.files.logs import lines, record, write_log
 

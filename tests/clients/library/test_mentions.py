@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from hubbub.core.mentions import find_mentions
+from hubbub.verbs.mentions import find_mentions
 from hubbub.wire import MAX_ADDRESSEES, MAX_MESSAGE_BYTES
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hubbub.core.reading import json_bytes
+from hubbub.verbs.read import json_bytes
 from tests.clients.library.harness import fails, numbers, texts
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from hubbub import Refused
-from hubbub.pipeline.checks import check
-from hubbub.pipeline.loading import load
-from hubbub.pipeline.model import Command, LiveAgent
+from hubbub.apps.pipeline.checks import check
+from hubbub.apps.pipeline.loading import load
+from hubbub.apps.pipeline.model import Command, LiveAgent
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 CLEAN = """\

@@ -2,9 +2,9 @@ import signal
 
 import pytest
 
+from hubbub.apps.pipeline import checks, loading
+from hubbub.apps.pipeline.run_log import Journal
 from hubbub.errors import Refused
-from hubbub.pipeline import checks, loading
-from hubbub.pipeline.journal import Journal
 from hubbub.steps import run
 from tests.support import kill_broker, until
 

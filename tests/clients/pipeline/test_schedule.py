@@ -10,9 +10,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from hubbub.pipeline.flow import Flow
-from hubbub.pipeline.model import Edge, Place, Result, Step
-from hubbub.pipeline.schedule import Schedule, State
+from hubbub.apps.pipeline.flow import Flow
+from hubbub.apps.pipeline.model import Edge, Place, Result, Step
+from hubbub.apps.pipeline.schedule import Schedule, State
 
 HERE = Place("p.yaml", 1)
 

@@ -8,7 +8,8 @@ import pytest
 import zmq
 
 from hubbub.steps import run
-from hubbub.transport import Disconnected, local, zeromq
+from hubbub.transport import Disconnected, zeromq
+from hubbub.transport import unix as local
 from tests.clients.library.harness import in_thread
 from tests.support import DEADLINE
 

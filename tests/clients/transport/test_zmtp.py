@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hubbub.transport import Disconnected
-from hubbub.transport.zmtp import GREETING, Parser, encode_frame, ready_command
+from hubbub.wire.zmtp import GREETING, Parser, encode_frame, ready_command
 
 OPENING = GREETING + ready_command(b"ROUTER")
 PING = b"\x04\x07\x04PING\0\0"

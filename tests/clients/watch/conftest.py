@@ -1,8 +1,8 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from hubbub.apps.watch.control import ensure_server, stop_server
 from hubbub.home import Home
-from hubbub.watch.control import ensure_server, stop_server
 from tests.programs import require
 from tests.support import DEADLINE
 

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from hubbub.apps.watch.control import ensure_server, stop_server
 from hubbub.home import Home
-from hubbub.watch.control import ensure_server, stop_server
 from tests.support import broker_pid, end_broker, is_alive, until
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hubbub import Message
-from hubbub.watch.markup import to_html, to_words
-from hubbub.watch.views import view
+from hubbub.apps.watch.markup import to_html, to_words
+from hubbub.apps.watch.views import view
 
 PIECES = [
     *("<script>", "<img src=x onerror=f()>", "[a](", "![b](", ")", "<", ">", '"', " ", "\n", "`"),

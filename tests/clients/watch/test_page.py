@@ -6,9 +6,9 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
+from hubbub.apps.watch.control import stop_server
 from hubbub.config import save_alias, saved_alias
 from hubbub.home import Home
-from hubbub.watch.control import stop_server
 from tests.support import broker_pid, kill_broker, until
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hubbub import Gap
-from hubbub.core.chunks import explain_gap
+from hubbub.core.log import explain_gap
 from hubbub.jsontext import to_json
 from hubbub.message import decode_batches
 from hubbub.wire.fields import check_data

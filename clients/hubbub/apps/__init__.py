@@ -1,0 +1,1 @@
+"""The programs that are built on the library. Nothing outside this folder imports them."""

@@ -1,0 +1,20 @@
+"""The `hubbub` command. A call imports only its own verb's module, so that it starts fast."""
+
+import contextlib
+import os
+import sys
+
+from hubbub.apps.cli.app import invoke
+
+
+def main() -> None:
+    # Fill closed standard streams: if a socket took stdout's number, output would seem to work.
+    while (spare := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        pass
+    os.close(spare)
+    status = invoke(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    # Tearing the interpreter down would take a tenth of a whole `hubbub send`.
+    os._exit(status)

@@ -1,0 +1,148 @@
+"""`start`, `stop`, `restart`, `serve` and `info`: the broker as a process."""
+
+import os
+import sys
+import time
+from typing import Any
+
+import click
+
+from hubbub.apps.cli.common import connect, examples
+from hubbub.apps.cli.output import succeed
+from hubbub.core.session import PATIENCE_SECONDS, Session
+from hubbub.errors import HubbubError, Refused, Unavailable
+from hubbub.home import Home, access_error
+from hubbub.steps import run
+from hubbub.transport.dialer import LocalDialer
+from hubbub.transport.launch import broker_command, settings_mistake
+from hubbub.verbs import admin
+
+_POLL_SECONDS = 0.01
+
+
+@click.command(epilog=examples("hubbub start"))
+def start() -> None:
+    """Start the broker, if it is not running.
+
+    Seldom needed: any verb that uses the broker starts it.
+    """
+    _local_home("start")
+    succeed({"daemon": True, **run(admin.info(connect()))})
+
+
+@click.command(epilog=examples("hubbub stop"))
+def stop() -> None:
+    """Stop the broker and the watch page.
+
+    Messages are kept. Listeners wait, and go on when the broker is next started.
+    """
+    from hubbub.apps.watch.control import stop_server
+
+    home = _local_home("stop")
+    stop_server(home)
+    pid = stop_broker(home)
+    succeed({"daemon": False, "stopped": pid is not None, **({"pid": pid} if pid else {})})
+
+
+@click.command(epilog=examples("hubbub restart"))
+def restart() -> None:
+    """Stop the broker and start it again.
+
+    This applies broker.toml or an upgrade. Listeners lose nothing.
+    """
+    home = _local_home("restart")
+    _check_writable(home)
+    if mistake := settings_mistake(home):
+        raise Unavailable("cannot_start", f"{mistake}. Nothing was stopped or started")
+    previous_pid = stop_broker(home)
+    succeed({"daemon": True, **run(admin.info(connect())), "previous_pid": previous_pid})
+
+
+@click.command(epilog=examples("HUBBUB_HOME=/var/lib/hubbub hubbub serve"))
+@click.option("--listen", metavar="tcp://HOST:PORT", help="Also serve invited remote agents.")
+def serve(listen: str | None) -> None:
+    """Run the broker in the foreground, for systemd or a container."""
+    flags = [f"--listen={listen}"] if listen else []
+    os.execv(sys.executable, broker_command(_local_home("serve"), *flags))
+
+
+@click.command(epilog=examples("hubbub info"))
+def info() -> None:
+    """Say whether the broker runs, and where. Never starts it."""
+    if os.environ.get("HUBBUB_URL"):
+        facts = run(admin.info(connect()))
+    else:
+        facts = _ask_if_running(Home(), "info")
+    succeed({"daemon": facts is not None, **(facts or {})})
+
+
+def _local_home(verb: str) -> Home:
+    if url := os.environ.get("HUBBUB_URL"):
+        raise Refused(
+            "remote",
+            f"HUBBUB_URL names the broker at {url}, and `{verb}` acts only on a local one; "
+            f"run it on that machine, or unset HUBBUB_URL to {verb} the broker here",
+        )
+    return Home()
+
+
+def _check_writable(home: Home) -> None:
+    """A sandbox may allow the request that stops a broker, and deny the writes that start one."""
+    try:
+        home.create()
+        os.close(os.open(home.lock_file, os.O_RDWR | os.O_CREAT, 0o600))
+    except OSError as error:
+        raise access_error(error, f"write to {home.path}") from error
+
+
+def _ask_if_running(home: Home, verb: str) -> Any:
+    """Make a request, or return None if no broker runs. The lock decides, never a timeout."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while _is_locked(home):
+        session = Session(LocalDialer(home, autostart=False), None)
+        try:
+            return run(session.call(verb, {}, repeatable=False))
+        except Unavailable as error:
+            # A broker that holds the lock and has no socket is starting or stopping.
+            if error.code != "unavailable":
+                raise
+            if time.monotonic() >= deadline:
+                raise Unavailable(error.code, f"{error}; see `hubbub doctor`") from None
+        finally:
+            session.disconnect()
+        time.sleep(_POLL_SECONDS)
+    return None
+
+
+def stop_broker(home: Home) -> int | None:
+    """Return the pid of the broker that was stopped, once it has let go of the home."""
+    reply = _ask_if_running(home, "stop")
+    if reply is None:
+        return None
+    pid: int = reply["pid"]
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while _is_locked(home) and not _is_replaced(home, pid):
+        if time.monotonic() >= deadline:
+            raise HubbubError(
+                "unavailable",
+                f"the broker (pid {pid}) has not stopped after {PATIENCE_SECONDS:g} s; "
+                f"see {home.file('broker.log')}",
+            )
+        time.sleep(_POLL_SECONDS)
+    return pid
+
+
+def _is_replaced(home: Home, pid: int) -> bool:
+    """Whether a sender has already started the next broker, which the lock cannot tell."""
+    try:
+        with open(home.file("broker.pid"), "rb") as file:
+            return int(file.read()) != pid
+    except (OSError, ValueError):
+        return False
+
+
+def _is_locked(home: Home) -> bool:
+    try:
+        return home.is_locked()
+    except OSError as error:
+        raise access_error(error, f"read {home.lock_file}") from error

@@ -1,0 +1,183 @@
+"""The table of verbs, and the one place where a failure becomes output and an exit status."""
+
+import contextlib
+import sys
+from importlib import import_module
+
+import click
+
+from hubbub.apps.cli.output import BAD_USAGE, FAILURE, INTERRUPTED, note, write
+from hubbub.errors import HubbubError
+from hubbub.jsontext import to_json
+from hubbub.version import VERSION
+
+# Under each heading of the help: modules of this folder, and the click commands that they define.
+SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    "Talking": {
+        "send": ("send", "done"),
+        "read": ("wait", "pull", "read"),
+        "tail": ("tail",),
+        "listen": ("listen",),
+        "ask": ("ask",),
+    },
+    "Channels": {
+        "channels": ("open", "list", "who", "topic", "announce"),
+        "grep": ("grep",),
+        "retiring": ("archive", "unarchive", "close", "reset"),
+        "transfer": ("export", "import"),
+    },
+    "Work": {
+        "queues": ("claim", "ack", "nack", "extend", "jobs"),
+        "context": ("context",),
+        "run": ("run",),
+    },
+    "Joining in": {
+        "watch": ("watch",),
+        "alias": ("alias",),
+        "mcp": ("mcp",),
+        "skill": ("skill",),
+        "remote": ("invite", "revoke", "share"),
+    },
+    "The broker": {
+        "admin": ("start", "stop", "restart", "serve", "info"),
+        "doctor": ("doctor",),
+        "stats": ("stats",),
+    },
+    "Learning": {
+        "demo": ("demo",),
+        "help": ("help", "completion"),
+    },
+}
+MODULE_OF = {
+    verb: module
+    for modules in SECTIONS.values()
+    for module, verbs in modules.items()
+    for verb in verbs
+}
+# These print text or JSON Lines, where a line about a failure would pass for content.
+_STREAMS = {"tail", "listen", "export", "context", "run", "mcp", "skill", "serve", "demo"}
+_TEXT_FLAGS = {"--pretty", "--prometheus"}
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULE_OF)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in MODULE_OF:
+            return None
+        command = _load(cmd_name)
+        _accept_identity(command)
+        if ctx.resilient_parsing:  # a shell is asking for completions
+            from hubbub.apps.cli.completing import offer_channels
+
+            offer_channels(command)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in MODULE_OF and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            hint = "".join(
+                f" Did you mean {x!r}?" for x in get_close_matches(args[0], MODULE_OF, 1)
+            )
+            raise click.UsageError(f"No such verb: {args[0]!r}.{hint}", ctx)
+        verb, command, rest = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            _refuse_flag_as_value(click.Context(command, ctx, verb), rest)
+        return verb, command, rest
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, MODULE_OF))
+        for heading, modules in SECTIONS.items():
+            verbs = [verb for verbs in modules.values() for verb in verbs]
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(v.ljust(width), _load(v).get_short_help_str(100)) for v in verbs]
+                )
+
+
+def _load(verb: str) -> click.Command:
+    defined = vars(import_module(f"hubbub.apps.cli.{MODULE_OF[verb]}")).values()
+    return next(x for x in defined if isinstance(x, click.Command) and x.name == verb)
+
+
+def _options(command: click.Command) -> dict[str, click.Option]:
+    options = [each for each in command.params if isinstance(each, click.Option)]
+    return {flag: option for option in options for flag in option.opts}
+
+
+def _accept_identity(command: click.Command) -> None:
+    """Agents are told to say who they are on every verb, so one that has no use for it takes it."""
+    if missing := [flag for flag in ("--as", "--from") if flag not in _options(command)]:
+        command.params.append(click.Option([*missing, "unused"], hidden=True, expose_value=False))
+
+
+def _refuse_flag_as_value(ctx: click.Context, arguments: list[str]) -> None:
+    """With `$ME` unset, click would read `--as $ME --stdin` as the alias "--stdin"."""
+    options, words = _options(ctx.command), iter(arguments)
+    for word in words:
+        if word == "--":
+            return
+        takes_value = word in options and not options[word].is_flag
+        if takes_value and (value := next(words, None)) in options:
+            raise click.UsageError(
+                f"{word} needs a value, and {value} is a flag. If it is the value, "
+                f"write {word}={value}.",
+                ctx,
+            )
+
+
+@click.group(
+    cls=_Verbs,
+    subcommand_metavar="VERB [ARGS]...",
+    epilog="""\b
+Example, in two terminals:
+  hubbub wait advice --as tycho
+  hubbub send advice --as ada "look at db/ first"
+
+`hubbub help VERB` explains a verb. Success prints one line of JSON, and --pretty prints for a
+person. Exit status: 0 success or timeout, 1 failure, 2 bad usage, 3 done (listen only).""",
+)
+@click.version_option(VERSION, message="hubbub %(version)s")
+def hubbub() -> None:
+    """A message broker for agents. It starts by itself and keeps every message."""
+
+
+def _prints_one_json_line(arguments: list[str]) -> bool:
+    verb = arguments[0] if arguments else ""
+    if verb not in MODULE_OF or MODULE_OF[verb] == "help" or _TEXT_FLAGS.intersection(arguments):
+        return False
+    if verb == "read":
+        return "--text" not in arguments
+    return verb not in _STREAMS or "--json" in arguments
+
+
+def invoke(arguments: list[str]) -> int:
+    """Run a command line and return its exit status."""
+    try:
+        return int(hubbub.main(arguments, "hubbub", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        note(error.format_message())
+        return BAD_USAGE
+    except click.UsageError as error:
+        verb = error.ctx.command_path if error.ctx else "hubbub"
+        status, code, message = BAD_USAGE, "usage", f"{error.format_message()} See `{verb} --help`."
+    except HubbubError as error:
+        status, code, message = FAILURE, error.code, error.message
+    except OSError as error:
+        status, code, message = FAILURE, "io", f"{error.filename or 'I/O'}: {error.strerror}"
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        status, code = FAILURE, "internal"
+        message = f"a fault in Hubbub itself: {error!r:.300}; PYTHONDEVMODE=1 shows where"
+    note(f"hubbub: {message}")
+    if _prints_one_json_line(arguments):
+        with contextlib.suppress(HubbubError):
+            write(to_json({"ok": False, "error": code, "message": message}) + "\n")
+    return status

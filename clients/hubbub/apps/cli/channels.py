@@ -1,0 +1,142 @@
+"""`open`, `list`, `who`, `topic` and `announce`."""
+
+from typing import Any
+
+import click
+
+from hubbub.apps.cli.body import body_options, read_body
+from hubbub.apps.cli.common import TextCommand, connect, examples, identity_option, pretty_option
+from hubbub.apps.cli.output import succeed, write
+from hubbub.apps.cli.pretty import local_time, render_remark, render_table
+from hubbub.apps.cli.values import COUNT, DURATION, NAMES, SIZE
+from hubbub.steps import run
+from hubbub.verbs import channels as core
+from hubbub.verbs.channels import Info
+
+
+@click.command("open", epilog=examples('hubbub open advice --topic "auth review" --max-turns 40'))
+@click.argument("channel")
+@identity_option
+@click.option("--topic", help="Set the topic, if there is none.")
+@click.option("--fresh", is_flag=True, help="Empty it first, unless someone is connected.")
+@click.option("--max-turns", type=COUNT, help="Stop after N messages with no human among them.")
+@click.option("--retain-age", type=DURATION, help="Let messages older than this go, such as 7d.")
+@click.option("--retain-bytes", type=SIZE, help="Keep about this much of the log, such as 1G.")
+def open_channel(channel: str, alias: str | None, **settings: Any) -> None:
+    """Create a channel, or change its settings.
+
+    Opening it again does no harm. A limit of 0 removes that limit.
+    """
+    info = run(core.open_channel(connect(alias), channel, **settings))
+    outcome: Info = {name: info.pop(name) for name in ("cleared", "snapshot") if name in info}
+    succeed({"channel": info, **outcome})
+
+
+@click.command("list", epilog=examples("hubbub list --pretty"))
+@identity_option
+@pretty_option
+def list_channels(alias: str | None, pretty: bool) -> None:
+    """List every channel."""
+    channels = run(core.list_channels(connect(alias)))
+    if not pretty:
+        succeed({"channels": channels})
+    elif not channels:
+        write(render_remark("no channels yet"))
+    else:
+        headers = ("Channel", "Messages", "Listening", "Last activity", "Topic")
+        write(render_table(headers, map(_channel_row, channels)))
+
+
+def _channel_row(info: Info) -> tuple[object, ...]:
+    name = f"{info['name']} (archived)" if info["archived"] else info["name"]
+    active = local_time(info["last_activity"]) if info["last_activity"] else None
+    return (
+        name,
+        info["message_count"],
+        info["subscribers"],
+        active,
+        info.get("error", info["topic"]),
+    )
+
+
+@click.command(epilog=examples("hubbub who advice --verbose --pretty", "hubbub who --all"))
+@click.argument("channel", required=False)
+@identity_option
+@click.option("--all", "everywhere", is_flag=True, help="Every channel that has a listener.")
+@click.option("--verbose", is_flag=True, help="Add how far each reader has got.")
+@pretty_option
+def who(
+    channel: str | None, alias: str | None, everywhere: bool, verbose: bool, pretty: bool
+) -> None:
+    """Show who is listening."""
+    if everywhere == (channel is not None):
+        raise click.UsageError("Give either CHANNEL or --all.")
+    result = run(core.who(connect(alias), channel, verbose=verbose))
+    if not pretty:
+        succeed(result)
+    elif rosters := result["channels"] if everywhere else [result]:
+        write(_render_rosters(rosters))
+    else:
+        write(render_remark("nobody is listening"))
+
+
+def _render_rosters(rosters: list[Info]) -> str:
+    rows = [(roster["channel"], _listeners(roster), roster["topic"]) for roster in rosters]
+    text = render_table(("Channel", "Listening", "Topic"), rows)
+    readers = [
+        (
+            roster["channel"],
+            each["alias"],
+            each["cursor"],
+            each["unread"],
+            local_time(each["last_activity"]),
+        )
+        for roster in rosters
+        for each in roster.get("readers", ())
+    ]
+    if readers:
+        text += "\n" + render_table(
+            ("Channel", "Reader", "Cursor", "Unread", "Last activity"), readers
+        )
+    return text
+
+
+def _listeners(roster: Info) -> str:
+    names = [f"{n} (human)" if n in roster["humans"] else n for n in roster["subscribers"]]
+    if roster["anonymous"]:
+        names.append(f"{roster['anonymous']} anonymous")
+    return ", ".join(names) or "nobody"
+
+
+@click.command(
+    cls=TextCommand,
+    epilog=examples("hubbub topic advice", 'hubbub topic advice --as ada "now: the migrations"'),
+)
+@click.argument("channel")
+@click.argument("words", nargs=-1, metavar="[TEXT]...")
+@identity_option
+@body_options
+def topic(channel: str, words: tuple[str, ...], alias: str | None, **sources: Any) -> None:
+    """Show a channel's topic, or set it."""
+    is_given = words or any(value not in (None, False) for value in sources.values())
+    text = read_body(words, **sources, allow_empty=True) if is_given else None
+    succeed(run(core.topic(connect(alias), channel, text)))
+
+
+@click.command(
+    cls=TextCommand, epilog=examples('hubbub announce --as ada "main is frozen until noon"')
+)
+@click.argument("words", nargs=-1, metavar="[TEXT]...")
+@identity_option
+@click.option("--channels", type=NAMES, help="Default: every channel that is not archived.")
+@body_options
+def announce(
+    words: tuple[str, ...], alias: str | None, channels: list[str] | None, **sources: Any
+) -> None:
+    """Send one message to many channels.
+
+    It wakes those who `wait --for-me`, and creates no channel.
+    """
+    session = connect(alias)
+    session.speaker()
+    succeed(run(core.announce(session, read_body(words, **sources), channels=channels)))

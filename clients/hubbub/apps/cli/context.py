@@ -1,0 +1,89 @@
+"""`context`."""
+
+import click
+
+from hubbub.apps.cli.common import connect, examples
+from hubbub.apps.cli.output import inert, note, succeed, write
+from hubbub.apps.cli.values import BUDGET, ID, SECONDS
+from hubbub.steps import run
+from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, FIDELITIES, SUMMARY_TIMEOUT_SECONDS
+
+budget_option = click.option(
+    "--budget",
+    type=BUDGET,
+    default=DEFAULT_BUDGET_BYTES,
+    metavar="BYTES",
+    show_default=True,
+    help="The most context to give, such as 8000 or 64K.",
+)
+summarizer_option = click.option(
+    "--summarizer",
+    metavar="CMD",
+    help="Writes summaries: prompt on stdin, answer on stdout. Default: HUBBUB_SUMMARIZER.",
+)
+
+
+@click.command(
+    epilog=examples(
+        "hubbub context advice --fidelity compact --budget 8000",
+        'hubbub context advice --fidelity summary --summarizer "claude -p"',
+    )
+)
+@click.argument("channel")
+@click.option(
+    "--fidelity",
+    type=click.Choice(FIDELITIES, case_sensitive=False),
+    default="full",
+    show_default=True,
+    help="Every word, an excerpt of each message, a model's summary, or nothing.",
+)
+@budget_option
+@click.option("--upto", type=ID, metavar="ID", help="Stop after this message.")
+@summarizer_option
+@click.option(
+    "--timeout",
+    type=SECONDS,
+    default=SUMMARY_TIMEOUT_SECONDS,
+    metavar="SECONDS",
+    show_default=True,
+    help="How long the summarizer may take.",
+)
+@click.option("--refresh", is_flag=True, help="Write the summary anew, ignoring the cached one.")
+@click.option("--json", "as_json", is_flag=True, help="Print the text and what it lacks as JSON.")
+def context(
+    channel: str,
+    fidelity: str,
+    budget: int,
+    upto: int | None,
+    summarizer: str | None,
+    timeout: float,
+    refresh: bool,
+    as_json: bool,
+) -> None:
+    """Print a channel as text for a prompt, to catch up on it.
+
+    When the budget is short, the opening task and the newest turns are kept.
+    """
+    from hubbub.verbs.context.views import view
+
+    result = run(
+        view(
+            connect(),
+            channel,
+            fidelity=fidelity,
+            budget=budget,
+            upto=upto,
+            summarizer=summarizer,
+            timeout=timeout,
+            refresh=refresh,
+            escape=str if as_json else inert,
+        )
+    )
+    if result.fallback:
+        note(f"# compact instead of summary: {result.fallback}")
+    if result.omitted and not result.text:
+        note("# nothing fits in so small a --budget")
+    if as_json:
+        succeed({name: value for name, value in result._asdict().items() if value is not None})
+    else:
+        write(result.text)

@@ -1,0 +1,119 @@
+"""`listen`: one turn of Threadline's agent loop."""
+
+import os
+from typing import Any
+
+import click
+
+from hubbub.apps.budget import Fields, fit
+from hubbub.apps.cli.common import LOBBY, connect, examples, identity_option
+from hubbub.apps.cli.inbox import Inbox, render_entry
+from hubbub.apps.cli.output import DONE, inert, write
+from hubbub.apps.cli.pages import move_cursors, page_options, plan_read
+from hubbub.apps.cli.pretty import describe_gap
+from hubbub.apps.cli.values import SECONDS
+from hubbub.core import cursors
+from hubbub.core.session import Session
+from hubbub.message import Message
+from hubbub.results import Page
+from hubbub.steps import run
+from hubbub.verbs import channels, wait
+from hubbub.wire.names import alias_key, channel_name
+
+_BROKER_ALIAS = "hubbub"
+
+
+@click.command(epilog=examples("hubbub listen advice --as tycho --fresh"))
+@click.argument("channel", default=LOBBY)
+@identity_option
+@click.option("--idle", type=SECONDS, default=900, help="Give up after this long. Default: 900.")
+@click.option("--fresh", is_flag=True, help="Skip all that has been said so far.")
+@click.option(
+    "--inbox",
+    "folder",
+    type=click.Path(),
+    metavar="DIR",
+    help="The inbox's folder. Default: COMM_DIR, else the working folder.",
+)
+@click.option("--for-me", is_flag=True, help="Sleep on until something is meant for you.")
+@page_options
+def listen(
+    channel: str,
+    alias: str | None,
+    idle: float,
+    fresh: bool,
+    folder: str | None,
+    since: cursors.Since | None,
+    max_bytes: int | None,
+    **options: Any,
+) -> int:
+    """Wait for messages, print them, and append them to inbox.NAME.md.
+
+    The default channel is lobby. The exit status is 3 when a peer has ended the conversation.
+    """
+    if fresh and since is not None:
+        raise click.UsageError("Give either --fresh or --since.")
+    channel = channel_name(channel)
+    session = connect(alias)
+    inbox = Inbox(folder or os.environ.get("COMM_DIR") or ".", session.speaker())
+    since, max_bytes = plan_read(session, [channel], since, max_bytes)
+    if fresh:
+        run(cursors.store_cursor(session, channel, "now"))
+    page = run(
+        wait.wait(session, channel, since=since, timeout=idle, max_bytes=max_bytes, **options)
+    )
+
+    def report(page: Page, messages: list[Fields]) -> str:
+        if not messages:
+            return _remarks(page, f"idle timeout: nothing new on {channel} after {idle:g} s")
+        heading = f"{len(messages)} new message(s) on {channel}, appended to {inbox.path}"
+        # Loops tell the outcome by these remarks, so no message may contain one.
+        entries = "".join(map(render_entry, messages)).replace("[wait]", "[wait\\]")
+        return _remarks(page, heading) + entries
+
+    page, shown = fit(session, page, max_bytes, report)
+    is_over = _is_over(session, channel, page.messages)
+    if page.messages:
+        with inbox.appending("".join(render_entry(each.to_dict()) for each in page.messages)):
+            write(report(page, shown))
+    else:
+        write(report(page, shown))
+    move_cursors(session)
+    return DONE if is_over else 0
+
+
+def _remarks(page: Page, heading: str) -> str:
+    remarks = [heading, *(describe_gap(gap._asdict()) for gap in page.gaps)]
+    if page.warning:
+        remarks.append(f"warning: {page.warning}")
+    if page.messages and page.remaining:
+        remarks.append(f"up to {page.remaining} more to read; listen again")
+    return inert("".join(f"[wait] {remark}\n" for remark in remarks))
+
+
+def _is_over(session: Session, channel: str, messages: list[Message]) -> bool:
+    """Whether the messages hold a peer's done that is meant for this alias and still stands."""
+    me = alias_key(session.speaker())
+    endings = [
+        message
+        for message in messages
+        if message.done
+        and alias_key(message.sender) != me
+        and (not message.to or me in map(alias_key, message.to))
+    ]
+    if not endings:
+        return False
+    readers = run(channels.who(session, channel, verbose=True))["readers"]
+    last_sent = {alias_key(reader["alias"]): reader["last_sent"] or 0 for reader in readers}
+    return any(
+        last_sent.get(alias_key(ending.sender), 0) <= ending.id and not _is_lifted(session, ending)
+        for ending in endings
+    )
+
+
+def _is_lifted(session: Session, ending: Message) -> bool:
+    """Whether a done is that of a turn limit which no longer stops the channel."""
+    if ending.sender != _BROKER_ALIAS or ending.kind != "announcement":
+        return False
+    info = run(channels.describe(session, ending.channel))
+    return "max_turns" not in info or bool(info["turns"] < info["max_turns"])

@@ -1,0 +1,82 @@
+"""What the verbs that read a page share: their flags, and showing it before a cursor moves."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import click
+
+from hubbub.apps.budget import DEFAULT_MAX_BYTES, page_result
+from hubbub.apps.cli.common import Callback
+from hubbub.apps.cli.output import note, write
+from hubbub.apps.cli.pretty import describe_gap, render_messages, render_remark
+from hubbub.apps.cli.values import BUDGET, POSITIVE, SINCE
+from hubbub.core import cursors
+from hubbub.core.session import Session
+from hubbub.errors import HubbubError, Unread
+from hubbub.jsontext import to_json
+from hubbub.steps import run
+
+
+def page_options(callback: Callback) -> Callback:
+    """Adds the parameters `since`, `limit`, `max_bytes` and `include_own`."""
+    options = [
+        click.option(
+            "--since",
+            type=SINCE,
+            help="Read after this id, `now`, or a=3,b=7. Default: your stored cursor, which moves.",
+        ),
+        click.option("--limit", type=POSITIVE, help="At most this many messages."),
+        click.option(
+            "--max-bytes",
+            type=BUDGET,
+            help=f"At most this much output. Default by stored cursor: {DEFAULT_MAX_BYTES}.",
+        ),
+        click.option("--include-own", is_flag=True, help="Show your own messages too."),
+    ]
+    for option in reversed(options):
+        callback = option(callback)
+    return callback
+
+
+def plan_read(
+    session: Session, channels: Iterable[str], since: cursors.Since | None, max_bytes: int | None
+) -> tuple[cursors.Since, int | None]:
+    """Return `since` and `max_bytes` with their defaults applied."""
+    since = "stored" if since is None else since
+    starts = cursors.starts_by_channel(channels, since, "stored")
+    if max_bytes is None and cursors.stored_channels(session, starts):
+        max_bytes = DEFAULT_MAX_BYTES
+    return since, max_bytes
+
+
+def move_cursors(session: Session) -> None:
+    """Call this only once the output is written."""
+    try:
+        run(cursors.commit(session))
+    except HubbubError as error:
+        # The read itself has succeeded, and has had its one line of output.
+        note(f"hubbub: your cursor has not moved, so you will get these messages again: {error}")
+
+
+def show_result(session: Session, result: Mapping[str, Any], *, pretty: bool = False) -> None:
+    write(_render(result) if pretty else to_json(result) + "\n")
+    move_cursors(session)
+
+
+def show_unread(session: Session, unread: Unread) -> None:
+    """A refused conditional send counts as a read, so that the next try can succeed."""
+    note(f"hubbub: {unread.message}")
+    error = {"error": unread.code, "message": unread.message}
+    show_result(session, page_result(session, unread.page, DEFAULT_MAX_BYTES, error=error))
+
+
+def _render(result: Mapping[str, Any]) -> str:
+    remarks = [describe_gap(gap) for gap in result.get("gaps", ())]
+    if "warning" in result:
+        remarks.append(result["warning"])
+    if not result["messages"]:
+        remarks.append("timed out" if result.get("timed_out") else "no new messages")
+    if result["remaining"]:
+        remarks.append(f"up to {result['remaining']} more to read")
+    conversation = render_messages(result["messages"], with_channel=len(result["cursors"]) > 1)
+    return conversation + "".join(map(render_remark, remarks))

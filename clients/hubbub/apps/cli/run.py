@@ -1,0 +1,85 @@
+"""`run`."""
+
+import click
+
+from hubbub.apps.cli.common import connect, examples
+from hubbub.apps.cli.context import budget_option, summarizer_option
+from hubbub.apps.cli.output import INTERRUPTED, inert, note, write
+from hubbub.errors import HubbubError
+from hubbub.wire.names import channel_name
+
+
+@click.command(
+    epilog=examples(
+        'hubbub run review.yaml --input "the login page" --agent "claude -p"',
+        "hubbub run review.yaml --dry-run",
+    )
+)
+@click.argument("file", type=click.Path())
+@click.option("--input", metavar="TEXT", help="What the run is about: {{ input }} in prompts.")
+@click.option(
+    "--agent",
+    metavar="CMD",
+    help="Plays every persona that FILE does not define: prompt on stdin, answer on stdout.",
+)
+@summarizer_option
+@budget_option
+@click.option("--resume", metavar="RUN", help="Go on with a run, skipping its finished steps.")
+@click.option("--dry-run", is_flag=True, help="Check FILE, and print its steps in order.")
+def run(
+    file: str,
+    input: str | None,
+    agent: str | None,
+    summarizer: str | None,
+    budget: int,
+    resume: str | None,
+    dry_run: bool,
+) -> int:
+    """Run a YAML pipeline of agents and commands.
+
+    Progress goes to stderr, and the last step's answer to stdout.
+    """
+    import asyncio
+
+    from hubbub import steps
+    from hubbub.apps.cli.pretty import render_table
+    from hubbub.apps.pipeline import checks, loading, personas, plan, runner, starting
+    from hubbub.apps.pipeline.run_log import Journal, new_run_name
+    from hubbub.apps.pipeline.schedule import Schedule
+    from hubbub.apps.pipeline.step import Stage
+
+    pipeline = loading.load(file)
+    flow = checks.check(pipeline)
+    if dry_run:
+        write(render_table(plan.HEADERS, plan.rows(pipeline, flow, agent)))
+        return 0
+
+    session = connect(runner.RUNNER_ALIAS)
+    if session.dialer.alias:  # remote credentials say who we are
+        session = connect(session.dialer.alias)
+    name = new_run_name(pipeline.name) if resume is None else channel_name(resume, "run")
+    players = steps.run(personas.cast(session, pipeline, agent))
+    journal = Journal(session, name, flow)
+    stage = Stage(session, flow, Schedule(flow), journal, players, budget, summarizer, _report)
+    begin = starting.start if resume is None else starting.resume
+    feed = steps.run(begin(stage, pipeline, input))
+    _report(f"run {name}; follow it with `hubbub watch {name}`")
+    if input and not checks.uses_input(pipeline):
+        _report("no step uses --input; put {{ input }} in a prompt")
+
+    advice = f"run the same command with --resume {name}"
+    try:
+        answer = asyncio.run(runner.Runner(stage, feed).run())
+    except asyncio.CancelledError:
+        note(f"hubbub: interrupted; to go on, {advice}")
+        return INTERRUPTED
+    except HubbubError as error:
+        if error.code == "in_use":
+            raise
+        raise HubbubError(error.code, f"{error}; once that is put right, {advice}") from None
+    write(inert(answer) + "\n" if answer else "")
+    return 0
+
+
+def _report(line: str) -> None:
+    note(f"# {line}")

@@ -1,0 +1,121 @@
+"""`send` and `done`. Agents run them all day, so this module imports as little as it can."""
+
+from typing import Any
+
+import click
+
+from hubbub.apps.cli.body import body_options, read_body
+from hubbub.apps.cli.common import LOBBY, Callback, TextCommand, connect, examples, identity_option
+from hubbub.apps.cli.output import FAILURE, note, succeed
+from hubbub.apps.cli.values import ID, JSON, NAMES
+from hubbub.errors import Unread
+from hubbub.results import Receipt
+from hubbub.steps import run
+from hubbub.verbs import send as sending
+from hubbub.wire.names import channel_name
+
+
+def _parameters(callback: Callback) -> Callback:
+    parameters = [
+        click.argument("channel", required=False, metavar="CHANNEL"),
+        click.argument("words", nargs=-1, metavar="[TEXT]..."),
+        identity_option,
+        body_options,
+        click.option("--in-reply-to", type=ID, help="The message that this one answers."),
+        click.option("--to", type=NAMES, multiple=True, help="Whom it is for. All can read it."),
+        click.option("--summary", help="A short version, which readers see before the text."),
+        click.option("--data", type=JSON, help="A value to carry beside the text."),
+        click.option("--key", help="Sending again with the same key stores nothing new."),
+        click.option("--human", is_flag=True, help="Write as the human; by default, as `alias`."),
+        click.option(
+            "--if-caught-up",
+            is_flag=True,
+            help="If you have unread messages, show them and send nothing.",
+        ),
+        click.option("--if-last", type=ID, help="The same, if others wrote after this id."),
+        click.option("--quiet", is_flag=True, help="Print no receipt on stdout."),
+        click.option("--verbose", is_flag=True, help="Add the subscribers' aliases."),
+    ]
+    for parameter in reversed(parameters):
+        callback = parameter(callback)
+    return callback
+
+
+@click.command(
+    cls=TextCommand,
+    epilog=examples(
+        'hubbub send advice --as ada "look at db/ first"',
+        "git diff | hubbub send advice --as ada --to tycho --summary 'the fix'",
+    ),
+)
+@_parameters
+@click.option("--done", is_flag=True, help="End the conversation: `listen` exits with 3.")
+def send(**options: Any) -> int:
+    """Send a message.
+
+    With no TEXT, piped input is the text. With --text and no CHANNEL, the channel is lobby.
+    """
+    return _send(**options)
+
+
+@click.command(cls=TextCommand, epilog=examples('hubbub done advice --as ada "merged, thanks"'))
+@_parameters
+def done(**options: Any) -> int:
+    """Send a last message, which ends the others' `listen` loops.
+
+    The same as `send --done`.
+    """
+    return _send(done=True, **options)
+
+
+def _send(
+    *,
+    channel: str | None,
+    words: tuple[str, ...],
+    alias: str | None,
+    text: str | None,
+    stdin: bool,
+    body_file: str | None,
+    to: tuple[list[str], ...],
+    quiet: bool,
+    **options: Any,
+) -> int:
+    if channel is None and text is None:
+        raise click.UsageError("Missing argument 'CHANNEL'.")
+    # What can be refused without the text comes first, since piped input may be slow to end.
+    channel = channel_name(LOBBY if channel is None else channel)
+    session = connect(alias, human=options["human"])
+    session.speaker()
+    says_something = options["done"] or options["data"] is not None
+    body = read_body(words, text, stdin, body_file, allow_empty=says_something)
+    if options["if_caught_up"] or options["if_last"] is not None:
+        from hubbub.apps.budget import DEFAULT_MAX_BYTES
+
+        options["max_bytes"] = DEFAULT_MAX_BYTES
+    addressees = [name for names in to for name in names]
+    try:
+        receipt = run(sending.send(session, channel, body, to=addressees, **options))
+    except Unread as unread:
+        from hubbub.apps.cli.pages import show_unread
+
+        show_unread(session, unread)
+        return FAILURE
+    _confirm(receipt, quiet=quiet)
+    return 0
+
+
+def _confirm(receipt: Receipt, *, quiet: bool) -> None:
+    note(f"# → {receipt.channel} · {receipt.recipients} recipient(s)")
+    if quiet:
+        if receipt.warning:
+            note(f"# warning: {receipt.warning}")
+        return
+    fields = {
+        "id": receipt.id,
+        "channel": receipt.channel,
+        "subscribers": receipt.subscribers,
+        "recipients": receipt.recipients,
+        "warning": receipt.warning,
+        "subscriber_aliases": receipt.aliases,
+    }
+    succeed({name: value for name, value in fields.items() if value is not None})

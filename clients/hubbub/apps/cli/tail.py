@@ -1,0 +1,187 @@
+"""`tail`: a feed printed as it comes."""
+
+import select
+from time import monotonic
+
+import click
+
+from hubbub.apps.budget import Fields, with_hint
+from hubbub.apps.cli.common import connect, examples, identity_option, pretty_option, setting
+from hubbub.apps.cli.output import note, write
+from hubbub.apps.cli.pretty import describe_gap, render_message, render_remark
+from hubbub.apps.cli.values import COUNT, SINCE
+from hubbub.core.cursors import Since
+from hubbub.core.feed import Feed
+from hubbub.core.session import Session
+from hubbub.errors import HubbubError, bad_request
+from hubbub.jsontext import to_json
+from hubbub.message import Gap, Message
+from hubbub.steps import run
+from hubbub.verbs import read
+from hubbub.verbs.subscribe import open_feed
+from hubbub.wire.names import alias_key
+
+_HINT_THRESHOLD = 2000
+# How often an idle tail looks whether its reader is still there, and says that it is alive.
+_TICK_SECONDS = 0.5
+_KEEPALIVE_SECONDS = 3.0
+_BACKLOG_TICK_SECONDS = 0.02
+
+
+@click.command(
+    epilog=examples("hubbub tail advice --as tycho", "hubbub tail advice --last 20 --lurk --pretty")
+)
+@click.argument("channels", nargs=-1, required=True, metavar="CHANNEL...")
+@identity_option
+@click.option("--since", type=SINCE, help="Start after this id, or a=3,b=7. Default: now.")
+@click.option("--from-start", is_flag=True, help="Start with the whole history.")
+@click.option("--last", type=COUNT, help="Start with the last N messages of each channel.")
+@click.option("--no-follow", is_flag=True, help="End after what is there already.")
+@click.option("--max", "max_length", type=COUNT, help="Cut each text to N characters.")
+@click.option("--include-own", is_flag=True, help="Show your own messages too.")
+@click.option("--human", is_flag=True, help="Appear in `who` as the human.")
+@click.option("--lurk", is_flag=True, help="Appear nowhere, and see everything. Overrides --as.")
+@pretty_option
+def tail(
+    channels: tuple[str, ...],
+    alias: str | None,
+    since: Since | None,
+    from_start: bool,
+    last: int | None,
+    no_follow: bool,
+    max_length: int | None,
+    include_own: bool,
+    human: bool,
+    lurk: bool,
+    pretty: bool,
+) -> None:
+    """Stream messages as JSON Lines.
+
+    It ends when its reader goes away or the channel is closed, and moves no stored cursor.
+    """
+    if (since is not None) + from_start + (last is not None) > 1:
+        raise click.UsageError("Give only one of --since, --from-start and --last.")
+    printer = _Printer(max_length, pretty=pretty, with_channel=len(channels) > 1)
+    session = connect(alias, human=human)
+    include_own = include_own or lurk
+    if last:
+        skipped = None if include_own else session.alias_key
+        since = {name: _start_of_last(session, name, last, skipped) for name in channels}
+    elif since is None:
+        since = 0 if from_start else "now"
+    feed = run(
+        open_feed(session, channels, since=since, include_own=include_own, human=human, lurk=lurk)
+    )
+    try:
+        write("".join(printer.grounding(feed, channel) for channel in feed.joined))
+        (_print_backlog if no_follow else _follow)(feed, printer)
+    except HubbubError as error:
+        if error.code == "closed":
+            note(f"# {error.message}")
+        elif not _reader_is_gone():
+            raise
+
+
+def _start_of_last(session: Session, channel: str, count: int, skipped: str | None) -> int:
+    """The id that precedes the last `count` messages, not counting those from `skipped`."""
+    before = None
+    while count and (found := run(read.history(session, channel, last=count, before=before))):
+        before = found[0].id
+        count -= sum(alias_key(message.sender) != skipped for message in found)
+    return before - 1 if before else 0
+
+
+def _follow(feed: Feed, printer: "_Printer") -> None:
+    keepalive_at = monotonic() + _KEEPALIVE_SECONDS
+    following = set(feed.joined)
+    while not _reader_is_gone():
+        while feed.warnings:
+            note(f"# warning: {feed.warnings.pop(0)}")
+        if run(feed.fill(monotonic() + _TICK_SECONDS)):
+            write("".join(map(printer.entry, feed.ready)))
+            feed.ready.clear()
+            keepalive_at = monotonic() + _KEEPALIVE_SECONDS
+        elif monotonic() >= keepalive_at:
+            keepalive_at = monotonic() + _KEEPALIVE_SECONDS
+            # A stderr that nobody reads fills up in time, and must not hold up the messages.
+            if not printer.pretty and _events(2) & select.POLLOUT:
+                note(": hubbub-keepalive")
+        if feed.positions:  # the closing of the last one is an error from `fill`
+            for channel in sorted(following - feed.positions.keys()):
+                note(f"# channel {channel!r} was closed")
+            following = set(feed.positions)
+
+
+def _print_backlog(feed: Feed, printer: "_Printer") -> None:
+    """Up to the heads at the time of joining, so that a busy channel cannot prolong it."""
+    for warning in feed.warnings:
+        note(f"# warning: {warning}")
+    heads = {channel: state["head"] for channel, state in feed.joined.items()}
+    while any(position < heads[channel] for channel, position in feed.positions.items()):
+        run(feed.fill(monotonic() + _BACKLOG_TICK_SECONDS))
+        write("".join(map(printer.entry, feed.ready)))
+        feed.ready.clear()
+
+
+def _events(descriptor: int) -> int:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLOUT)
+    return sum(events for _, events in poller.poll(0))
+
+
+def _reader_is_gone() -> bool:
+    return bool(_events(1) & (select.POLLERR | select.POLLHUP))
+
+
+class _Printer:
+    """Turns what a feed gives into lines."""
+
+    def __init__(self, max_length: int | None, *, pretty: bool, with_channel: bool) -> None:
+        self.pretty = pretty
+        self._with_channel = with_channel
+        self._max_length = max_length
+        self._threshold = _hint_threshold()
+
+    def grounding(self, feed: Feed, channel: str) -> str:
+        """What a newcomer has missed. It has no "from", by which scripts pick out messages."""
+        state, origin = feed.joined[channel], feed.origins[channel]
+        earlier = max(0, state["message_count"] - (state["head"] - origin))
+        hint = f"{earlier} earlier message(s) exist; add --last 20 or --from-start to see them"
+        news = {
+            "topic": state["topic"],
+            "hint": hint if earlier else None,
+            "warning": state.get("warning"),
+        }
+        news = {name: text for name, text in news.items() if text}
+        if self.pretty:
+            return "".join(render_remark(f"{channel}: {text}") for text in news.values())
+        fields = {"kind": "grounding", "channel": channel, "joined_at": origin, "earlier": earlier}
+        return to_json(fields | news) + "\n" if news else ""
+
+    def entry(self, entry: Message | Gap) -> str:
+        if isinstance(entry, Gap):
+            gap = {"kind": "gap", **entry._asdict()}
+            return render_remark(describe_gap(gap)) if self.pretty else to_json(gap) + "\n"
+        fields = self._fields(entry)
+        if self.pretty:
+            return render_message(fields, with_channel=self._with_channel)
+        return to_json(fields) + "\n"
+
+    def _fields(self, message: Message) -> Fields:
+        fields, length = message.to_dict(), len(message.text)
+        if self._max_length is not None and length > self._max_length:
+            fields["text"] = message.text[: self._max_length]
+            return with_hint(message, fields, f"cut to {self._max_length} of {length} characters")
+        if length > self._threshold and not self.pretty:
+            return with_hint(message, fields, f"{length} characters, which your tool may clip")
+        return fields
+
+
+def _hint_threshold() -> int:
+    value = setting("TRUNCATION_HINT_THRESHOLD") or str(_HINT_THRESHOLD)
+    if not value.strip().isdecimal():
+        raise bad_request(
+            "HUBBUB_TRUNCATION_HINT_THRESHOLD (or GRAPEVINE_...) must be a number of characters, "
+            f"not {value!r}"
+        )
+    return int(value)

@@ -1,0 +1,30 @@
+"""The link process. The broker starts it in the home, and it ends when its stdin closes."""
+
+import asyncio
+import logging
+import os
+import sys
+import threading
+
+from hubbub.core.session import Session
+from hubbub.home import Home
+from hubbub.transport.dialer import LocalDialer
+
+
+def _end_with_the_broker() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s link: %(message)s")
+    threading.Thread(target=_end_with_the_broker, daemon=True).start()
+    try:
+        from hubbub.apps.nats_link.link import serve_shares
+    except ModuleNotFoundError as error:
+        sys.exit(f"shared channels need {error.name}: run `pip install 'hubbub[nats]'`")
+    asyncio.run(serve_shares(Session(LocalDialer(Home("."), autostart=False), None)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Copies a stream into its channel, and tells the broker whether the stream can be reached."""
+
+import asyncio
+import json
+from typing import Any
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header
+
+from hubbub.apps.nats_link.stream import REQUEST_SECONDS, LinkSettings
+from hubbub.core.session import Session
+from hubbub.errors import Refused
+from hubbub.steps.eventloop import run
+from hubbub.wire import MAX_SHARED_BYTES
+
+_PULL_MESSAGES = 128
+# The server ends each pull by then, which is how a consumer shows that it is alive.
+_PULL_SECONDS = 0.5
+_SILENCE_SECONDS = 1.5
+_CONSUMER_IDLE_SECONDS = 30
+_COPY_BYTES = 256 << 10
+
+
+class Inbound:
+    def __init__(self, session: Session, channel: str, settings: LinkSettings) -> None:
+        self._session = session
+        self._channel = channel
+        self._settings = settings
+
+    async def report(self, **news: Any) -> int:
+        """Return the stream sequence that the broker needs next."""
+        reply = await run(self._session.call("copy", {"channel": self._channel, **news}))
+        return int(reply["next"])
+
+    async def follow(self, connection: Client, wanted: int) -> None:
+        """Copy from a sequence on. Return, or raise, when a new consumer is needed."""
+        stream = self._settings["stream"]
+        manager = connection.jsm(timeout=REQUEST_SECONDS)
+        info = await manager.stream_info(stream)
+        if info.config.description != self._settings["identity"]:
+            raise Refused("nats", f"the stream {stream} was replaced by another of that name")
+        if info.state.first_seq > wanted:
+            raise Refused("nats", f"the stream {stream} has dropped messages that this copy lacks")
+        if info.state.last_seq < wanted - 1:
+            raise Refused("nats", f"the stream {stream} has lost messages that this copy has")
+        consumer = await manager.add_consumer(
+            stream,
+            ConsumerConfig(
+                deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+                opt_start_seq=wanted,
+                ack_policy=AckPolicy.NONE,  # the broker's log says what has arrived
+                inactive_threshold=_CONSUMER_IDLE_SECONDS,
+                mem_storage=True,
+                num_replicas=1,
+            ),
+        )
+        pull = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}"
+        arrived: asyncio.Queue[Msg] = asyncio.Queue()
+        inbox = connection.new_inbox()
+        subscription = await connection.subscribe(inbox, cb=arrived.put)
+        try:
+            lag = consumer.num_pending or 0
+            while await self.report(lag=lag) == wanted:
+                # nats-py's `fetch` holds messages back until its batch is full or its time is up.
+                request = {"batch": _PULL_MESSAGES, "expires": int(_PULL_SECONDS * 1e9)}
+                await connection.publish(pull, json.dumps(request).encode(), reply=inbox)
+                wanted, lag = await self._copy_one_pull(arrived, wanted)
+        finally:
+            if not connection.is_closed:
+                await subscription.unsubscribe()
+
+    async def _copy_one_pull(self, arrived: asyncio.Queue[Msg], wanted: int) -> tuple[int, int]:
+        """Return the sequence that this consumer gives next, and how many more it has."""
+        owed, lag = _PULL_MESSAGES, 0
+        while owed:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                message = await arrived.get()
+            messages: list[tuple[int, bytes]] = []
+            size = 0
+            while True:
+                if not message.reply:  # a status from the server, not one of the stream's
+                    _check_status(message)
+                    owed = 0
+                    break
+                metadata = message.metadata
+                if metadata.sequence.stream != wanted + len(messages):
+                    raise ConnectionError("messages were lost on the way from NATS")
+                payload = message.data if len(message.data) <= MAX_SHARED_BYTES else b""
+                messages.append((int(metadata.timestamp.timestamp() * 1000), payload))
+                owed, lag, size = owed - 1, metadata.num_pending, size + len(payload)
+                if not owed or size > _COPY_BYTES or arrived.empty():
+                    break
+                message = arrived.get_nowait()
+            if messages:
+                expected = wanted + len(messages)
+                wanted = await self.report(sequence=wanted, messages=messages, lag=lag)
+                if wanted != expected:
+                    raise ConnectionError("the broker's copy has moved")
+        return wanted, lag
+
+
+def _check_status(message: Msg) -> None:
+    headers = message.headers or {}
+    if headers.get(Header.STATUS) != "408":  # the pull's time is up
+        raise ConnectionError(headers.get(Header.DESCRIPTION) or "the consumer is gone")

@@ -1,0 +1,82 @@
+"""Keeps each shared channel linked to its stream, through whatever fails."""
+
+import asyncio
+import logging
+
+from nats.aio.client import Client
+
+from hubbub.apps.nats_link import stream
+from hubbub.apps.nats_link.inbound import Inbound
+from hubbub.apps.nats_link.outbound import publish_outbox
+from hubbub.apps.nats_link.stream import NATS_ERRORS, LinkSettings
+from hubbub.core.session import Session
+from hubbub.errors import HubbubError
+from hubbub.steps.eventloop import run
+
+logger = logging.getLogger(__name__)
+
+_SETTINGS_WAIT_SECONDS = 15.0
+_RETRY_SECONDS = 0.25
+
+
+class _Link:
+    def __init__(self, session: Session, channel: str, settings: LinkSettings) -> None:
+        self._settings = settings
+        self._session = session
+        self._channel = channel
+        self._inbound = Inbound(session, channel, settings)
+        self._connection: Client | None = None
+        self._problem = "the link is connecting"
+
+    async def serve(self) -> None:
+        """Runs until cancelled."""
+        await asyncio.gather(self._keep_publishing(), self._keep_copying())
+
+    async def _keep_publishing(self) -> None:
+        while True:
+            try:
+                await publish_outbox(self._session, self._channel, lambda: self._connection)
+            except HubbubError:  # copying meets the same fault of the broker's, and reports it
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _keep_copying(self) -> None:
+        while True:
+            try:
+                await self._inbound.report(problem=self._problem)
+                async with stream.connected(self._settings) as self._connection:
+                    while not self._connection.is_closed:
+                        await self._follow(self._connection)
+            except (HubbubError, ValueError, *NATS_ERRORS) as error:
+                await self._note(error)
+            finally:
+                self._connection = None
+
+    async def _follow(self, connection: Client) -> None:
+        wanted = await self._inbound.report(problem=self._problem)
+        try:
+            await self._inbound.follow(connection, wanted)
+        except (HubbubError, *NATS_ERRORS) as error:
+            await self._note(error)
+
+    async def _note(self, error: Exception) -> None:
+        if (problem := stream.describe(error)) != self._problem:
+            logger.warning("%s: %s", self._channel, problem)
+        self._problem = problem
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def serve_shares(session: Session) -> None:
+    """Run a link for each of the broker's shared channels, as they come and go."""
+    running: dict[str, tuple[LinkSettings, asyncio.Task[None]]] = {}
+    revision = 0
+    async with asyncio.TaskGroup() as group:
+        while True:
+            question = {"revision": revision, "timeout": _SETTINGS_WAIT_SECONDS}
+            if (news := await run(session.call("shares", question))) is None:
+                continue
+            revision, links = news["revision"], news["links"]
+            for channel in [name for name in running if running[name][0] != links.get(name)]:
+                running.pop(channel)[1].cancel()
+            for channel in links.keys() - running.keys():
+                link = _Link(session, channel, links[channel])
+                running[channel] = (links[channel], group.create_task(link.serve()))

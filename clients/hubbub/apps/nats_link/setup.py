@@ -1,0 +1,36 @@
+"""What `hubbub share` does: reach the stream, tell the broker, and see the link come up."""
+
+import asyncio
+import time
+from typing import Any
+
+from hubbub.apps.nats_link import stream
+from hubbub.apps.nats_link.stream import NATS_ERRORS, LinkSettings
+from hubbub.core.session import Session
+from hubbub.errors import Refused
+from hubbub.steps import run
+from hubbub.verbs import channels
+
+_LINK_UP_SECONDS = 10.0
+
+
+def share(
+    session: Session, channel: str, url: str, replicas: int | None, files: dict[str, str]
+) -> dict[str, Any]:
+    """Return the link's state, as `list` shows it. `files` has the credentials and TLS settings."""
+    settings: LinkSettings = {"url": url, "stream": stream.stream_name(channel), "identity": ""}
+    settings.update(files)  # type: ignore[typeddict-item]
+    # First without the stream, so that a channel which cannot be shared leaves none behind.
+    run(session.call("share", {"channel": channel, "link": settings, "check_only": True}))
+    try:
+        config = asyncio.run(stream.find_or_make(settings, channel, replicas))
+    except (ValueError, *NATS_ERRORS) as error:
+        raise Refused("nats", f"cannot use JetStream: {stream.describe(error)}") from None
+    settings["identity"] = config.description or ""
+    run(session.call("share", {"channel": channel, "link": settings}, writes=True))
+    deadline = time.monotonic() + _LINK_UP_SECONDS
+    while True:
+        link: dict[str, Any] = run(channels.describe(session, channel))["shared"]
+        if link["connected"] or time.monotonic() > deadline:
+            return link | {"replicas": config.num_replicas}
+        time.sleep(0.02)

@@ -1,0 +1,197 @@
+"""Reads a pipeline file, refusing whatever is wrong with a single value."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hubbub.apps.pipeline.model import (
+    COMPLETE,
+    Command,
+    Edge,
+    LiveAgent,
+    Pipeline,
+    Place,
+    Player,
+    Step,
+)
+from hubbub.apps.pipeline.yaml_nodes import Node, parse
+from hubbub.errors import Refused
+from hubbub.units import parse_seconds
+from hubbub.verbs.context import FIDELITIES
+from hubbub.wire.names import alias_key, channel_name
+
+T = TypeVar("T")
+Fields = dict[str, Node]
+
+_TOP_KEYS = ("kind", "metadata", "input", "personas", "steps")
+_COMMON_KEYS = ("id", "type", "dependencies", "edges", "max_visits")
+_KEYS_BY_TYPE = {
+    "prompt": (*_COMMON_KEYS, "persona", "thread", "fidelity", "context_from", "timeout", "exec"),
+    "command": (*_COMMON_KEYS, "script", "thread", "timeout"),
+    "conditional": _COMMON_KEYS,
+}
+_STEP_KEYS = (*_KEYS_BY_TYPE["prompt"], "script")
+
+
+def load(file: str) -> Pipeline:
+    path = Path(file)
+    root = parse(path.read_bytes(), file)
+    top = root.fields(_TOP_KEYS)
+    steps: dict[str, Step] = {}
+    for node in top["steps"].items("a step") if "steps" in top else []:
+        step = _step(node, path.parent)
+        if first := steps.get(step.id):
+            raise step.place.error(f"the id {step.id!r} is already used on line {first.place.line}")
+        steps[step.id] = step
+    if not steps:
+        raise root.error("has no `steps`")
+    declared = top["personas"].fields() if "personas" in top else {}
+    personas = {name: _player(name, node) for name, node in declared.items()}
+    metadata = top["metadata"].fields() if "metadata" in top and not top["metadata"].is_text else {}
+    name = metadata["name"].text() if "name" in metadata else path.stem
+    default_input = top["input"].text() if "input" in top and top["input"].is_text else ""
+    return Pipeline(name, steps, personas, default_input)
+
+
+def _step(node: Node, folder: Path) -> Step:
+    id_node = _required(node, node.fields(), "id")
+    if (id := id_node.name()) == COMPLETE:
+        raise id_node.error(f"may not be {COMPLETE!r}, which ends a run")
+    node.label = f"step {id!r}"
+    fields = node.fields(_STEP_KEYS)
+    kind = "prompt"
+    for key, value in fields.items():
+        value.label = f"step {id!r}: {key}"
+    if "type" in fields:
+        kind = fields["type"].choice(_KEYS_BY_TYPE)
+    for key, value in fields.items():
+        if key not in _KEYS_BY_TYPE[kind]:
+            hint = "; add `type: command`" * (key == "script")
+            raise value.error(f"does not apply to a {kind} step{hint}")
+
+    readers: dict[str, Callable[[Node], Any]] = {
+        "persona": _alias,
+        "thread": Node.name,
+        "dependencies": _names,
+        "context_from": _names,
+        "edges": lambda edges: tuple(map(_edge, edges.items(f"an edge of step {id!r}"))),
+        "timeout": _timeout,
+        "max_visits": _count,
+    }
+    values = {key: read(fields[key]) for key, read in readers.items() if key in fields}
+    values |= {"type": kind, "fidelity": _fidelity(fields, bool(values.get("context_from")))}
+    if kind == "command":
+        script = _required(node, fields, "script")
+        values |= {"source": _filled(script), "source_place": script.place}
+    elif kind == "conditional" and not values.get("edges"):
+        raise node.error("is a conditional, which needs `edges`")
+    elif "exec" in fields:
+        values["source"], values["source_place"] = _prompt(fields["exec"], folder)
+    return Step(id, id_node.place, **values)
+
+
+def _fidelity(fields: Fields, joins_threads: bool) -> str:
+    has_context = "thread" in fields or joins_threads
+    if "fidelity" not in fields:
+        return "full" if has_context else "fresh"
+    node = fields["fidelity"]
+    fidelity = node.choice(FIDELITIES)
+    if not has_context:
+        raise node.error(f"{fidelity!r} has no thread to apply to; add `thread`")
+    if fidelity == "fresh" and joins_threads:
+        raise node.error("'fresh' would hide all that `context_from` names; remove one of the two")
+    return fidelity
+
+
+def _prompt(node: Node, folder: Path) -> tuple[str, Place]:
+    fields = node.fields(("type", "source", "source_path"))
+    for key, value in fields.items():
+        value.label = f"{node.label}.{key}"
+    if "type" in fields:
+        fields["type"].choice(["prompt"])
+    if ("source" in fields) == ("source_path" in fields):
+        raise node.error("needs either `source` or `source_path`")
+    if source := fields.get("source"):
+        return _filled(source), source.place
+    source = fields["source_path"]
+    path = folder / source.name()
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise source.error(f"{str(path)!r} cannot be read: {error.strerror}") from None
+    except UnicodeError:
+        raise source.error(f"{str(path)!r} is not UTF-8 text; save it as that") from None
+    if not text.strip():
+        raise source.error(f"{str(path)!r} is empty")
+    return text, source.place
+
+
+def _edge(node: Node) -> Edge:
+    fields = node.fields(("target", "condition"))
+    target = _required(node, fields, "target")
+    on_success = None
+    if condition := fields.get("condition"):
+        found = re.fullmatch(r"\s*outcome\s*==?\s*(success|failure)\s*", condition.text().lower())
+        if not found:
+            raise condition.error(
+                f"{condition.text()!r} is unknown; use outcome=success or outcome=failure"
+            )
+        on_success = found[1] == "success"
+    return Edge(target.name(), on_success, target.place)
+
+
+def _player(name: str, node: Node) -> Player:
+    node.label = f"persona {name!r}"
+    if node.is_text:
+        return Command(_filled(node))
+    fields = node.fields(("command", "channel", "alias"))
+    if fields.keys() == {"command"}:
+        return Command(_filled(fields["command"]))
+    if "channel" not in fields or "command" in fields:
+        raise node.error("needs either a `command`, or the `channel` of a live agent")
+    alias = _alias(fields["alias"]) if "alias" in fields else name
+    return LiveAgent(_checked(fields["channel"], channel_name), alias)
+
+
+def _required(node: Node, fields: Fields, key: str) -> Node:
+    if key not in fields:
+        raise node.error(f"needs `{key}`")
+    return fields[key]
+
+
+def _filled(node: Node) -> str:
+    if not node.text().strip():
+        raise node.error("is empty")
+    return node.text()
+
+
+def _names(node: Node) -> dict[str, Place]:
+    return {item.name(): item.place for item in node.items()}
+
+
+def _alias(node: Node) -> str:
+    _checked(node, alias_key)
+    return node.name()
+
+
+def _timeout(node: Node) -> float:
+    seconds = math.inf if node.name() in ("inf", ".inf") else _checked(node, parse_seconds)
+    if not seconds:
+        raise node.error("must be above 0; leave it out for no limit")
+    return seconds
+
+
+def _count(node: Node) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", node.name()):
+        raise node.error(f"must be a whole number from 1 up, not {node.name()!r}")
+    return int(node.name())
+
+
+def _checked(node: Node, read: Callable[[str], T]) -> T:
+    text = node.name()
+    try:
+        return read(text)
+    except Refused as refusal:
+        raise node.place.error(f"{node.label}: {refusal}") from None

@@ -1,0 +1,121 @@
+"""Drives a run: starts the steps that are ready, and takes in their results one at a time.
+
+A result is journalled before the schedule hears of it, so the journal's order is the schedule's.
+"""
+
+import asyncio
+import contextlib
+import signal
+from time import monotonic
+
+from hubbub.apps.pipeline.model import COMPLETE
+from hubbub.apps.pipeline.schedule import State
+from hubbub.apps.pipeline.step import Outcome, Stage, Visit
+from hubbub.core.feed import Feed
+from hubbub.errors import HubbubError
+from hubbub.steps import Steps, eventloop
+
+RUNNER_ALIAS = "hubbub-run"
+_SHOWN_LINES = 10
+_SHOWN_CHARACTERS = 2000
+
+
+class Runner:
+    def __init__(self, stage: Stage, feed: Feed) -> None:
+        self._stage = stage
+        self._feed = feed
+        self._running: dict[asyncio.Task[Outcome], tuple[Visit, float]] = {}
+
+    async def run(self) -> str:
+        """Return the last step's answer. Raises CancelledError if a signal ends the run."""
+        feed, task = self._feed, asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # Under `nohup`, the run is meant to outlive its terminal.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        presence = asyncio.create_task(eventloop.run(_stay_present(feed)))
+        try:
+            while self._start_ready():
+                await self._take_results()
+        except asyncio.CancelledError:
+            await self._cancel_steps()
+            await self._close("The run was interrupted.")
+            raise
+        finally:
+            await self._cancel_steps()
+            presence.cancel()
+            await asyncio.gather(presence, return_exceptions=True)
+            feed.close()
+        return await self._conclude()
+
+    def _start_ready(self) -> bool:
+        """Return whether anything is running."""
+        stage = self._stage
+        running = [visit.step for visit, _ in self._running.values()]
+        threads = {step.thread for step in running}
+        ready = stage.schedule.ready([step.id for step in running])
+        # A step that a crash cut short keeps its turn in its thread.
+        for step in sorted(ready, key=lambda step: step.id not in stage.unfinished):
+            if step.thread is None or step.thread not in threads:
+                threads.add(step.thread)
+                visit = Visit(stage, step)
+                if step.type != "conditional":
+                    stage.report(f"{_title(visit)}: started")
+                task = asyncio.create_task(eventloop.run(visit.perform()))
+                self._running[task] = (visit, monotonic())
+        return bool(self._running)
+
+    async def _take_results(self) -> None:
+        stage = self._stage
+        done, _ = await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
+        for task in [task for task in self._running if task in done]:
+            visit, started_at = self._running.pop(task)
+            result, attempt, stderr = task.result()
+            result = await eventloop.run(stage.journal.end(result, visit.number, attempt, stderr))
+            target = stage.schedule.finish(result)
+            line = f"{_title(visit)}: "
+            if visit.step.type == "conditional":
+                line += result.output
+            elif result.failure:
+                line += f"failed: it {result.failure}"
+            else:
+                line += f"succeeded in {monotonic() - started_at:.1f} s"
+            stage.report(
+                line + (f" → {'the end' if target == COMPLETE else target}" * bool(target))
+            )
+            if result.failure and visit.step.type != "conditional":
+                for each in result.output[-_SHOWN_CHARACTERS:].splitlines()[-_SHOWN_LINES:]:
+                    stage.report(f"  | {each}")
+
+    async def _cancel_steps(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        self._running.clear()
+
+    async def _conclude(self) -> str:
+        schedule = self._stage.schedule
+        reasons = {State.SKIPPED: "its branch was not taken", State.BLOCKED: "it follows a failure"}
+        for id, state in schedule.states().items():
+            if state in reasons and not schedule.visits[id]:
+                self._stage.report(f"{id}: not run, as {reasons[state]}")
+        if problems := "; ".join(schedule.problems()):
+            await self._close(f"The run failed: {problems}.")
+            raise HubbubError("step_failed", problems)
+        await self._close("The run succeeded.")
+        return schedule.answer()
+
+    async def _close(self, remark: str) -> None:
+        """The remark is only for those who watch, so it must not change how the run ends."""
+        with contextlib.suppress(HubbubError):
+            await eventloop.run(self._stage.journal.note("ended", remark))
+
+
+def _stay_present(feed: Feed) -> Steps[None]:
+    while (yield from feed.fill(float("inf"))):
+        feed.ready.clear()
+
+
+def _title(visit: Visit) -> str:
+    return visit.step.id + (f" (visit {visit.number})" if visit.number > 1 else "")

@@ -1,0 +1,208 @@
+"""Decides which steps run next. No I/O and no clock.
+
+The state is made by `finish` and `retry` alone, so replaying a journal restores it.
+
+A failure is *handled* once an edge leads on from it. Until then it stops what depends on the step,
+except a conditional, which takes the failure over as its own outcome. An edge to a
+step that turns out to be blocked has handled nothing.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from enum import Enum, auto
+
+from hubbub.apps.pipeline.flow import Flow
+from hubbub.apps.pipeline.model import COMPLETE, Result, Step
+
+
+class State(Enum):
+    WAITING = auto()
+    READY = auto()
+    EXHAUSTED = auto()  # ready, but for its `max_visits`
+    SUCCEEDED = auto()
+    FAILED = auto()
+    SKIPPED = auto()  # on a branch that was not taken
+    BLOCKED = auto()  # after a failure
+
+
+_UNDECIDED = (State.WAITING, State.READY)
+_STOPPED = (State.BLOCKED, State.EXHAUSTED)
+
+
+class Schedule:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self.visits: Counter[str] = Counter()
+        #: By step, how often a loop has come back round to it.
+        self.laps: Counter[str] = Counter()
+        #: By step, its newest result, which outlasts a loop's coming round.
+        self.latest: dict[str, Result] = {}
+        #: By step, the failures that its next visit is meant to put right.
+        self.causes: dict[str, list[Result]] = {}
+        #: By step, the failures that it holds and no edge has led on from.
+        self.unhandled: dict[str, list[Result]] = {}
+        self.is_complete = False
+        self._results: dict[str, Result] = {}  # of the present lap
+        self._chosen: dict[str, set[str]] = {id: set() for id in flow.order}  # and by whom
+
+    def states(self) -> dict[str, State]:
+        states: dict[str, State] = {}
+        for id in self._flow.order:
+            states[id] = self._state(self._flow.steps[id], states)
+        return states
+
+    def _state(self, step: Step, states: dict[str, State]) -> State:
+        if result := self._results.get(step.id):
+            return State.FAILED if result.failure else State.SUCCEEDED
+        choosers, is_chosen = self._flow.choosers[step.id], bool(self._chosen[step.id])
+        if any(states[id] in _UNDECIDED for id in choosers):
+            return State.WAITING
+        if choosers and not is_chosen:
+            is_stopped = any(states[id] in _STOPPED or id in self.unhandled for id in choosers)
+            return State.BLOCKED if is_stopped else State.SKIPPED
+        needs = [states[id] for id in step.dependencies]
+        if any(state in _UNDECIDED for state in needs):
+            return State.WAITING
+        if any(self._stops(id, states[id], step) for id in step.dependencies):
+            return State.BLOCKED
+        if needs and not is_chosen and all(state is State.SKIPPED for state in needs):
+            return State.SKIPPED
+        if self.visits[step.id] >= self._flow.max_visits(step.id):
+            return State.EXHAUSTED
+        return State.READY
+
+    def _stops(self, dependency: str, state: State, step: Step) -> bool:
+        if state is not State.FAILED or step.type == "conditional":
+            return state in _STOPPED
+        return dependency in self.unhandled or not self._chosen[step.id]
+
+    def ready(self, running: Collection[str]) -> list[Step]:
+        """The steps that may start beside those running, in order, whatever their threads."""
+        if self.is_complete:
+            return []
+        flow, states = self._flow, self.states()
+        ready = [id for id in flow.order if states[id] is State.READY and id not in running]
+        # A loop does not begin again while steps of its last lap are still at work.
+        ready = [id for id in ready if flow.after[id].isdisjoint(running)]
+        # A step that was skipped may yet run while a loop can come back to it.
+        skipped = {
+            id: {each for each in flow.steps[id].dependencies if states[each] is State.SKIPPED}
+            for id in ready
+        }
+        busy = [*running, *(id for id in ready if not skipped[id])]
+        return [
+            flow.steps[id]
+            for id in ready
+            if all(skipped[id].isdisjoint(flow.reachable[other]) for other in busy)
+        ]
+
+    def judged_failures(self, conditional: Step) -> list[Result]:
+        """The failed visits that make a conditional's outcome a failure."""
+        failures = list(self.causes.get(conditional.id, []))
+        for id in conditional.dependencies:
+            if (result := self._results.get(id)) and result.failure:
+                failures += self.unhandled.get(id, [result])
+        return list(dict.fromkeys(failures))
+
+    def finish(self, result: Result) -> str | None:
+        """Take in a visit's result. Return the target of the edge that it takes, if any."""
+        step = self._flow.steps[result.step]
+        self.visits[step.id] += 1
+        self.latest[step.id] = result
+        target = self._route(step, succeeded=not result.failure)
+        failures = [result] if result.failure else []
+        if result.lap != self.laps[step.id]:  # a loop came round while it ran, so it runs again
+            if target and (step.id, target) in self._flow.loops:
+                self._blame(target, failures)
+            return None
+        if step.type == "conditional":
+            failures = self.judged_failures(step)
+            for id in step.dependencies:
+                self.unhandled.pop(id, None)
+        self._results[step.id] = result
+        if not result.failure:
+            self.causes.pop(step.id, None)
+        if failures and target in (None, COMPLETE):
+            self.unhandled[step.id] = failures
+        if target == COMPLETE:
+            self.is_complete = True
+        elif target is not None:
+            self._follow(step.id, target, failures)
+        return target
+
+    def _route(self, step: Step, *, succeeded: bool) -> str | None:
+        # A plain edge must not turn a crash into progress. It carries a failure only as the
+        # "otherwise" of a decision, or towards one.
+        decides = step.type == "conditional" or any(edge.on_success for edge in step.edges)
+        for edge in step.edges:
+            target = self._flow.steps.get(edge.target)
+            takes_failure = decides or (target is not None and target.type == "conditional")
+            if edge.on_success is succeeded or (
+                edge.on_success is None and (succeeded or takes_failure)
+            ):
+                return edge.target
+        return None
+
+    def _follow(self, source: str, target: str, failures: list[Result]) -> None:
+        self.causes.pop(source, None)
+        self._blame(target, failures)
+        if (source, target) not in self._flow.loops:
+            self._chosen[target].add(source)
+            return
+        repeated = {target} | self._flow.after[target]
+        for id in repeated:
+            self.laps[id] += 1
+            self._results.pop(id, None)
+            self.unhandled.pop(id, None)
+            self._chosen[id] -= repeated
+            if source in self._flow.after[id] and self._flow.steps[id].type == "prompt":
+                self._blame(id, failures)
+        self._chosen[target].add(target)
+
+    def _blame(self, id: str, failures: list[Result]) -> None:
+        newest = {failure.step: failure for failure in [*self.causes.get(id, []), *failures]}
+        self.causes[id] = list(newest.values())
+
+    def retry(self) -> None:
+        """Give the unhandled failures another try, which does not count as a further visit."""
+        for holder, failures in (self.unhandled or self._stranded()).items():
+            self.is_complete = False
+            for id, choosers in self._chosen.items():
+                if holder in choosers and id != holder:
+                    choosers.remove(holder)
+                    self.causes.pop(id, None)
+            for id in {holder, *(failure.step for failure in failures)}:
+                if self._results.pop(id, None):
+                    self.visits[id] -= 1
+                self._chosen[holder] -= {id} - {holder}
+            if self._flow.steps[holder].type == "conditional":
+                self.causes.pop(holder, None)
+        self.unhandled = {}
+
+    def _stranded(self) -> dict[str, list[Result]]:
+        """By step, the failures that its edge passed to a step which cannot run."""
+        blocked = [id for id, state in self.states().items() if state is State.BLOCKED]
+        return {
+            source: self.causes[id]
+            for id in blocked
+            for source in sorted(self._chosen[id])
+            if self.causes.get(id) and (result := self._results.get(source)) and result.failure
+        }
+
+    def problems(self) -> list[str]:
+        """Why the run has failed, once nothing more can start. Empty if it has not."""
+        by_holder = self.unhandled or self._stranded()
+        failures = dict.fromkeys(each for held in by_holder.values() for each in held)
+        return [f"step {each.step!r} {each.failure}" for each in failures] + [
+            f"step {id!r} needs more than its max_visits of {self._flow.max_visits(id)}"
+            for id, state in self.states().items()
+            if state is State.EXHAUSTED and not self.is_complete
+        ]
+
+    def answer(self) -> str:
+        """The output of the last step in order that succeeded, so timing does not decide it."""
+        for id in reversed(self._flow.order):
+            result = self._results.get(id)
+            if result and not result.failure and self._flow.steps[id].type != "conditional":
+                return result.output
+        return ""

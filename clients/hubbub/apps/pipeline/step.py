@@ -1,0 +1,190 @@
+"""One visit to a step: make its prompt, journal it, and have it performed."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hubbub.apps.pipeline import prompts
+from hubbub.apps.pipeline.flow import Flow
+from hubbub.apps.pipeline.model import Command, LiveAgent, Player, Result, Step, digest
+from hubbub.apps.pipeline.run_log import Attempt, Journal
+from hubbub.apps.pipeline.schedule import Schedule
+from hubbub.core.session import Session
+from hubbub.errors import Refused, Timeout
+from hubbub.steps import Steps, shell
+from hubbub.verbs import ask
+from hubbub.verbs.context import SUMMARY_TIMEOUT_SECONDS
+from hubbub.verbs.context.clipping import clip, size
+from hubbub.verbs.context.verb import context
+from hubbub.verbs.send import send, store
+from hubbub.wire import MAX_MESSAGE_BYTES
+
+# Leaves room in a message for the facts that go with the text.
+_TEXT_BYTES = MAX_MESSAGE_BYTES - (64 << 10)
+_STDERR_BYTES = 8 << 10
+_CUT_MARK = "\n[… cut; the output was too long to keep …]\n"
+
+
+@dataclass
+class Stage:
+    """What the visits of one run share."""
+
+    session: Session
+    flow: Flow
+    schedule: Schedule
+    journal: Journal
+    players: dict[str, Player]
+    budget: int
+    summarizer: str | None
+    report: Callable[[str], None]
+    input: str = ""
+    # From an earlier runner: by step, the attempt that it left unfinished, and by attempt, the id
+    # of the question that it put to a live agent.
+    unfinished: dict[str, Attempt] = field(default_factory=dict)
+    asked: dict[int, int] = field(default_factory=dict)
+
+
+class Outcome(NamedTuple):
+    result: Result
+    attempt: int | None = None
+    stderr: str = ""
+
+
+class Visit:
+    """Takes all that it needs from the schedule when it is made, since that moves on meanwhile."""
+
+    def __init__(self, stage: Stage, step: Step) -> None:
+        self._stage = stage
+        self.step = step
+        schedule = stage.schedule
+        self.number = schedule.visits[step.id] + 1
+        self._lap = schedule.laps[step.id]
+        self._player = stage.players.get(step.id) or Command(step.source or "")
+        facts = (step, stage.flow, schedule, stage.journal.run, stage.input)
+        self._task = prompts.task(*facts) if step.type == "prompt" else step.source or ""
+        self._environment = prompts.environment(*facts)
+        self._judged = schedule.judged_failures(step) if step.type == "conditional" else []
+
+    def perform(self) -> Steps[Outcome]:
+        if self.step.type == "conditional":
+            failed = ", ".join(each.step for each in self._judged)
+            failure = f"found that {failed} failed" if failed else None
+            return self._outcome(failure, f"outcome={'failure' if failed else 'success'}")
+        attempt = yield from self._prepare()
+        if not attempt.id:
+            if size(attempt.prompt) > _TEXT_BYTES:
+                return self._outcome(f"has a prompt over the limit of {_TEXT_BYTES:,} bytes")
+            attempt = yield from self._stage.journal.begin(attempt)
+        if isinstance(self._player, LiveAgent):
+            outcome = yield from self._ask(self._player, attempt)
+        else:
+            outcome = yield from self._run(self._player, attempt)
+        return outcome._replace(attempt=attempt.id)
+
+    def _outcome(self, failure: str | None, output: str = "", stderr: str = "") -> Outcome:
+        result = Result(self.step.id, self._lap, failure, clip(output, _TEXT_BYTES, _CUT_MARK))
+        return Outcome(result, None, clip(stderr, _STDERR_BYTES, _CUT_MARK))
+
+    def _prepare(self) -> Steps[Attempt]:
+        """An unfinished attempt is taken up as it was: no summary comes out the same twice."""
+        step, player = self.step, self._player
+        footer = prompts.how_to_answer(player) if isinstance(player, LiveAgent) else ""
+        identity = (step.id, self.number, self._lap, digest((step.wording, self._task, footer)))
+        earlier = self._stage.unfinished.pop(step.id, None)
+        if earlier and earlier[: len(identity)] == identity:
+            return earlier
+        if step.type == "command":
+            return Attempt(*identity, self._task, (0, len(self._task)))
+        before = prompts.preamble((yield from self._contexts()))
+        task_span = (len(before), len(before) + len(self._task))
+        return Attempt(*identity, f"{before}{self._task}\n{footer}", task_span)
+
+    def _contexts(self) -> Steps[dict[str, str]]:
+        """By title, the text of each thread that the step reads. They share the budget."""
+        stage, step = self._stage, self.step
+        channels = {
+            f"The thread {thread!r} so far": stage.journal.thread_channel(thread)
+            for thread in [*step.context_from, step.thread]
+            if thread is not None
+        }
+        fidelity = step.fidelity
+        if step.thread is None and (own := stage.journal.channel_of(step)):
+            channels["Your earlier visits to this step"] = own
+            fidelity = fidelity if step.context_from else "full"
+        texts: dict[str, str] = {}
+        room = stage.budget
+        for title, channel in channels.items():
+            share = max(room // (len(channels) - len(texts)), 1)
+            texts[title] = yield from self._view(channel, fidelity, share)
+            room -= size(texts[title])
+        return texts
+
+    def _view(self, channel: str, fidelity: str, budget: int) -> Steps[str]:
+        stage, limit = self._stage, self.step.timeout
+        try:
+            view = yield from context(
+                stage.session,
+                channel,
+                fidelity=fidelity,
+                budget=budget,
+                summarizer=stage.summarizer,
+                timeout=SUMMARY_TIMEOUT_SECONDS if limit == math.inf else limit,
+            )
+        except Refused as refusal:
+            if refusal.code != "not_found":
+                raise
+            return ""  # nothing has been said in the thread yet
+        if view.fallback:
+            remark = f"compact instead of summary: {view.fallback}"
+            stage.report(f"{self.step.id}: {remark}")
+            yield from stage.journal.note("fallback", remark, step=self.step.id, visit=self.number)
+        return view.text
+
+    def _run(self, command: Command, attempt: Attempt) -> Steps[Outcome]:
+        ending = yield from shell.run(
+            command.line,
+            stdin=attempt.prompt if self.step.type == "prompt" else "",
+            env=self._environment,
+            timeout=self.step.timeout,
+        )
+        stdout, stderr = ending.stdout.rstrip("\r\n"), ending.stderr.rstrip("\r\n")
+        if ending.failure:
+            return self._outcome(ending.failure, "\n".join(filter(None, [stdout, stderr])))
+        return self._outcome(None, stdout, stderr)
+
+    def _ask(self, agent: LiveAgent, attempt: Attempt) -> Steps[Outcome]:
+        session, timeout = self._stage.session, self.step.timeout
+        try:
+            id = self._stage.asked.get(attempt.id) or (yield from self._put(agent, attempt))
+            self._stage.report(
+                f"{self.step.id}: waiting for {agent.alias} to answer {id} on {agent.channel}"
+            )
+            reply = yield from ask.ask(session, agent.channel, resume=id, timeout=timeout)
+        except Timeout:
+            with contextlib.suppress(Refused):
+                text = "This task has timed out, and needs no answer now."
+                yield from send(session, agent.channel, text, in_reply_to=id, to=agent.alias)
+            return self._outcome(f"timed out after {timeout:g} s")
+        except Refused as refusal:
+            return self._outcome(f"could not ask {agent.alias}: {refusal}")
+        gave_up = isinstance(reply.data, dict) and reply.data.get("outcome") == "failure"
+        return self._outcome(f"was given up by {agent.alias}" if gave_up else None, reply.text)
+
+    def _put(self, agent: LiveAgent, attempt: Attempt) -> Steps[int]:
+        journal = self._stage.journal
+        arguments = {"texts": [attempt.prompt], "extras": [{"to": [agent.alias], "ask": True}]}
+        # With the key, a crash before the note below does not make the agent get the task twice.
+        key = f"{journal.run}:{attempt.id}"
+        receipt = yield from store(self._stage.session, agent.channel, arguments, key)
+        if not receipt.recipients:
+            self._stage.report(f"{self.step.id}: nobody is listening on {agent.channel} yet")
+        yield from journal.note(
+            "asked",
+            f"Asked {agent.alias} in message {receipt.id} on {agent.channel}.",
+            step=self.step.id,
+            attempt=attempt.id,
+            id=receipt.id,
+        )
+        return receipt.id

@@ -1,0 +1,119 @@
+"""YAML values that know their line, for errors that can point at it.
+
+A scalar is the text that was written, so the ids `01`, `1.10` and `no` stay as they are.
+"""
+
+import difflib
+from collections.abc import Collection
+
+import yaml
+
+from hubbub.apps.pipeline.model import Place
+from hubbub.errors import Refused
+
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+class Node:
+    def __init__(self, node: yaml.Node, file: str, label: str, key_line: int | None = None) -> None:
+        self._node = node
+        self.label = label  # how errors name this value
+        self.place = Place(file, key_line or node.start_mark.line + 1)
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self._node, yaml.ScalarNode)
+
+    def error(self, problem: str) -> Refused:
+        return self.place.error(f"{self.label} {problem}")
+
+    def text(self) -> str:
+        if not self.is_text:
+            hint = "; put quotes around a value that starts with { or ["
+            raise self.error("must be text" + hint * bool(getattr(self._node, "flow_style", False)))
+        try:
+            # JSON spells a character beyond U+FFFF as two escapes, which YAML leaves apart.
+            return str(self._node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise self.error("has a \\u escape that is not a character") from None
+
+    def name(self) -> str:
+        name = self.text().strip()
+        if not name or not name.isprintable():
+            raise self.error(f"must be a name on one line, not {name!r}")
+        return name
+
+    def choice(self, options: Collection[str]) -> str:
+        """One of the options, in whatever case it is written."""
+        if (word := self.text().strip().lower()) not in options:
+            raise self.error(f"{self.text()!r} is unknown; use {', '.join(options)}")
+        return word
+
+    def items(self, label: str | None = None) -> list["Node"]:
+        """A single value counts as a list of one."""
+        is_list = isinstance(self._node, yaml.SequenceNode)
+        nodes = self._node.value if is_list else [self._node]
+        return [Node(node, self.place.file, label or self.label) for node in nodes]
+
+    def fields(self, known: Collection[str] | None = None) -> dict[str, "Node"]:
+        """The keys that have a value. One that is not `known` is refused, even if it has none."""
+        found = self._pairs(depth=0)
+        for key, value in found.items():
+            if known is not None and key not in known:
+                hint = suggestion(key, known) or f"; it takes {', '.join(known)}"
+                raise value.place.error(
+                    f"{self.label} has the key {key!r}, which Hubbub does not implement{hint}"
+                )
+        return {key: value for key, value in found.items() if value._node.tag != _NULL}
+
+    def _pairs(self, depth: int) -> dict[str, "Node"]:
+        if not isinstance(self._node, yaml.MappingNode):
+            raise self.error("must be a map of `key: value` lines")
+        if depth > 16:
+            raise self.error("merges itself with `<<`")
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key_node, value_node in self._node.value:
+            key = Node(key_node, self.place.file, "a key").text()
+            value = Node(value_node, self.place.file, key, key_node.start_mark.line + 1)
+            if key_node.tag == _MERGE:
+                for base in value.items():
+                    merged = base._pairs(depth + 1) | merged
+            elif key in own:
+                raise value.error(f"is given twice, here and on line {own[key].place.line}")
+            else:
+                own[key] = value
+        return merged | own
+
+
+def parse(content: bytes, file: str) -> Node:
+    try:
+        documents = list(yaml.compose_all(content, yaml.SafeLoader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        # Text copied from a web page has these, and they look like spaces.
+        if (position := content.find("\xa0".encode())) >= 0:
+            cause += f"; line {_line_at(content, position)} has a no-break space (U+00A0)"
+        raise Place(file, line).error(f"this is not valid YAML: {cause}") from None
+    except yaml.reader.ReaderError as error:
+        line = _line_at(content, error.position)
+        raise Place(file, line).error(f"{error.reason}; save the file as UTF-8 text") from None
+    except RecursionError:
+        raise Place(file, 1).error("the YAML is nested too deeply") from None
+    nodes = [Node(each, file, "the pipeline") for each in documents if each.tag != _NULL]
+    if not nodes:
+        raise Place(file, 1).error("the file is empty; a pipeline needs `steps`")
+    if len(nodes) > 1:
+        raise nodes[1].place.error("a second YAML document starts here; a file holds one pipeline")
+    return nodes[0]
+
+
+def _line_at(content: bytes, position: int) -> int:
+    return content.count(b"\n", 0, position) + 1
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=0.7)
+    return f"; did you mean {spellings[close[0]]!r}?" if close else ""

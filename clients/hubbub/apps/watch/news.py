@@ -1,0 +1,129 @@
+"""What changes while a page is open, as endless sequences of events.
+
+No event carries messages. A seat only says how far its channel's log has got, and the page reads
+what it has room to show. So no queue of messages builds up anywhere, however fast they come.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from time import monotonic
+from typing import Any
+
+from hubbub.apps.watch.views import shorten
+from hubbub.config import saved_alias
+from hubbub.core.feed import Feed
+from hubbub.core.session import Session
+from hubbub.errors import HubbubError
+from hubbub.home import Home
+from hubbub.steps.eventloop import run
+from hubbub.verbs import admin, channels
+from hubbub.verbs.subscribe import open_feed
+
+Event = dict[str, Any]
+News = AsyncGenerator[Event, None]
+
+# The broker announces messages, but not new channels or who comes and goes.
+_POLL_SECONDS = 0.5
+# However many channels there are, listing them takes at most this share of the time.
+_LISTING_SHARE = 0.05
+_FRAME_SECONDS = 0.05
+_AWAY_SECONDS = 1.0
+_TOPIC_CHARACTERS = 2000
+_LISTED = ("name", "created_at", "last_id", "message_count", "archived", "subscribers")
+
+
+async def changes(news: News) -> News:
+    """Leave out each event that repeats the one before."""
+    last = None
+    async with contextlib.aclosing(news):
+        async for event in news:
+            if event != last:
+                yield event
+            last = event
+
+
+async def status(home: Home, session: Session) -> News:
+    """Whether the broker answers, and the saved alias."""
+    while True:
+        event: Event = {"type": "status", "away": False, "alias": None}
+        with contextlib.suppress(HubbubError, OSError):  # saving one says what is wrong
+            event["alias"] = saved_alias(home)
+        try:
+            async with asyncio.timeout(_AWAY_SECONDS):
+                await run(admin.info(session))
+        except (HubbubError, TimeoutError):
+            event["away"] = True
+        yield event
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def directory(session: Session) -> News:
+    """Every channel at first, and then those that have changed or gone."""
+    known: dict[str, Event] | None = None
+    while True:
+        started = monotonic()
+        try:
+            listing = await run(channels.list_channels(session))
+        except HubbubError:
+            await asyncio.sleep(_POLL_SECONDS)
+            continue
+        found = {info["name"]: {field: info.get(field, 0) for field in _LISTED} for info in listing}
+        if found != known:
+            before = known or {}
+            yield {
+                "type": "channels",
+                "all": known is None,
+                "changed": [info for name, info in found.items() if info != before.get(name)],
+                "gone": list(before.keys() - found.keys()),
+            }
+        known = found
+        # A slow answer to a short list means a broker that was away, not one that is overworked.
+        cost = min(monotonic() - started, len(listing) / 1000)
+        await asyncio.sleep(max(_POLL_SECONDS, cost / _LISTING_SHARE))
+
+
+async def seat(session: Session, channel: str) -> News:
+    """One tab's place in a channel: the channel's state, and presence if the session has an alias.
+
+    Subscribing would create a missing channel, so the seat waits for someone else to.
+    """
+    while True:
+        try:
+            await run(channels.describe(session, channel))
+            opening = open_feed(
+                session, channel, include_own=True, human=True, lurk=session.alias is None
+            )
+            with contextlib.closing(await run(opening)) as feed:
+                while True:
+                    yield await _state(session, channel)
+                    await _await_messages(feed)
+        except HubbubError as error:
+            if error.code in ("not_found", "closed"):
+                yield {"type": "seat", "missing": True}
+            elif error.code != "unavailable":
+                yield {"type": "seat", "error": error.message}
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _state(session: Session, channel: str) -> Event:
+    info = await run(channels.describe(session, channel))
+    roster = await run(channels.who(session, channel))
+    return {
+        "type": "seat",
+        **{field: info[field] for field in _LISTED},
+        **{field: roster[field] for field in ("subscribers", "humans", "anonymous")},
+        "topic": shorten(info["topic"] or "", _TOPIC_CHARACTERS),
+    }
+
+
+async def _await_messages(feed: Feed) -> None:
+    """Let a frame's worth of messages pass; if there were none, wait for one or the next poll."""
+    frame_ends = monotonic() + _FRAME_SECONDS
+    heard = False
+    while monotonic() < frame_ends and await run(feed.fill(frame_ends)):
+        feed.ready.clear()
+        heard = True
+    if not heard:
+        await run(feed.fill(monotonic() + _POLL_SECONDS))
+        feed.ready.clear()

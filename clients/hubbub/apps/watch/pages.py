@@ -1,0 +1,70 @@
+"""Stretches of a channel's log, for the page's window onto it.
+
+A page accounts for every id after its `since` up to its `upto`, as a message or within a gap. So
+pages that meet end to end have no hole and no repeat, whatever became of connections in between.
+"""
+
+from hubbub.apps.watch.views import View, quote, view
+from hubbub.core import log
+from hubbub.core.log import Chunk
+from hubbub.core.session import Session
+from hubbub.errors import Refused
+from hubbub.message import Message
+from hubbub.steps import Steps
+
+_PAGE_MESSAGES = 50
+_PAGE_BYTES = 32 << 10
+
+
+def page_before(session: Session, channel: str, before: int | None) -> Steps[View]:
+    """The page that ends just before an id, or the last page."""
+    chunk = yield from log.fetch_before(session, channel, before, max_bytes=_PAGE_BYTES)
+    messages = chunk.messages[-_PAGE_MESSAGES:]
+    since = messages[0].id - 1 if len(messages) < len(chunk.messages) else chunk.since
+    return (yield from _page(session, chunk, messages, since, chunk.upto))
+
+
+def page_after(session: Session, channel: str, since: int) -> Steps[View]:
+    chunk = yield from log.fetch(
+        session, channel, since, limit=_PAGE_MESSAGES, max_bytes=_PAGE_BYTES
+    )
+    messages = chunk.messages[:_PAGE_MESSAGES]
+    upto = messages[-1].id if len(messages) < len(chunk.messages) else chunk.upto
+    return (yield from _page(session, chunk, messages, chunk.since, upto))
+
+
+def whole_message(session: Session, channel: str, id: int) -> Steps[View]:
+    message = yield from log.read(session, channel, id)
+    return (yield from _views(session, [message], [], whole=True))[0]
+
+
+def _page(
+    session: Session, chunk: Chunk, messages: list[Message], since: int, upto: int
+) -> Steps[View]:
+    return {
+        "since": since,
+        "upto": upto,
+        "messages": (yield from _views(session, messages, chunk.messages)),
+        "gaps": [gap._asdict() for gap in chunk.gaps if since < gap.first <= upto],
+    }
+
+
+def _views(
+    session: Session, messages: list[Message], nearby: list[Message], *, whole: bool = False
+) -> Steps[list[View]]:
+    """Render messages, each reply with a `quote` of its source if that still exists."""
+    sources = {message.in_reply_to: message.channel for message in messages}
+    # Yielded, so that a page's worth of Markdown is parsed off the event loop.
+    quotes = yield lambda: {each.id: quote(each) for each in nearby if each.id in sources}
+    for id, channel in sources.items():
+        if id is not None and id not in quotes:
+            try:
+                quotes[id] = quote((yield from log.read(session, channel, id)))
+            except Refused as refusal:
+                if refusal.code != "not_found":
+                    raise
+    views: list[View] = yield lambda: [view(message, whole=whole) for message in messages]
+    for each in views:
+        if each.get("in_reply_to") in quotes:
+            each["quote"] = quotes[each["in_reply_to"]]
+    return views

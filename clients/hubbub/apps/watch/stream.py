@@ -1,0 +1,105 @@
+"""One browser's stream of server-sent events, shared by all of its tabs.
+
+A browser opens at most six connections to a host, so a stream for each tab would hang the seventh.
+Instead each tab takes a seat on the one stream. A seat, and with it the person's presence, lasts
+until it is given up or the stream breaks.
+"""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections.abc import AsyncIterator, Callable
+
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from hubbub.apps.watch import news
+from hubbub.apps.watch.news import Event, News
+from hubbub.apps.watch.sessions import brief_session
+from hubbub.core.session import Session
+from hubbub.errors import Refused
+from hubbub.home import Home
+from hubbub.jsontext import to_json
+
+logger = logging.getLogger(__name__)
+
+_QUEUED_EVENTS = 64
+
+
+class Stream:
+    def __init__(self, home: Home) -> None:
+        self.id = secrets.token_hex(8)
+        self._home = home
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue(_QUEUED_EVENTS)
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    def seat(self, tab: str, channel: str, alias: str | None) -> None:
+        """Seat a tab, in place of any seat it had. With no alias it lurks."""
+        label = {"tab": tab, "channel": channel, "alias": alias}
+        self._start(f"tab {tab}", lambda session: news.seat(session, channel), label, alias)
+
+    def unseat(self, tab: str) -> None:
+        self._stop(f"tab {tab}")
+
+    async def events(self) -> AsyncIterator[Event]:
+        self._start("status", lambda session: news.status(self._home, session), {})
+        self._start("directory", news.directory, {})
+        yield {"type": "hello", "stream": self.id}
+        while (event := await self._events.get()) is not None:
+            yield event
+
+    def end(self) -> None:
+        for name in list(self._tasks):
+            self._stop(name)
+        while not self._events.empty():
+            self._events.get_nowait()
+        self._events.put_nowait(None)
+
+    def _start(
+        self, name: str, source: Callable[[Session], News], label: Event, alias: str | None = None
+    ) -> None:
+        async def relay() -> None:
+            try:
+                with brief_session(self._home, alias) as session:
+                    async with contextlib.aclosing(news.changes(source(session))) as events:
+                        async for event in events:
+                            await self._events.put(event | label)
+            except Exception:
+                logger.exception("the news of %s failed", name)
+                self.end()  # the browser connects again, which is better than a page gone stale
+
+        self._stop(name)
+        self._tasks[name] = asyncio.create_task(relay())
+
+    def _stop(self, name: str) -> None:
+        if task := self._tasks.pop(name, None):
+            task.cancel()
+
+
+class Streams:
+    """The streams that are open."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._open: dict[str, Stream] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer a request with a new stream, which ends when the browser hangs up."""
+        stream = Stream(self._home)
+        self._open[stream.id] = stream
+        lines = (f"data: {to_json(event)}\n\n" async for event in stream.events())
+        try:
+            await StreamingResponse(lines, media_type="text/event-stream")(scope, receive, send)
+        finally:
+            del self._open[stream.id]
+            stream.end()
+
+    def find(self, id: str) -> Stream:
+        if id not in self._open:
+            raise Refused("not_found", "that stream has ended")
+        return self._open[id]
+
+    def end(self) -> None:
+        for stream in self._open.values():
+            stream.end()

@@ -1,0 +1,1 @@
+"""The verbs, each written once as steps that every front runs."""

@@ -1,0 +1,160 @@
+"""Verbs that describe channels or change their state. Results have the command line's shape."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from hubbub.core.arguments import name_list
+from hubbub.core.session import Session
+from hubbub.errors import Refused
+from hubbub.steps import Steps
+from hubbub.units import parse_bytes, parse_seconds
+from hubbub.verbs.send import make_extra, store
+from hubbub.wire.names import channel_name
+
+Info = dict[str, Any]
+
+# Who sets a topic when the caller has no alias.
+_NOBODY = "system"
+
+
+def open_channel(
+    session: Session,
+    channel: str,
+    *,
+    topic: str | None = None,
+    fresh: bool = False,
+    max_turns: int | None = None,
+    retain_age: float | str | None = None,
+    retain_bytes: int | str | None = None,
+) -> Steps[Info]:
+    """Create a channel if it is missing, apply the settings given, and describe it.
+
+    `topic` applies only if there is none. 0 removes a limit. `fresh` empties the channel first,
+    unless someone is connected; the result then has the old log's `snapshot` path.
+    """
+    if isinstance(retain_bytes, float) and retain_bytes.is_integer():  # such as 1e9
+        retain_bytes = int(retain_bytes)
+    settings = {
+        "max_turns": max_turns,
+        "retain_age": None if retain_age is None else parse_seconds(retain_age),
+        "retain_bytes": None if retain_bytes is None else parse_bytes(retain_bytes),
+    }
+    arguments = {
+        "channel": channel_name(channel),
+        "alias": session.alias or _NOBODY,
+        "topic": topic,
+        "fresh": fresh,
+        **settings,
+    }
+    yield from _after_publishes(session, channel)
+    info: Info = yield from session.call("open", arguments, writes=True, repeatable=not fresh)
+    return info
+
+
+def describe(session: Session, channel: str) -> Steps[Info]:
+    """Describe one channel as `list` does. Raises the error `not_found` if it is missing."""
+    info: Info = yield from session.call("describe", {"channel": channel_name(channel)})
+    return info
+
+
+def list_channels(session: Session) -> Steps[list[Info]]:
+    """Describe every channel, sorted by name."""
+    channels: list[Info] = []
+    more = True
+    while more:
+        reply = yield from session.call("list", {"after": channels[-1]["name"] if channels else ""})
+        channels += reply["channels"]
+        more = reply["more"]
+    return channels
+
+
+def who(session: Session, channel: str | None = None, *, verbose: bool = False) -> Steps[Info]:
+    """Say who is receiving on a channel. With no channel: `{"channels": [...]}`, for all occupied.
+
+    `verbose` adds `readers`: how far each alias that the channel knows has got.
+    """
+    if channel is not None:
+        arguments = {"channel": channel_name(channel), "verbose": verbose}
+        roster: Info = yield from session.call("who", arguments)
+        return roster
+    rosters = []
+    for name in (yield from session.call("occupied", {})):
+        rosters.append((yield from who(session, name, verbose=verbose)))
+    return {"channels": [roster for roster in rosters if roster["connections"]]}
+
+
+def topic(session: Session, channel: str, text: str | None = None) -> Steps[Info]:
+    """Return a channel's topic, after setting it to `text` if that is given."""
+    channel = channel_name(channel)
+    if text is None:
+        return {"channel": channel, "topic": (yield from who(session, channel))["topic"]}
+    make_extra(text)
+    arguments = {"texts": [text], "extras": [{"kind": "topic"}], "alias": session.alias or _NOBODY}
+    receipt = yield from store(session, channel, arguments)
+    return {"channel": channel, "topic": text, "id": receipt.id}
+
+
+def announce(session: Session, text: str, *, channels: Iterable[str] | None = None) -> Steps[Info]:
+    """Send an announcement to the channels named, or to every unarchived one. Creates none."""
+    session.speaker()
+    extra = (make_extra(text) or {}) | {"kind": "announcement"}
+    if channels is None:
+        known = yield from list_channels(session)
+        names = [info["name"] for info in known if not info["archived"]]
+    else:
+        names = list(dict.fromkeys(map(channel_name, name_list("channels", channels))))
+    # Here, or a refusal of earlier publishes would pass for a skipped channel.
+    yield from _after_publishes(session, None)
+    reached, skipped = [], []
+    for name in names:
+        try:
+            arguments = {"texts": [text], "extras": [extra], "create": False}
+            receipt = yield from store(session, name, arguments)
+        except Refused as refusal:
+            if refusal.code in ("too_large", "bad_request"):
+                raise
+            skipped.append({"name": name, "reason": refusal.code})
+        else:
+            reached.append({"name": name, "recipients": receipt.recipients})
+    result = {"channels": reached, "total_recipients": sum(each["recipients"] for each in reached)}
+    return result | {"skipped": skipped} if skipped else result
+
+
+def archive(session: Session, channel: str) -> Steps[Info]:
+    """Make a channel read-only."""
+    return _change(session, "archive", channel, {"archived": True}, repeatable=True)
+
+
+def unarchive(session: Session, channel: str) -> Steps[Info]:
+    """Make an archived channel writable again."""
+    return _change(session, "archive", channel, {"archived": False}, repeatable=True)
+
+
+def close_channel(session: Session, channel: str, *, purge: bool = False) -> Steps[Info]:
+    """Remove a channel. Its log is kept for seven days at `snapshot`, unless `purge` is set."""
+    return _change(session, "close", channel, {"purge": purge}, repeatable=False)
+
+
+def reset(
+    session: Session, channel: str, *, force: bool = False, purge: bool = False
+) -> Steps[Info]:
+    """Empty a channel, keeping its log as `close_channel` does. Ids go on rising.
+
+    Refused while someone is connected, unless `force` is set.
+    """
+    return _change(session, "reset", channel, {"force": force, "purge": purge}, repeatable=False)
+
+
+def _after_publishes(session: Session, channel: str | None) -> Steps[None]:
+    """Publishes travel by another socket, and a change must not overtake them."""
+    if session.publisher is not None:
+        yield from session.publisher.flush(channel and channel_name(channel))
+
+
+def _change(
+    session: Session, verb: str, channel: str, options: Info, *, repeatable: bool
+) -> Steps[Info]:
+    yield from _after_publishes(session, channel)
+    arguments = {"channel": channel_name(channel), **options}
+    result: Info = yield from session.call(verb, arguments, writes=True, repeatable=repeatable)
+    return result

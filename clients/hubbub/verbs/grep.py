@@ -1,0 +1,90 @@
+"""`grep`. The pattern runs in the caller's process, so a slow one delays no other client."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from hubbub.core.log import fetch_before
+from hubbub.core.session import Session
+from hubbub.core.walking import walk
+from hubbub.errors import bad_request
+from hubbub.message import Message
+from hubbub.steps import Steps
+from hubbub.wire.names import alias_key, given_alias_key
+
+Sieve = Callable[[list[Message]], list[Message]]
+
+_SPECIAL = frozenset(r".^$*+?{}[]\|()")
+
+
+def grep(
+    session: Session,
+    channel: str,
+    pattern: str,
+    *,
+    literal: bool = False,
+    sender: str | None = None,
+    last: int | None = None,
+    before: int | None = None,
+) -> Steps[list[Message]]:
+    """Return the messages whose text matches a regular expression in any case, oldest first.
+
+    `literal` takes the pattern as plain text, and `sender` keeps one alias's messages. `last` keeps
+    only that many of the newest matches, and `before` only those with a lower id.
+    """
+    found: list[Message] = []
+    sieve = make_sieve(pattern, literal=literal, sender=sender)
+    yield from search(session, channel, sieve, found.extend, last=last, before=before)
+    return found
+
+
+def make_sieve(pattern: str, *, literal: bool, sender: str | None) -> Sieve:
+    matches = _matcher(pattern, literal)
+    if sender is None:
+        return lambda messages: [each for each in messages if matches(each.text)]
+    speaker = given_alias_key(sender)
+    return lambda messages: [
+        each for each in messages if alias_key(each.sender) == speaker and matches(each.text)
+    ]
+
+
+def _matcher(pattern: str, literal: bool) -> Callable[[str], object]:
+    if not isinstance(pattern, str):
+        raise bad_request(f"the pattern must be text, not {type(pattern).__name__}")
+    try:
+        search = re.compile(re.escape(pattern) if literal else pattern, re.IGNORECASE).search
+    except (re.error, OverflowError, RecursionError) as error:
+        raise bad_request(
+            f"{pattern!r:.80} is not a regular expression ({error}); "
+            "--literal searches for it as plain text"
+        ) from None
+    if not pattern.isascii() or not (literal or _SPECIAL.isdisjoint(pattern)):
+        return search
+    # Within ASCII this gives the same answers, several times faster than `re` ignoring case.
+    needle = pattern.lower()
+    return lambda text: needle in text.lower() if text.isascii() else search(text)
+
+
+def search(
+    session: Session,
+    channel: str,
+    sieve: Sieve,
+    deliver: Callable[[list[Message]], object],
+    *,
+    last: int | None = None,
+    before: int | None = None,
+) -> Steps[None]:
+    """Hand over the matches in order. Without `last` and `before`, none is held meanwhile."""
+    if last is None and before is None:
+        yield from walk(session, channel, lambda chunk: deliver(sieve(chunk.messages)))
+        return
+    if last is not None and (type(last) is not int or last < 0):
+        raise bad_request(f"last must be a whole number from 0 up, not {last!r:.80}")
+    newest_first: list[Message] = []
+    while last is None or len(newest_first) < last:
+        chunk = yield from fetch_before(session, channel, before)
+        newest_first += reversed((yield partial(sieve, chunk.messages)))
+        if chunk.since == 0:
+            break
+        before = chunk.since + 1
+    yield partial(deliver, newest_first[:last][::-1])

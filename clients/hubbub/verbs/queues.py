@@ -1,0 +1,203 @@
+"""Work queues: each job of a channel goes to one worker of each group, under a lease."""
+
+import contextlib
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, TypeVar
+
+from hubbub.core import log
+from hubbub.core.feed import deadline_after
+from hubbub.core.session import Session
+from hubbub.errors import HubbubError, Refused, Unavailable
+from hubbub.message import Message
+from hubbub.steps import Steps, pause
+from hubbub.verbs.read import check_count
+from hubbub.wire.jobs import MAX_JOBS_LISTED, is_job
+from hubbub.wire.names import channel_name
+
+# How long one request waits in the broker, and how much longer its answer may take.
+_ROUND_SECONDS = 15.0
+_GRACE_SECONDS = 2.0
+_RETRY_PAUSE_SECONDS = 0.02
+_PREVIEW_CHARACTERS = 100
+
+
+class JobCore:
+    """What both fronts' jobs have. `attempt` counts from 1, and `token` proves the lease."""
+
+    __slots__ = ("_finish", "_session", "attempt", "group", "message", "token")
+
+    def __init__(self, session: Session, channel: str, group: str, reply: dict[str, Any]) -> None:
+        id, sender, text, ts, extra = reply["message"]
+        self._session = session
+        self.message = Message(id, channel, sender, text, ts, extra)
+        self.group = group
+        self.attempt: int = reply["attempt"]
+        self.token: str = reply["token"]
+        self._finish: Callable[[JobCore], Steps[object]] = _ack_job
+
+    def __repr__(self) -> str:
+        return f"Job(group={self.group!r}, attempt={self.attempt}, message={self.message!r})"
+
+
+def _ack_job(job: JobCore) -> Steps[object]:
+    return ack(job._session, job.message.channel, job.token, group=job.group)
+
+
+def claim_result(job: JobCore | None) -> dict[str, Any]:
+    """A claim's outcome as the command line and the MCP server show it."""
+    if job is None:
+        return {"message": None, "attempt": None, "token": None, "timed_out": True}
+    message = job.message.to_dict()
+    return {"message": message, "attempt": job.attempt, "token": job.token, "timed_out": False}
+
+
+J = TypeVar("J", bound=JobCore)
+
+
+class Claims:
+    """One worker's claims on a queue. Only the first may create the channel."""
+
+    def __init__(
+        self, session: Session, channel: str, group: str, lease: float, max_attempts: int | None
+    ) -> None:
+        self.session = session
+        self.channel = channel_name(channel)
+        self.group = group
+        self.arguments = {
+            "channel": self.channel,
+            "group": group,
+            "alias": session.alias,
+            "lease": lease,
+            "create": False,
+        }
+        self._latest_claim: dict[str, Any] = {}
+        # Claims whose jobs, if they got any, no worker has been shown.
+        self._unwanted: list[dict[str, Any]] = []
+        self._first_only = {"create": True, "max_attempts": max_attempts}
+
+    def next(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
+        """Return the oldest waiting job as a front's own type, or None after the timeout."""
+        deadline = deadline_after(timeout)
+        options, self._first_only = self._first_only, {}
+        # This request may start the broker, as any other does, and so it must not block.
+        reply = yield from self._request(self.arguments | options)
+        while "token" not in reply:
+            left = min(max(deadline - monotonic(), 0), _ROUND_SECONDS)
+            if not left and reply["caught_up"]:
+                return None
+            reply = yield from self._wait(left)
+        return job_type(self.session, self.channel, self.group, reply)
+
+    def _wait(self, seconds: float) -> Steps[dict[str, Any]]:
+        arguments, patience = self.arguments | {"timeout": seconds}, seconds + _GRACE_SECONDS
+        try:
+            return (yield from self._request(arguments, listener=True, patience=patience))
+        except Unavailable as cause:
+            if cause.code != "unavailable":
+                raise
+        yield from pause(_RETRY_PAUSE_SECONDS)
+        return {"caught_up": True}
+
+    def _request(self, claim: dict[str, Any], **call_options: Any) -> Steps[dict[str, Any]]:
+        self._latest_claim = claim
+        try:
+            reply: dict[str, Any] = yield from self.session.call(
+                "claim", claim, keyed=True, **call_options
+            )
+        except BaseException as error:
+            if not isinstance(error, HubbubError):
+                self._unwanted.append(claim)
+            raise
+        return reply
+
+    def hand_back(self) -> Steps[None]:
+        """Return once each job that was claimed and never shown is back in the queue.
+
+        A claim stays listed until then, so a second caller repeats the work and cannot outrun it.
+        """
+        for claim in self._unwanted.copy():
+            yield from self.undo(claim)
+            with contextlib.suppress(ValueError):
+                self._unwanted.remove(claim)
+
+    def undo_latest(self) -> Steps[None]:
+        """Hand back the job, if any, of a `next` whose result never reached the worker."""
+        return self.undo(self._latest_claim)
+
+    def undo(self, claim: dict[str, Any]) -> Steps[None]:
+        """`claim` is the arguments of a request. Its job goes back at no cost in attempts."""
+        if "key" not in claim:  # it was never sent
+            return
+        arguments = {name: claim[name] for name in ("channel", "group", "key", "seq")}
+        with contextlib.suppress(HubbubError):  # then its lease brings the job back
+            yield from self.session.call(
+                "unclaim", arguments, listener=True, patience=_GRACE_SECONDS
+            )
+
+
+def ack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict[str, Any]]:
+    """Finish a job: `{"id"}`. Repeating it succeeds. Raises `lease_lost` if it is too late."""
+    return session.call("ack", {"channel": channel, "group": group, "token": token}, writes=True)
+
+
+def nack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict[str, Any]]:
+    """Give a job back for another attempt: `{"id", "dead"}`, dead if that was the last."""
+    arguments = {"channel": channel, "group": group, "token": token}
+    return session.call("nack", arguments, keyed=True, writes=True)
+
+
+def extend(
+    session: Session, channel: str, token: str, *, group: str, lease: float | None = None
+) -> Steps[dict[str, Any]]:
+    """Start a job's lease anew, by default at its last length: `{"id", "lease_ends"}`."""
+    arguments = {"channel": channel, "group": group, "token": token, "lease": lease}
+    return session.call("extend", arguments, writes=True)
+
+
+def jobs(session: Session, channel: str, *, group: str, limit: int = 20) -> Steps[dict[str, Any]]:
+    """Count a group's jobs, and list up to `limit` each of the `waiting`, `held` and `dead`."""
+    check_count("limit", limit)
+    channel, limit = channel_name(channel), min(limit, MAX_JOBS_LISTED)
+    state = yield from session.call("jobs", {"channel": channel, "group": group, "limit": limit})
+    for job in state["returned"] + state["held"] + state["dead"]:
+        try:
+            job["text"] = _preview((yield from log.read(session, channel, job["id"])))
+        except Refused as refusal:
+            if refusal.code != "not_found":
+                raise
+    new_count, new = yield from _never_claimed(session, channel, state["position"], limit)
+    counts, group = state["counts"], group.lower()
+    listing = {
+        "channel": channel,
+        "group": group,
+        "max_attempts": state["max_attempts"],
+        "counts": {"waiting": counts.pop("returned") + new_count, **counts},
+        "waiting": (state["returned"] + new)[:limit],
+        "held": state["held"],
+        "dead": state["dead"],
+    }
+    if group not in state["groups"]:
+        others = f"; its groups are {', '.join(state['groups'][:20])}" if state["groups"] else ""
+        listing["warning"] = f"group {group!r} has never claimed from {channel!r}{others}"
+    return listing
+
+
+def _never_claimed(
+    session: Session, channel: str, since: int, limit: int
+) -> Steps[tuple[int, list[dict[str, Any]]]]:
+    """Count the jobs after an id, and describe the first of them."""
+    count, end = 0, None
+    first: list[Message] = []
+    while end is None or since < end:
+        chunk = yield from log.fetch(session, channel, since)
+        since, end = chunk.upto, min(chunk.head, end or chunk.head)
+        found = [message for message in chunk.messages if is_job(message.extra)]
+        count += len(found)
+        first += found[: limit - len(first)]
+    return count, [{"id": job.id, "attempt": 0, "text": _preview(job)} for job in first]
+
+
+def _preview(message: Message) -> str:
+    text = message.summary or message.text
+    return text if len(text) <= _PREVIEW_CHARACTERS else text[: _PREVIEW_CHARACTERS - 1] + "…"

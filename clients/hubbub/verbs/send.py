@@ -1,0 +1,169 @@
+"""Acknowledged sends."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hubbub.core.arguments import as_list, name_list
+from hubbub.core.session import Session
+from hubbub.errors import Refused, Unread, bad_request
+from hubbub.results import Receipt
+from hubbub.steps import Steps
+from hubbub.wire import MAX_MESSAGE_BYTES
+from hubbub.wire.fields import Extra, check_extra, check_sizes
+from hubbub.wire.names import channel_name
+
+
+def send(
+    session: Session,
+    channel: str,
+    text: str = "",
+    *,
+    data: Any = None,
+    in_reply_to: int | None = None,
+    to: str | Sequence[str] | None = None,
+    summary: str | None = None,
+    done: bool = False,
+    human: bool = False,
+    key: str | None = None,
+    if_caught_up: bool = False,
+    if_last: int | None = None,
+    max_bytes: int | None = None,
+    verbose: bool = False,
+) -> Steps[Receipt]:
+    """Store a message and return its receipt.
+
+    Sending again with the same `key` returns the first receipt's id and stores nothing.
+    `if_caught_up` and `if_last` raise Unread, with up to `max_bytes` of what was missed, if someone
+    else has written after the stored cursor or after that id. `verbose` fills `Receipt.aliases`.
+    """
+    extra = make_extra(text, data, in_reply_to, to, summary, done, human)
+    arguments: dict[str, Any] = {"texts": [text]}
+    if extra:
+        arguments["extras"] = [extra]
+    if verbose:
+        arguments["verbose"] = True
+    if if_caught_up or if_last is not None:
+        arguments.update(if_caught_up=if_caught_up, if_last=if_last)
+        return _send_if_read(session, channel, arguments, key, max_bytes)
+    return store(session, channel, arguments, key)
+
+
+def send_many(
+    session: Session,
+    channel: str,
+    texts: Iterable[str],
+    *,
+    data: Sequence[Any] | None = None,
+    key: str | None = None,
+) -> Steps[Receipt]:
+    """Store the texts as one batch, all or nothing. `data` gives a value, or None, for each."""
+    texts = as_list("texts", texts, "a list of texts (use send for one)")
+    if data is not None:
+        expected = "a list with a value, or None, for each text"
+        if isinstance(data, dict | set):
+            raise bad_request(f"data must be {expected}, not {type(data).__name__}")
+        data = as_list("data", data, expected)
+        if len(data) != len(texts):
+            raise bad_request(f"there are {len(texts)} texts but {len(data)} data values")
+    arguments: dict[str, Any] = {"texts": texts}
+    if data is not None or any(not isinstance(text, str) or "@" in text for text in texts):
+        values = [None] * len(texts) if data is None else data
+        arguments["extras"] = list(map(make_extra, texts, values))
+    return store(session, channel, arguments, key)
+
+
+def done(
+    session: Session, channel: str, text: str = "", *, to: str | Sequence[str] | None = None
+) -> Steps[Receipt]:
+    """Send a last message, which ends the loops of those who `listen`."""
+    return send(session, channel, text, to=to, done=True)
+
+
+def make_extra(
+    text: str,
+    data: Any = None,
+    in_reply_to: int | None = None,
+    to: str | Sequence[str] | None = None,
+    summary: str | None = None,
+    done: bool = False,
+    human: bool = False,
+) -> Extra | None:
+    """Gather and check a message's rare fields."""
+    if not isinstance(text, str):
+        raise bad_request(f"text must be str, not {type(text).__name__}; other values go in data")
+    extra: Extra = {}
+    if in_reply_to is not None:
+        extra["in_reply_to"] = in_reply_to
+    if to:
+        extra["to"] = name_list("to", to)
+    if "@" in text:
+        from hubbub.verbs.mentions import find_mentions
+
+        if mentions := find_mentions(text):
+            extra["mentions"] = mentions
+    if summary is not None:
+        extra["summary"] = summary
+    if data is not None:
+        extra["data"] = data
+    if done:
+        extra["done"] = True
+    if human:
+        extra["human"] = True
+    if not extra:
+        return None
+    check_extra(extra)
+    return extra
+
+
+def store(
+    session: Session, channel: str, arguments: dict[str, Any], key: str | None = None
+) -> Steps[Receipt]:
+    """Make a `send` request. `arguments` holds its `texts` and any options."""
+    arguments["channel"] = channel = channel_name(channel)
+    arguments["alias"] = arguments.get("alias") or session.speaker()
+    if key is not None:
+        arguments["key"] = key
+    if session.publisher is not None and channel in session.publisher.runs:
+        # Publishes travel by another socket, and this message must not overtake them.
+        yield from session.publisher.flush(channel)
+    try:
+        reply = yield from session.call("send", arguments, keyed=key is None, writes=True)
+    except Refused as refusal:
+        explain_size(refusal, arguments)
+        raise
+    return Receipt(channel, len(arguments["texts"]), reply)
+
+
+def explain_size(refusal: Refused, arguments: dict[str, Any]) -> None:
+    """If a request is too large because one message is, name the limit on messages instead."""
+    if refusal.code == "too_large" and refusal.details["size"] > MAX_MESSAGE_BYTES:
+        check_sizes(arguments["texts"], arguments.get("extras"))
+
+
+def _send_if_read(
+    session: Session,
+    channel: str,
+    arguments: dict[str, Any],
+    key: str | None,
+    max_bytes: int | None,
+) -> Steps[Receipt]:
+    from hubbub.core import cursors
+    from hubbub.verbs import read
+
+    channel = channel_name(channel)
+    read.check_budget(None, max_bytes)
+    stored = arguments["if_caught_up"]
+    if stored:
+        yield from cursors.commit(session, [channel])
+    try:
+        return (yield from store(session, channel, arguments, key))
+    except Refused as refusal:
+        if refusal.code != "unread":
+            raise
+        since = refusal.details["since"]
+        page = yield from read.read_page(
+            session, {channel: since}, max_bytes=max_bytes, skip_sender=session.alias_key
+        )
+        if stored:
+            session.shown[channel] = page.cursors[channel]
+        raise Unread("unread", refusal.message, page=page) from None

@@ -1,0 +1,76 @@
+"""`export`: a channel as JSON Lines, which `import` reads back, or as Markdown."""
+
+import io
+import os
+from collections.abc import Callable
+from typing import TextIO
+
+from hubbub.core.arguments import file_path
+from hubbub.core.log import Chunk
+from hubbub.core.session import Session
+from hubbub.core.walking import walk
+from hubbub.errors import HubbubError, bad_request
+from hubbub.jsontext import to_json
+from hubbub.message import Gap, Message
+from hubbub.steps import Steps
+from hubbub.verbs.channels import describe
+from hubbub.verbs.transfer import markdown
+
+FORMATS = ("jsonl", "markdown")
+
+
+def export(
+    session: Session,
+    channel: str,
+    file: str | os.PathLike[str] | TextIO | None = None,
+    *,
+    format: str = "jsonl",
+) -> Steps[str | None]:
+    """Write a whole channel, in flat memory, to a path or an open text file.
+
+    With no `file`, return the text instead. `format` is "jsonl" or "markdown". Bytes in `data`
+    become base64 text. Raises the error `not_found` if the channel is missing.
+    """
+    if format not in FORMATS:
+        raise bad_request(f"format must be {' or '.join(FORMATS)}, not {format!r:.80}")
+    # Before a file is opened, so that a misspelt name does not empty an earlier export.
+    channel = (yield from describe(session, channel))["name"]
+    if file is None:
+        parts: list[str] = []
+        yield from write_channel(session, channel, format, parts.append)
+        return "".join(parts)
+    if isinstance(file, str | os.PathLike):
+        path = file_path("file", file)
+        try:
+            with open(path, "w", encoding="utf-8") as opened:
+                yield from write_channel(session, channel, format, opened.write)
+        except OSError as error:
+            raise HubbubError("io", f"cannot write {path}: {error.strerror}") from None
+    elif hasattr(file, "write") and not isinstance(file, io.RawIOBase | io.BufferedIOBase):
+        yield from write_channel(session, channel, format, file.write)
+    else:
+        raise bad_request(f"file must be a path or an open text file, not {type(file).__name__}")
+    return None
+
+
+def write_channel(
+    session: Session,
+    channel: str,
+    format: str,
+    write: Callable[[str], object],
+    on_gap: Callable[[Gap], object] = lambda gap: None,
+) -> Steps[None]:
+    render = markdown.section if format == "markdown" else _json_line
+
+    def visit(chunk: Chunk) -> None:
+        for gap in chunk.gaps:
+            on_gap(gap)
+        write("".join(map(render, chunk.messages)))
+
+    if format == "markdown":
+        yield lambda: write(markdown.title(channel))
+    yield from walk(session, channel, visit)
+
+
+def _json_line(message: Message) -> str:
+    return to_json(message.to_dict()) + "\n"

@@ -1,0 +1,52 @@
+"""Reads a snapshot: the folder of a channel that was closed or reset, `trash/<ms>.<channel>/`."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from hubbub.message import decode_batches
+from hubbub.verbs.transfer.records import Record
+from hubbub.wire.records import is_batch, stated_size
+from hubbub.wire.scan import scan
+
+_STAMPED_NAME = re.compile(r"([0-9]{13,})\.(.+)")
+_SEGMENTS = "[0-9]" * 20 + ".log"
+
+
+def is_snapshot(folder: Path) -> bool:
+    return (folder / "meta").is_file() or any(folder.glob(_SEGMENTS))
+
+
+def channel_of(folder: Path) -> str:
+    """A channel's folder that was copied out of a home has no time in its name."""
+    stamped = _STAMPED_NAME.fullmatch(folder.name)
+    return stamped[2] if stamped else folder.name
+
+
+def read_snapshot(folder: Path, warn: Callable[[str], None]) -> Iterator[Record]:
+    """Yield whatever is intact, with rising ids. One segment is in memory at a time."""
+    last_id = 0
+    for segment in sorted(folder.glob(_SEGMENTS)):
+        records, damage, torn_bytes = scan(segment.read_bytes(), str(segment))
+        if lost := torn_bytes + sum(end - start for start, end in damage):
+            warn(f"{segment}: left out {lost:,} damaged bytes")
+        start = 0
+        while start < len(records):
+            end = start + stated_size(records, start)
+            if is_batch(records, start):
+                messages, _, last_id = decode_batches("", records[start:end], last_id)
+                yield from map(Record.of, messages)
+            start = end
+        del records
+
+
+def retired_records(trash: Path, channel: str) -> Iterator[Record]:
+    """Yield, with rising ids, what a channel's ids named according to its snapshots in a home."""
+    names = (_STAMPED_NAME.fullmatch(folder.name) for folder in trash.glob("*"))
+    last_id = 0
+    for name in sorted(name[0] for name in names if name and name[2] == channel):
+        # A later snapshot repeats an id only if an earlier one was restored.
+        for record in read_snapshot(trash / name, lambda warning: None):
+            if record.id > last_id:
+                last_id = record.id
+                yield record
