@@ -287,7 +287,7 @@ def test_a_shared_channel_takes_the_same_ids_again(rig, cut_power):
 BROKER_ON_A_PLATTER = """
 import os, pickle, sys, threading
 from hubbub_broker.__main__ import main
-from hubbub_broker.disk import Disk
+from hubbub_broker.files.disk import Disk
 from tests.broker.storage.platter import Platter
 
 home, saved = os.environ["HUBBUB_HOME"], sys.argv.pop()
