@@ -25,6 +25,7 @@ class Metric(NamedTuple):
 METRICS = {
     "p50_us": Metric("p50", "µs"),
     "p99_us": Metric("p99", "µs"),
+    "mean_us": Metric("mean", "µs"),
     "per_second": Metric("rate", "/s"),
     "read_p50_us": Metric("read by id, p50", "µs"),
     "restart_ms": Metric("start after kill -9", "ms"),

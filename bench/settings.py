@@ -9,7 +9,7 @@ MAX_TRIAL_BYTES = 64 * 1024 * 1024
 @dataclass(frozen=True)
 class Settings:
     message_bytes: int = 256
-    rounds: int = 5
+    rounds: int = 7
     scale: float = 1.0
 
     def scaled(self, full_count: int) -> int:

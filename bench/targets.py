@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 from bench.results import Series
@@ -19,13 +20,17 @@ class Figure(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """A limit on a figure or, given a baseline, on its ratio to that."""
+    """A limit on a figure or, given a baseline, on its ratio to that.
+
+    An aim is a ratio that is hoped for. It is shown beside the limit, and decides no verdict.
+    """
 
     title: str
     figure: Figure
     bound: Bound
     limit: float
     baseline: Figure | None = None
+    aim: float | None = None
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,16 @@ def _against_peer(
     metric: str,
     bound: Bound,
     limit: float,
+    aim: float | None = None,
     systems: tuple[str, str] = ("hubbub", "redis"),
 ) -> Target:
     ours, theirs = systems
-    return Target(title, Figure(case, ours, metric), bound, limit, Figure(case, theirs, metric))
+    figure = Figure(case, ours, metric)
+    return Target(title, figure, bound, limit, figure._replace(system=theirs), aim)
+
+
+_latency = partial(_against_peer, metric="p50_us", bound="at most")
+_rate = partial(_against_peer, metric="per_second", bound="at least")
 
 
 def _against_itself(title: str, case: str, metric: str, limit: float, baseline: str) -> Target:
@@ -57,33 +68,29 @@ def _against_itself(title: str, case: str, metric: str, limit: float, baseline: 
     return Target(title, figure, "at most", limit, figure._replace(case=baseline))
 
 
-_NATS = ("hubbub", "nats")
 _AIO = ("hubbub-aio", "redis-aio")
 _FSYNC = ("hubbub-fsync", "redis-fsync")
 
 TARGETS = (
-    _against_peer("Latency, p50", "send", "p50_us", "at most", 0.75),
-    _against_peer("Latency, p50", "send", "p50_us", "at most", 0.4, _NATS),
-    _against_peer("Latency, p99", "send", "p99_us", "at most", 1),
-    Target(
-        "Latency with publish",
-        Figure("publish", "hubbub", "p50_us"),
-        "at most",
-        0.65,
-        Figure("send", "redis", "p50_us"),
-    ),
-    _against_peer("Latency with asyncio", "send", "p50_us", "at most", 0.75, _AIO),
-    _against_peer("Latency with fsync, 1 sender", "fsync-1", "p50_us", "at most", 1, _FSYNC),
-    _against_peer("Latency with fsync, 16 senders", "fsync-16", "p50_us", "at most", 1, _FSYNC),
-    _against_peer("Messages a second, one at a time", "singles", "per_second", "at least", 1),
-    _against_peer("Messages a second, batches of 100", "batches", "per_second", "at least", 6),
-    _against_peer("Replay, written in batches", "replay-batches", "per_second", "at least", 4),
-    _against_peer("Replay, written one at a time", "replay-singles", "per_second", "at least", 2),
-    _against_peer("Fan-out, one at a time", "fan-out-singles", "per_second", "at least", 2),
-    _against_peer("Fan-out, batches of 100", "fan-out-batches", "per_second", "at least", 2),
-    _against_peer("Latency, 64 KiB messages", "64-kib", "p50_us", "at most", 1),
-    _against_peer("Claim and ack, 1 worker", "jobs-1", "per_second", "at least", 1),
-    _against_peer("Claim and ack, 8 workers", "jobs-8", "per_second", "at least", 1),
+    _latency("Latency, p50", "send", limit=0.7, aim=0.5),
+    _latency("Latency with data and in_reply_to", "replies", limit=0.75, aim=0.55),
+    _latency("Latency, p99", "send", limit=0.85, aim=0.5, metric="p99_us"),
+    _latency("Latency with asyncio", "send", limit=0.55, aim=0.4, systems=_AIO),
+    _latency("Latency through a stored subscription", "stored", limit=1, aim=0.7),
+    _latency("Latency through wait", "wait", limit=1.2, aim=0.8),
+    _latency("Latency at 100 messages a second", "paced-100", limit=1, aim=0.8),
+    _latency("Latency on a busy machine, p50", "busy", limit=1, aim=0.6),
+    _latency("Latency on a busy machine, mean", "busy", limit=1, aim=0.6, metric="mean_us"),
+    _latency("Latency with fsync, 16 senders", "fsync-16", limit=1, systems=_FSYNC),
+    _latency("Latency, 64 KiB messages", "64-kib", limit=1),
+    _rate("Messages a second, one at a time", "singles", limit=1.2, aim=1.8),
+    _rate("Messages a second, batches of 100", "batches", limit=9, aim=12),
+    _rate("Fan-out, one at a time", "fan-out-singles", limit=1.7, aim=2.2),
+    _rate("Fan-out, batches of 100", "fan-out-batches", limit=2),
+    _rate("Replay, written in batches", "replay-batches", limit=3, aim=4),
+    _rate("Replay, written one at a time", "replay-singles", limit=1.5, aim=3),
+    _rate("Claim and ack, 1 worker", "jobs-1", limit=1.1, aim=1.5),
+    _rate("Claim and ack, 8 workers", "jobs-8", limit=0.9, aim=1.2),
     _against_itself("Latency, 1,000 idle subscribers", "crowd", "p50_us", 1.2, "no-crowd"),
     _against_itself("Long channel, latency", "long-channel", "p50_us", 1.2, "empty-channel"),
     _against_itself("Long channel, read by id", "long-channel", "read_p50_us", 2, "short-channel"),

@@ -16,7 +16,7 @@ def markdown(run: Run) -> str:
     sections = [_table(("Case", "System", "Figure", "Median", "Range of rounds"), _figures(run))]
     if verdicts := judge(run.results):
         rows = [_verdict_row(verdict) for verdict in verdicts]
-        sections.append(_table(("Workload", "Target", "Measured", "Outcome"), rows))
+        sections.append(_table(("Workload", "Target", "Aim", "Measured", "Outcome"), rows))
     sections.append("\n".join(f"- {note}" for note in _notes(run)))
     return "\n\n".join(sections) + "\n"
 
@@ -47,7 +47,8 @@ def _verdict_row(verdict: Verdict) -> Row:
         measured = METRICS[target.figure.metric].format(verdict.measured)
     else:
         measured = f"{verdict.measured:.2f} ×"
-    return target.title, _requirement(target), measured, verdict.outcome
+    aim = "" if target.aim is None else f"{target.aim:g} ×"
+    return target.title, _requirement(target), aim, measured, verdict.outcome
 
 
 def _requirement(target: Target) -> str:
@@ -72,7 +73,8 @@ def _notes(run: Run) -> Iterator[str]:
     if not settings.is_standard:
         yield (
             f"Not a standard run (scale {settings.scale:g}). The targets are set for "
-            "256-byte messages, full counts and at least five rounds."
+            f"{Settings.message_bytes}-byte messages, full counts "
+            f"and at least {Settings.rounds} rounds."
         )
     if settings.message_bytes > Settings.message_bytes:
         yield "At this size a case may use fewer messages than its title says."

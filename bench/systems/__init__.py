@@ -7,7 +7,7 @@ other workloads, name it in their cases in `bench.workloads`.
 from bench.systems.base import System
 from bench.systems.floor import Floor
 from bench.systems.hubbub_beyond import HubbubOverCurve, HubbubShared
-from bench.systems.hubbub_local import Hubbub
+from bench.systems.hubbub_local import Hubbub, HubbubOverPyzmq
 from bench.systems.jetstream import JetStream
 from bench.systems.redis_streams import RedisStreams
 
@@ -18,6 +18,7 @@ DEFAULT_DURABILITY: dict[str, System] = {
     "floor": Floor(),
     "hubbub-aio": Hubbub(use_asyncio=True),
     "redis-aio": RedisStreams(use_asyncio=True),
+    "hubbub-pyzmq": HubbubOverPyzmq(),
     "hubbub-curve": HubbubOverCurve(),
     "hubbub-shared": HubbubShared(),
 }

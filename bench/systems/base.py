@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bench.messages import Body, numbered_texts
 from bench.server import Server
@@ -16,6 +17,11 @@ from bench.server import Server
 JOB_LEASE_S = 60
 # How long a worker waits before it takes the queue to be empty. This wait is never timed.
 EMPTY_QUEUE_WAIT_S = 0.25
+
+# Whatever a system's client gives and takes as the id of a message.
+MessageId = Any
+# A message's own id, its body, its data and its parent's id.
+Reply = tuple[MessageId, Body, Any, MessageId]
 
 
 class Reader(ABC):
@@ -40,6 +46,12 @@ class PagedReader(Reader):
         taken = self._arrived[:count]
         del self._arrived[:count]
         return taken
+
+
+class ReplyReader(ABC):
+    @abstractmethod
+    async def next_reply(self) -> Reply:
+        """Wait for the next message, and decode its data."""
 
 
 class Worker(ABC):
@@ -68,9 +80,29 @@ class Client(ABC):
     async def subscribe(self, channel: str) -> Reader:
         """Return a reader that will see everything sent from now on."""
 
+    async def subscribe_stored(self, channel: str) -> Reader:
+        """Return a reader of an empty channel, with a stored cursor if the client has those."""
+        return await self.subscribe(channel)
+
+    async def wait_in_a_loop(self, channel: str) -> Reader:
+        """Return a reader of an empty channel that makes one blocking call for each page."""
+        return await self.subscribe(channel)
+
     @abstractmethod
     async def replay(self, channel: str, count: int) -> list[Body]:
         """Read a channel that holds `count` messages, from its start."""
+
+    async def newest_id(self, channel: str) -> MessageId:
+        raise NotImplementedError(f"{type(self).__name__} has no replies")
+
+    async def send_reply(
+        self, channel: str, body: Body, data: Any, parent_id: MessageId
+    ) -> MessageId:
+        """Send a message with data and a parent, and return the id that the server gave it."""
+        raise NotImplementedError(f"{type(self).__name__} has no replies")
+
+    async def subscribe_to_replies(self, channel: str) -> ReplyReader:
+        raise NotImplementedError(f"{type(self).__name__} has no replies")
 
     async def create_group(self, channel: str, group: str) -> None:  # noqa: B027 - as for create
         """Prepare a group of workers that will start at the first job."""

@@ -6,10 +6,11 @@ A variant that needs more than broker settings wraps `deploy` and replaces the d
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
@@ -24,7 +25,11 @@ from bench.systems.base import (
     JOB_LEASE_S,
     Client,
     Deployment,
+    MessageId,
+    PagedReader,
     Reader,
+    Reply,
+    ReplyReader,
     System,
     Worker,
 )
@@ -47,6 +52,21 @@ class Hubbub(System):
             yield Deployment(
                 partial(connect, home=folder), server, folder, takes_text=True, stores_batches=True
             )
+
+
+class HubbubOverPyzmq(Hubbub):
+    """Every agent uses pyzmq, and so reaches the broker's pyzmq sockets."""
+
+    @contextmanager
+    def deploy(self, folder: Path) -> Iterator[Deployment]:
+        with super().deploy(folder) as deployment:
+
+            def connect(alias: str) -> Any:
+                # Only agents connect, and each has a process of its own.
+                os.environ["HUBBUB_TRANSPORT"] = "zmq"
+                return deployment.connect(alias)
+
+            yield replace(deployment, connect=connect)
 
 
 def _answers(home: Path) -> bool:
@@ -90,11 +110,27 @@ class BlockingClient(Client):
         self._hub.publish(channel, body)
 
     async def subscribe(self, channel: str) -> Reader:
-        return BlockingReader(self._subscriptions.enter_context(self._hub.subscribe(channel)))
+        return BlockingReader(self._subscription(channel, "now"))
+
+    async def subscribe_stored(self, channel: str) -> Reader:
+        return BlockingReader(self._subscription(channel, "stored"))
+
+    async def wait_in_a_loop(self, channel: str) -> Reader:
+        return WaitingReader(self._hub, channel)
 
     async def replay(self, channel: str, count: int) -> list[Body]:
-        subscription = self._subscriptions.enter_context(self._hub.subscribe(channel, since=0))
-        return await BlockingReader(subscription).take(count)
+        return await BlockingReader(self._subscription(channel, 0)).take(count)
+
+    async def newest_id(self, channel: str) -> MessageId:
+        return self._hub.history(channel, last=1)[-1].id
+
+    async def send_reply(
+        self, channel: str, body: Body, data: Any, parent_id: MessageId
+    ) -> MessageId:
+        return self._hub.send(channel, body, data=data, in_reply_to=parent_id).id
+
+    async def subscribe_to_replies(self, channel: str) -> ReplyReader:
+        return BlockingReplyReader(self._subscription(channel, "now"))
 
     async def join_group(self, channel: str, group: str) -> Worker:
         jobs = self._hub.work(channel, group=group, lease=JOB_LEASE_S, timeout=EMPTY_QUEUE_WAIT_S)
@@ -103,6 +139,9 @@ class BlockingClient(Client):
     async def count_unacknowledged(self, channel: str, group: str) -> int:
         return int(self._hub.jobs(channel, group=group)["counts"]["held"])
 
+    def _subscription(self, channel: str, since: int | str) -> hubbub.Subscription:
+        return self._subscriptions.enter_context(self._hub.subscribe(channel, since=since))
+
 
 class BlockingReader(Reader):
     def __init__(self, subscription: hubbub.Subscription) -> None:
@@ -110,6 +149,25 @@ class BlockingReader(Reader):
 
     async def take(self, count: int) -> list[Body]:
         return [message.text for message in islice(self._messages, count)]
+
+
+class WaitingReader(PagedReader):
+    def __init__(self, hub: hubbub.Client, channel: str) -> None:
+        super().__init__()
+        self._hub = hub
+        self._channel = channel
+
+    async def _fetch(self) -> None:
+        self._arrived += [message.text for message in self._hub.wait(self._channel).messages]
+
+
+class BlockingReplyReader(ReplyReader):
+    def __init__(self, subscription: hubbub.Subscription) -> None:
+        self._subscription = subscription
+
+    async def next_reply(self) -> Reply:
+        message = self._subscription.recv()
+        return message.id, message.text, message.data, message.in_reply_to
 
 
 class JobWorker(Worker):

@@ -5,9 +5,11 @@ file are off, so it never forks during a trial. The client parses with hiredis, 
 connection instead of borrowing from a pool, sets no socket timeout (which costs a poll before each
 read), and speaks RESP2. A batch is a pipeline without MULTI, and readers take whatever has arrived,
 a page at a time. A worker acknowledges and claims with one script, which costs redis-py less than
-a pipeline or two commands.
+a pipeline or two commands. A reply has two more fields: its data as msgpack, and its parent's id,
+which the server does not check. Every reader uses XREAD, so none pays for a stored cursor.
 """
 
+from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
+import msgpack
 import redis
 import redis.asyncio
 from redis.utils import HIREDIS_AVAILABLE
@@ -23,9 +26,21 @@ from redis.utils import HIREDIS_AVAILABLE
 from bench.errors import Unavailable
 from bench.messages import Body
 from bench.server import Server, find_program, is_listening, program_version
-from bench.systems.base import Client, Deployment, PagedReader, Reader, System, Worker
+from bench.systems.base import (
+    Client,
+    Deployment,
+    MessageId,
+    PagedReader,
+    Reader,
+    Reply,
+    ReplyReader,
+    System,
+    Worker,
+)
 
 FIELD = b"m"
+DATA_FIELD = b"d"
+PARENT_FIELD = b"p"
 PAGE_MESSAGES = 500  # Much larger pages replay more slowly.
 CLIENT_OPTIONS: dict[str, Any] = {
     "single_connection_client": True,
@@ -91,6 +106,7 @@ class BlockingClient(Client):
     def __init__(self, connection: redis.Redis, alias: str) -> None:
         self._redis = connection
         self._alias = alias
+        self._pack = msgpack.Packer().pack  # `packb` would make a packer for each message.
 
     async def send(self, channel: str, body: Body) -> None:
         self._redis.xadd(channel, {FIELD: body})
@@ -102,12 +118,23 @@ class BlockingClient(Client):
         pipeline.execute()
 
     async def subscribe(self, channel: str) -> Reader:
-        return BlockingReader(
-            self._redis, channel, _last_id(self._redis.xrevrange(channel, count=1))
-        )
+        return BlockingReader(self._redis, channel, await self.newest_id(channel))
 
     async def replay(self, channel: str, count: int) -> list[Body]:
         return await BlockingReader(self._redis, channel, b"0").take(count)
+
+    async def newest_id(self, channel: str) -> MessageId:
+        return _last_id(self._redis.xrevrange(channel, count=1))
+
+    async def send_reply(
+        self, channel: str, body: Body, data: Any, parent_id: MessageId
+    ) -> MessageId:
+        return self._redis.xadd(
+            channel, {FIELD: body, DATA_FIELD: self._pack(data), PARENT_FIELD: parent_id}
+        )
+
+    async def subscribe_to_replies(self, channel: str) -> ReplyReader:
+        return BlockingReplyReader(self._redis, channel, await self.newest_id(channel))
 
     async def create_group(self, channel: str, group: str) -> None:
         self._redis.xgroup_create(channel, group, id="0")
@@ -170,6 +197,22 @@ class BlockingReader(StreamReader):
 class AsyncioReader(StreamReader):
     async def _fetch(self) -> None:
         self._keep(await self._xread())
+
+
+class BlockingReplyReader(ReplyReader):
+    def __init__(self, connection: Any, channel: str, after_id: bytes) -> None:
+        self._redis = connection
+        self._channel = channel
+        self._after_id = after_id
+        self._entries: deque[Any] = deque()
+
+    async def next_reply(self) -> Reply:
+        if not self._entries:
+            page = self._redis.xread({self._channel: self._after_id}, count=PAGE_MESSAGES, block=0)
+            self._entries += page[0][1]
+        self._after_id, fields = self._entries.popleft()
+        data = msgpack.unpackb(fields[DATA_FIELD])
+        return self._after_id, fields[FIELD], data, fields[PARENT_FIELD]
 
 
 class GroupWorker(Worker):

@@ -5,14 +5,17 @@ from functools import partial
 from bench.systems import DEFAULT_DURABILITY, FSYNC_BEFORE_ACK
 from bench.workloads import command_line, idle, long_channel
 from bench.workloads.base import BATCH_MESSAGES, Case, each_round
+from bench.workloads.busy import measure_latency_when_busy
 from bench.workloads.fan_out import measure_fan_out
 from bench.workloads.jobs import measure_jobs
 from bench.workloads.one_way import measure_one_way
-from bench.workloads.ping_pong import measure_latency
+from bench.workloads.ping_pong import by_publish, by_stored_subscription, by_wait, measure_latency
 from bench.workloads.replay import prepare_replay
+from bench.workloads.replies import measure_replies
 from bench.workloads.throughput import measure_throughput
 
 HUBBUB = ("hubbub",)
+HUBBUB_AND_REDIS = ("hubbub", "redis")
 BROKERS = ("hubbub", "redis", "nats")
 MAIN_SYSTEMS = (*BROKERS, "floor")
 
@@ -30,7 +33,39 @@ WORKLOADS: dict[str, list[Case]] = {
             "publish",
             "One-way latency, unacknowledged publish",
             ("hubbub", "nats", "floor"),  # redis-py always waits for the reply
-            each_round(measure_latency, acknowledged=False),
+            each_round(measure_latency, manner=by_publish),
+        ),
+    ],
+    "replies": [
+        Case(
+            "replies",
+            "One-way latency, with data and in_reply_to",
+            HUBBUB_AND_REDIS,
+            each_round(measure_replies),
+        ),
+    ],
+    "stored": [
+        Case(
+            "stored",
+            "One-way latency, stored subscription or XREAD",
+            HUBBUB_AND_REDIS,
+            each_round(measure_latency, manner=by_stored_subscription),
+        ),
+    ],
+    "wait": [
+        Case(
+            "wait",
+            "One-way latency, wait or XREAD",
+            HUBBUB_AND_REDIS,
+            each_round(measure_latency, manner=by_wait),
+        ),
+    ],
+    "busy": [
+        Case(
+            "busy",
+            "One-way latency, a busy process for each core",
+            HUBBUB_AND_REDIS,
+            each_round(measure_latency_when_busy),
         ),
     ],
     "fsync": [

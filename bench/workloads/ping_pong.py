@@ -5,7 +5,7 @@ on a second channel. Only one message is ever in flight. The first tenth warms u
 counted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
@@ -13,15 +13,36 @@ from bench.agents import Agent, Barrier, run_agents, unshare
 from bench.figures import Figures, latency_figures
 from bench.messages import Body, check_delivery
 from bench.settings import Settings
-from bench.systems.base import Deployment
+from bench.systems.base import Client, Deployment, Reader
 from bench.workloads.base import create_channel
 
 ROUND_TRIPS = 1500
+
+# What an agent sends with, and what it receives with.
+Ends = tuple[Callable[[str, Body], Awaitable[None]], Reader]
+# Sets up an agent's ends, given the channel that it reads and the channel that it writes.
+Manner = Callable[[Client, str, str], Awaitable[Ends]]
 
 
 class Latencies(NamedTuple):
     half_round_trips_s: list[float]
     outward_legs_s: list[float]
+
+
+async def by_send(client: Client, inbound: str, _outbound: str) -> Ends:
+    return client.send, await client.subscribe(inbound)
+
+
+async def by_publish(client: Client, inbound: str, _outbound: str) -> Ends:
+    return client.publish, await client.subscribe(inbound)
+
+
+async def by_stored_subscription(client: Client, inbound: str, _outbound: str) -> Ends:
+    return client.send, await client.subscribe_stored(inbound)
+
+
+async def by_wait(client: Client, inbound: str, _outbound: str) -> Ends:
+    return client.send, await client.wait_in_a_loop(inbound)
 
 
 def measure_latency(
@@ -30,7 +51,7 @@ def measure_latency(
     *,
     round_trips: int = ROUND_TRIPS,
     message_bytes: int | None = None,
-    acknowledged: bool = True,
+    manner: Manner = by_send,
     bystanders: Sequence[Agent] = (),
 ) -> Figures:
     settings = settings.with_size(message_bytes or settings.message_bytes)
@@ -39,7 +60,7 @@ def measure_latency(
         deployment,
         create_channel(deployment),
         bodies,
-        acknowledged=acknowledged,
+        manner=manner,
         bystanders=bystanders,
     )
     return latency_figures(latencies.half_round_trips_s)
@@ -50,18 +71,18 @@ def play(
     outward: str,
     bodies: Sequence[Body],
     *,
-    acknowledged: bool = True,
+    homeward: str | None = None,
+    manner: Manner = by_send,
     bystanders: Sequence[Agent] = (),
 ) -> Latencies:
-    """Send each body out on the channel `outward`, and have it come back on a new one."""
-    homeward = create_channel(deployment)
+    """Send each body out on `outward`, and have it come back on `homeward` or a new channel."""
+    homeward = homeward or create_channel(deployment)
 
     async def ping(barrier: Barrier) -> tuple[list[float], list[float]]:
         sent_at, returned_at, received = [], [], []
         unshare(bodies)
         async with deployment.connect("ping") as client:
-            reader = await client.subscribe(homeward)
-            send = client.send if acknowledged else client.publish
+            send, reader = await manner(client, homeward, outward)
             await barrier.meet()
             for body in bodies:
                 sent_at.append(perf_counter())
@@ -75,8 +96,7 @@ def play(
     async def pong(barrier: Barrier) -> list[float]:
         arrived_at = []
         async with deployment.connect("pong") as client:
-            reader = await client.subscribe(outward)
-            send = client.send if acknowledged else client.publish
+            send, reader = await manner(client, outward, homeward)
             await barrier.meet()
             for _ in bodies:
                 [body] = await reader.take(1)

@@ -18,19 +18,20 @@ def rows_of(run):
 
 
 def test_tables_show_medians_ranges_and_verdicts():
-    ours = [{"p50_us": 50, "p99_us": p99} for p99 in (3000, 2000, 1000)]
+    ours = [{"p50_us": 60, "p99_us": p99} for p99 in (3000, 2000, 1000)]
     rows = rows_of(
         run_of(
             Series("send", "Send", "hubbub", ours),
             Series("send", "Send", "redis", [{"p50_us": 100, "p99_us": 1000}]),
+            Series("wait", "Wait", "hubbub", [{"p50_us": 60}]),
             Series("idle", "Idle", "hubbub", [{"cpu_percent": 0.25}]),
         )
     )
     assert ["", "hubbub", "p99", "2,000 µs", "1,000 to 3,000"] in rows
-    assert ["Latency, p50", "at most 0.75 × redis", "0.50 ×", "met"] in rows
-    assert ["Latency, p50", "at most 0.4 × nats", "", "not measured"] in rows
-    assert ["Latency, p99", "at most 1 × redis", "2.00 ×", "missed"] in rows
-    assert ["Idle broker, share of a core", "under 1 %", "0.25 %", "met"] in rows
+    assert ["Latency, p50", "at most 0.7 × redis", "0.5 ×", "0.60 ×", "met"] in rows
+    assert ["Latency through wait", "at most 1.2 × redis", "0.8 ×", "", "not measured"] in rows
+    assert ["Latency, p99", "at most 0.85 × redis", "0.5 ×", "2.00 ×", "missed"] in rows
+    assert ["Idle broker, share of a core", "under 1 %", "", "0.25 %", "met"] in rows
 
 
 def test_a_failure_is_shown_in_place_of_earlier_rounds():

@@ -1,6 +1,8 @@
 """Runs the workloads at a tiny scale against real servers. Nothing here depends on speed."""
 
 import asyncio
+import multiprocessing
+import os
 import tempfile
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
@@ -10,16 +12,18 @@ import psutil
 import pytest
 
 import hubbub
+from bench.agents import run_agents, run_alone
 from bench.runner import run_workload
 from bench.server import Server
 from bench.settings import Settings
-from bench.systems import SYSTEMS, redis_streams
+from bench.systems import SYSTEMS, hubbub_local, redis_streams
 from bench.systems.floor import Floor
 from bench.systems.jetstream import ONE_JOB, PullWorker
 from bench.systems.redis_streams import NEXT_JOB_SCRIPT
 from bench.targets import TARGETS
 from bench.workloads import WORKLOADS, one_way
 from bench.workloads.base import Case
+from bench.workloads.busy import keep_a_core_busy
 from tests.programs import require
 
 TINY = Settings(rounds=1, scale=0.004)
@@ -29,6 +33,10 @@ CASES = {case.name: case for cases in WORKLOADS.values() for case in cases}
 DISTINCT_CASES = [
     "send",
     "publish",
+    "replies",
+    "stored",
+    "wait",
+    "busy",
     "fsync-16",
     "batches",
     "replay-singles",
@@ -104,6 +112,69 @@ def test_a_planted_loss_fails_the_trial(case, data_dir):
     [series] = run([CASES[case]], {"floor": LossyFloor()}, data_dir)
     assert "message 1 is not what was sent" in series.failure
     assert series.medians() == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "client"),
+    [("hubbub", hubbub_local.BlockingClient), ("redis", redis_streams.BlockingClient)],
+)
+@pytest.mark.parametrize("field", ["data", "parent"])
+def test_a_reply_with_a_stale_field_fails_the_trial(name, client, field, data_dir, monkeypatch):
+    if name in PROGRAMS:
+        require(PROGRAMS[name])
+    send_reply, first = client.send_reply, {}
+
+    def send_stale(self, channel, body, data, parent_id):
+        fields = {"data": data, "parent": parent_id}
+        fields[field] = first.setdefault(field, fields[field])
+        return send_reply(self, channel, body, *fields.values())
+
+    monkeypatch.setattr(client, "send_reply", send_stale)
+    [series] = run([CASES["replies"]], {name: SYSTEMS[name]}, data_dir)
+    assert series.failure.startswith(f"message 1 has the wrong {field}")
+
+
+@pytest.mark.parametrize(("case", "unread"), [("send", 6), ("stored", 0), ("wait", 0)])
+def test_only_the_cases_with_stored_cursors_move_them(case, unread, data_dir):
+    with SYSTEMS["hubbub"].deploy(data_dir) as deployment:
+        CASES[case].prepare(deployment, TINY)()
+        with hubbub.connect("pong", home=data_dir, autostart=False) as hub:
+            page = hub.pull([channel["name"] for channel in hub.list()])
+    assert len(page.messages) == unread
+
+
+def test_the_pyzmq_system_sets_the_transport_in_its_agents_alone(data_dir, monkeypatch):
+    monkeypatch.delenv("HUBBUB_TRANSPORT", raising=False)
+    with SYSTEMS["hubbub-pyzmq"].deploy(data_dir) as deployment:
+
+        async def transport():
+            async with deployment.connect("agent") as client:
+                await client.send("news", "hello")
+                return os.environ["HUBBUB_TRANSPORT"]
+
+        assert run_alone(transport) == "zmq"
+    assert "HUBBUB_TRANSPORT" not in os.environ
+
+
+def test_a_busy_process_computes_while_the_others_work():
+    busy_pid = multiprocessing.RawValue("i")
+
+    async def watch(barrier):
+        await barrier.meet()
+        busy = psutil.Process(busy_pid.value)
+        wanted_s = busy.cpu_times().user + 0.1
+        while busy.cpu_times().user < wanted_s:
+            await asyncio.sleep(0.01)
+        status = busy.status()
+        await barrier.meet()
+        return status
+
+    async def work(barrier):
+        busy_pid.value = os.getpid()
+        await keep_a_core_busy(barrier)
+
+    status, _ = run_agents(watch, work, timeout_s=10)
+    assert status == psutil.STATUS_RUNNING
 
 
 def _pull_without_ack(worker, _subject, _request, ask=PullWorker._ask):
