@@ -61,7 +61,12 @@ class Subscription(SubscriptionCore):
 
     async def recv(self, timeout: float | None = None) -> Message:
         """Return the next message, or raise Timeout. Cancelling it loses nothing."""
-        return (self._direct and self._take()) or await run(self._recv(timeout))
+        quick = self._quick
+        if quick and type(quick[0]) is Message:
+            message: Message = quick.popleft()
+            self._given = message
+            return message
+        return await run(self._recv(timeout))
 
     def __aiter__(self) -> Self:
         return self

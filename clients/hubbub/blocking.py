@@ -35,14 +35,24 @@ class Subscription(SubscriptionCore):
 
     def recv(self, timeout: float | None = None) -> Message:
         """Return the next message, or raise Timeout."""
-        return (self._direct and self._take()) or run(self._recv(timeout))
+        quick = self._quick
+        if quick and type(quick[0]) is Message:
+            message: Message = quick.popleft()
+            self._given = message
+            return message
+        return run(self._recv(timeout))
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Message:
+        quick = self._quick
+        if quick and type(quick[0]) is Message:
+            message: Message = quick.popleft()
+            self._given = message
+            return message
         try:
-            return (self._direct and self._take()) or run(self._recv(None))
+            return run(self._recv(None))
         except Refused as refusal:
             if refusal.code in ENDINGS:
                 raise StopIteration from None

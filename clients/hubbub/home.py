@@ -10,7 +10,9 @@ import stat
 
 from hubbub.errors import Unavailable
 
+# The names of the three libzmq sockets, and of the direct one, which plays all three roles.
 ROLES = ("verbs", "publish", "subscribe")
+DIRECT = "direct"
 _MAX_SOCKET_PATH_BYTES = 103  # macOS's limit; Linux allows 107
 
 

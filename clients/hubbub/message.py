@@ -90,19 +90,23 @@ def decode_batches(
     messages: list[Message] = []
     missing = []
     for _, (first_id, count, ts, sender, _, _, texts, extras), _ in unpack(batches):
-        seen = since + 1 - first_id
-        if seen >= count:
-            continue
-        if seen < 0:
-            missing.append((since + 1, first_id - 1))
+        if first_id != since + 1:
+            seen = since + 1 - first_id
+            if seen >= count:
+                continue
+            if seen < 0:
+                missing.append((since + 1, first_id - 1))
+            else:
+                first_id, count = since + 1, count - seen
+                texts, extras = texts[seen:], extras and extras[seen:]
         since = first_id + count - 1
         if skip_sender is not None and alias_key(sender) == skip_sender:
             continue
         if count == 1:
             row = (first_id, channel, sender, texts[0], ts, extras and extras[0])
             messages.append(_new(Message, row))
-            continue
-        ids = range(first_id, since + 1)
-        rows = zip(ids, repeat(channel), repeat(sender), texts, repeat(ts), extras or repeat(None))
-        messages += map(_new, repeat(Message), rows if seen <= 0 else list(rows)[seen:])
+        else:
+            ids, extras = range(first_id, since + 1), extras or repeat(None)
+            rows = zip(ids, repeat(channel), repeat(sender), texts, repeat(ts), extras)
+            messages += map(_new, repeat(Message), rows)
     return messages, missing, since

@@ -11,7 +11,7 @@ import pytest
 import zmq
 
 from hubbub.home import ROLES, Home
-from hubbub.wire import MAX_NAME_LENGTH, channel_topic
+from hubbub.wire import MAX_NAME_LENGTH, channel_prefix
 from hubbub.wire.zmtp import encode_frame
 from hubbub_broker.gates import zeromq as gate_module
 from hubbub_broker.gates.subscribers import MAX_SUBSCRIBED_BYTES, Subscribers
@@ -129,7 +129,7 @@ def test_fan_out_to_a_subscriber_that_does_not_read_is_dropped(gate, dial, heard
 
 def subscriptions(prefix, count):
     names = (f"{prefix}{number}".ljust(MAX_NAME_LENGTH, "x") for number in range(count))
-    return b"".join(encode_frame(b"\x01" + channel_topic(name)) for name in names)
+    return b"".join(encode_frame(b"\x01" + channel_prefix(name)) for name in names)
 
 
 def test_only_the_subscriber_with_too_many_topics_is_dropped(gate, dial, heard):

@@ -7,7 +7,7 @@ import msgpack
 import pytest
 
 import hubbub
-from hubbub.wire import MAX_BATCH_BYTES, presence_topic
+from hubbub.wire import MAX_BATCH_BYTES, token_prefix
 from hubbub.wire.zmtp import encode_frame
 from hubbub_broker.core.requests import VERBS
 from hubbub_broker.unpacking import MAX_VALUES
@@ -33,7 +33,7 @@ def peer(hub, home):
 def test_every_kind_of_value_in_every_field_is_answered(hub, home, peer):
     surprises = set()
     with Peer(home, "subscribe") as subscriber:
-        subscriber.send(b"\x01" + presence_topic(bad_requests.TOKEN))
+        subscriber.send(b"\x01" + token_prefix(bad_requests.TOKEN))
         subscriber.receive()
         for verb, cases in itertools.groupby(bad_requests.misfilled(), lambda case: case[0]):
             # An ordinary channel again, so that the verb gets as far as it can.

@@ -4,7 +4,7 @@ import msgpack
 import pytest
 
 import hubbub
-from hubbub.wire import MAX_TOPIC_LENGTH, channel_topic, presence_topic
+from hubbub.wire import MAX_TOPIC_LENGTH, channel_prefix, token_prefix
 from hubbub_broker.channels.cursors import MAX_READERS
 from tests.soak.peers import Peer, request
 
@@ -33,8 +33,8 @@ def test_a_channel_forgets_the_cursors_that_have_been_idle_longest(home, connect
 def test_a_large_message_fans_out_as_its_id(home, connect):
     hub = connect("ada")
     with Peer(home, "subscribe") as subscriber:
-        for topic in (channel_topic("c"), presence_topic("token")):
+        for topic in (channel_prefix("c"), token_prefix("token")):
             subscriber.send(b"\x01" + topic)
         subscriber.receive()
         hub.send("c", "x" * (1 << 20))
-        assert subscriber.receive() == channel_topic("c") + msgpack.packb(1)
+        assert subscriber.receive() == channel_prefix("c") + msgpack.packb(1)

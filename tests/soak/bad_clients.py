@@ -5,7 +5,7 @@ Each is a generator of (socket role, bytes to write), whose length grows with `r
 
 import itertools
 
-from hubbub.wire import channel_topic
+from hubbub.wire import channel_prefix
 from hubbub.wire.zmtp import encode_frame
 from tests.soak import bad_requests
 from tests.soak.peers import MORE, SOCKET_TYPES, request
@@ -29,7 +29,7 @@ def small_replies(name, rounds, dice):
 
 
 def stalled_subscriber(name, rounds, dice):
-    yield "subscribe", encode_frame(b"\x01" + channel_topic(name))
+    yield "subscribe", encode_frame(b"\x01" + channel_prefix(name))
     largest_that_fans_out = _framed("send", channel=name, alias=name, texts=["x" * 95_000])
     for _ in range(rounds * 4):
         yield largest_that_fans_out

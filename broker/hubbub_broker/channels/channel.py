@@ -12,7 +12,7 @@ from typing import Any
 import msgpack
 
 from hubbub.errors import Refused
-from hubbub.wire import channel_topic
+from hubbub.wire import channel_prefix
 from hubbub.wire.fields import Extra
 from hubbub.wire.records import batch_head, bodies, seal_batch
 from hubbub_broker.channels.cursors import Cursors
@@ -49,7 +49,7 @@ class Channel:
         self._settings = settings
         self.name = name
         self.folder = folder
-        self.topic_prefix = channel_topic(name)
+        self.prefix = channel_prefix(name)
         self._retired = retired
         self.meta = self.journal("meta")
         self.log = Log(disk, folder, settings.segment_bytes)
@@ -65,6 +65,7 @@ class Channel:
         self._checkpointing = False
         self.ledger = self._load_ledger(accounted)
         self._replay()
+        self._loaded_upto = self.head
         self.fit_segments()
         self.meta.on_update = self.fit_segments
         self.is_loaded = True  # until the store lets go of this object
@@ -137,11 +138,12 @@ class Channel:
     ) -> int:
         """Number a batch and return its first id. One that is given must be past the log's end."""
         content = _pack((sender, key, seq, texts, extras))
+        count = len(texts)
         if first_id is None:
-            first_id = self.ids.take(len(texts))
+            first_id = self.ids.take(count)
         else:
-            self.ids.take(max(first_id + len(texts) - self.ids.next, 0))
-        self.staged.append(seal_batch(first_id, len(texts), ts, content))
+            self.ids.take(max(first_id + count - self.ids.next, 0))
+        self.staged.append(seal_batch(first_id, count, ts, content))
         self.ledger.record(first_id, ts, sender, key, seq, texts, extras)
         return first_id
 
@@ -169,6 +171,15 @@ class Channel:
         if self.ledger.last_id_by_another(speaker) <= cursor:
             return 0
         return min(self.head - cursor, self.log.count)
+
+    def has_news(self, since: int, skipped: str | None) -> bool:
+        """Whether anyone but the alias with the key `skipped` may have written after an id."""
+        if since >= self.head:
+            return False
+        if skipped is None:
+            return True
+        # A ledger that was rebuilt knows only the recent senders, so 0 proves less than an id does.
+        return (self.ledger.last_id_by_another(skipped) or self._loaded_upto) > since
 
     def losses(self) -> list[Loss]:
         """Why ids are missing. Where two cover an id, the first counts."""

@@ -1,10 +1,11 @@
 """How far each alias has read a channel."""
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hubbub.errors import Refused
 from hubbub.wire.names import alias_key
+from hubbub_broker.clock import now_ms
 from hubbub_broker.files.journal import Journal
 
 # Past this many on one channel, the aliases that have been away longest start from 0 again.
@@ -17,6 +18,10 @@ class Place(NamedTuple):
     followed: int = 0  # how far a listener that keeps its own position said it was
     reader: bytes | None = None  # the one blocking reader that may use the stored cursor
     ts: int = 0
+
+    def moved_to(self, wanted: int, head: int) -> int:
+        """A cursor never moves back, or a slow reader would undo what a newer one was shown."""
+        return min(max(wanted, self.cursor), head)
 
 
 class Cursors:
@@ -32,19 +37,22 @@ class Cursors:
     def places(self) -> dict[str, Place]:
         return {key: Place(*saved) for key, saved in self.journal.values.items()}
 
-    def save(self, place: Place, now_ms: int) -> None:
-        saved = self.journal.values
-        changes: dict[str, Place | None] = {}
+    def save(self, alias: str, cursor: int, followed: int, reader: bytes | None) -> None:
+        saved, key = self.journal.values, alias_key(alias)
+        changes: dict[str, Any] = {}
         if len(saved) >= MAX_READERS:
             idlest = heapq.nsmallest(MAX_READERS // 10, saved, key=lambda key: saved[key][-1])
             changes = dict.fromkeys(idlest)
-        changes[alias_key(place.alias)] = place._replace(ts=now_ms)
+        changes[key] = (alias, cursor, followed, reader, now_ms())
         self.journal.update_or_remember(changes)
 
-    def check_reader(self, alias: str, reader: bytes, channel: str) -> None:
-        if self.place(alias).reader not in (reader, None):
+    def check_reader(self, alias: str, reader: bytes, channel: str) -> Place:
+        """Return the alias's place, unless another reader has taken it."""
+        place = self.place(alias)
+        if place.reader not in (reader, None):
             raise Refused(
                 "superseded",
                 f"a newer reader has taken over {alias}'s cursor on {channel!r}; "
                 "if that is another agent, give each its own alias",
             )
+        return place

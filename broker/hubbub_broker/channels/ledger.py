@@ -75,8 +75,10 @@ class Ledger:
         return len(self._keys) + len(self.speakers)
 
     def last_id_by_another(self, speaker: str) -> int:
-        others = (entry[1] for key, entry in reversed(self.speakers.items()) if key != speaker)
-        return next(others, 0)
+        for key in reversed(self.speakers):
+            if key != speaker:
+                return self.speakers[key][1]
+        return 0
 
     def restart_turns(self, after_id: int) -> None:
         self.turns, self.turns_from = 0, after_id

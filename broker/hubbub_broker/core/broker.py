@@ -7,12 +7,12 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any
 
 import msgpack
 
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused
-from hubbub.wire import PRESENCE_TOPIC, presence_topic
+from hubbub.wire import token_prefix
 from hubbub.wire.names import alias_key
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.store import Store
@@ -20,9 +20,10 @@ from hubbub_broker.clock import now_ms
 from hubbub_broker.core.failures import encode_error, explain, storage_error
 from hubbub_broker.core.metrics import Metrics
 from hubbub_broker.core.parking import Parking
-from hubbub_broker.core.presence import Presence
+from hubbub_broker.core.peers import REVOKED, Gate, Peer
+from hubbub_broker.core.presence import Listener, Presence
 from hubbub_broker.core.publish_runs import Runs
-from hubbub_broker.core.requests import REVOKED, Park, Request
+from hubbub_broker.core.requests import Park, Request
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.keyring import Keyring
 from hubbub_broker.settings import Settings
@@ -35,11 +36,13 @@ INLINE_BYTES = 96 << 10
 _STAGED_BYTES = 1 << 20
 
 
-class Outlet(Protocol):
-    def fan_out(self, frame: bytes) -> None: ...
+# A request that has been run, with its refusal or its result.
+Answer = tuple[Request, HubbubError | None, Any]
 
 
 class Broker:
+    """All that a broker knows, apart from its sockets. The server's one thread owns it."""
+
     def __init__(self, disk: Disk, settings: Settings) -> None:
         self.disk = disk
         self.settings = settings
@@ -50,41 +53,40 @@ class Broker:
         self.shares = Shares(disk)
         self.metrics = Metrics()
         self.parking = Parking()
-        self.outlets: list[Outlet] = []
+        self.gates: list[Gate] = []
         self.endpoints: dict[str, str] = {}
         self.started_at = now_ms()
         self.stopping = False
         self._sync_each_commit = settings.fsync == "always"
         self._staged: dict[str, Channel] = {}
         self._staged_bytes = 0
-        self._answers: list[tuple[Request, HubbubError | None, Any]] = []
+        self._answers: list[Answer] = []
         self._woken: OrderedDict[Hashable, None] = OrderedDict()
-        # By channel, the parking topics to wake when it gets a message.
+        # By channel, the wait keys to wake when it gets a message.
         self._woken_by: dict[str, set[Hashable]] = {}
 
-    def receive(self, request: Request, frame: bytes) -> None:
+    def receive(self, peer: Peer, frame: bytes) -> None:
         """Handle one frame. The caller must `commit` before it next waits."""
+        request = Request(peer)
         try:
             request.decode(frame)
-            if request.identity is not None:
-                _check_remote(request, request.identity)
-            if (request.origin is None) != (request.name == "publish"):
+            verb = request.verb
+            if peer.identity is not None:
+                _check_remote(request, peer.identity)
+            if peer.is_publisher != (verb.name == "publish"):
                 raise Refused("bad_request", "publish goes to XSUB, and every other verb to ROUTER")
         except Exception as error:
-            return self.refuse(request, explain(error))
-        batched = request.verb.batched
-        if not batched and self._answers:
+            refusal = explain(error)
+            if not peer.is_publisher:
+                peer.reply(request.ref, encode_error(refusal), None)
+            return
+        if not verb.batched and self._answers:
             self.commit()
         if park := self._run(request):
             self._park(request, park)
         self._staged_bytes += request.size
-        return self.commit() if not batched or self._staged_bytes > _STAGED_BYTES else None
-
-    def refuse(self, request: Request, refusal: HubbubError) -> None:
-        if request.origin is None:
-            logger.debug("dropped a publish: %s", refusal)
-        else:
-            request.origin.reply(request.peer, request.ref, encode_error(refusal), None)
+        if not verb.batched or self._staged_bytes > _STAGED_BYTES:
+            self.commit()
 
     def _run(self, request: Request) -> Park | None:
         """Call the handler and queue its answer, unless it asks to wait."""
@@ -93,19 +95,33 @@ class Broker:
         except Exception as error:
             self._answers.append((request, explain(error), None))
             return None
-        if type(result) is not Park:
-            self._answers.append((request, None, result))
-            return None
-        return result
+        if type(result) is Park:
+            return result
+        self._answers.append((request, None, result))
+        return None
 
     def _park(self, request: Request, park: Park) -> None:
+        if park.timeout <= 0:
+            self._time_out(request, park)
+            return
         try:
-            if park.timeout > 0:
-                self.parking.add(request, park, monotonic())
-            else:
-                self._answers.append((request, None, park.otherwise))
+            self.parking.add(request, park, monotonic())
         except Refused as refusal:
             self._answers.append((request, refusal, None))
+
+    def _time_out(self, request: Request, park: Park) -> None:
+        try:
+            outcome = park.otherwise() if callable(park.otherwise) else park.otherwise
+        except Exception as error:
+            outcome = explain(error)
+        if isinstance(outcome, HubbubError):
+            self._answers.append((request, outcome, None))
+        else:
+            self._answers.append((request, None, outcome))
+
+    def expire_parked(self, now: float) -> None:
+        for _, request, park in self.parking.expired(now):
+            self._time_out(request, park)
 
     def will_write(self, channel: Channel) -> None:
         """Say that batches are about to be staged in a channel. Refused if the disk is failing."""
@@ -113,39 +129,42 @@ class Broker:
             raise storage_error(self.disk.failure)
         self._staged[channel.name] = channel
 
-    def wake(self, topic: Hashable) -> None:
-        """Run the requests parked on a topic again after the commit, until one still waits."""
-        self._woken[topic] = None
+    def wake(self, wait_key: Hashable) -> None:
+        """Run the requests parked under a key again after the commit, until one still waits."""
+        self._woken[wait_key] = None
 
-    def wake_on_message(self, channel: str, topic: Hashable) -> None:
-        self._woken_by.setdefault(channel, set()).add(topic)
+    def wake_on_message(self, channel: str, wait_key: Hashable) -> None:
+        self._woken_by.setdefault(channel, set()).add(wait_key)
 
     def commit(self) -> None:
+        """Store and answer all that has been received, and then all that this wakes."""
         while self._answers or self._woken:
-            self.commit_staged()
+            if self._answers:
+                self.commit_staged()
             if self._woken:
                 self._run_woken()
 
     def _run_woken(self) -> None:
-        topic = next(iter(self._woken))
-        first = self.parking.first(topic)
-        if first is None or self._run(first[1]):
-            del self._woken[topic]
+        wait_key = next(iter(self._woken))
+        parked = self.parking.first(wait_key)
+        if parked is None or self._run(parked.request):
+            del self._woken[wait_key]
         else:
-            self.parking.remove(topic, first[0])
+            self.parking.remove(parked)
 
     def commit_staged(self) -> None:
         """The commit path. A batched handler may call it, to read what has been staged."""
-        staged, answers = self._staged, self._answers
-        self._staged, self._answers, self._staged_bytes = {}, [], 0
-        began, written = monotonic(), []
-        for channel in staged.values():
+        answers, self._answers, self._staged_bytes = self._answers, [], 0
+        began = monotonic()
+        written: list[tuple[Channel, bytes]] = []
+        while self._staged:
+            name, channel = self._staged.popitem()
             try:
                 if channel.staged:
                     written.append((channel, channel.write()))
             except OSError as error:
                 self.store.unload(channel)
-                answers = _overrule(answers, storage_error(error), channel.name)
+                answers = _overrule(answers, storage_error(error), name)
         if self._sync_each_commit and self.disk.unsynced:
             try:
                 if written:
@@ -154,20 +173,23 @@ class Broker:
             except OSError as error:
                 answers = _overrule(answers, self._take_back(written, error))
                 written = []
-        stored_at = monotonic()
+        seconds = monotonic() - began
         for channel, batches in written:
             body = batches if len(batches) <= INLINE_BYTES else msgpack.packb(channel.head)
-            for outlet in self.outlets:
-                outlet.fan_out(channel.topic_prefix + body)
+            for gate in self.gates:
+                gate.fan_out(channel.prefix, body)
         for request, refusal, result in answers:
             failure = None if refusal is None else encode_error(refusal)
-            origin = request.origin
-            delivered = origin is None or origin.reply(request.peer, request.ref, failure, result)
+            peer = request.peer
+            delivered = peer.is_publisher or peer.reply(request.ref, failure, result)
             if request.undo is not None and (failure or not delivered):
                 _attempt(request.undo, refusal)
+        # Nobody waits for the rest, so it comes after the replies.
         for channel, batches in written:
             channel.ids.mark()
-            self.metrics.count_commit(stored_at - began, len(batches))
+            self.metrics.count_commit(seconds, len(batches))
+            if waiting := self.presence.roster(channel.name).waiting:
+                self._woken.update(waiting)
             if self._woken_by:
                 self._woken.update(dict.fromkeys(self._woken_by.pop(channel.name, ())))
 
@@ -178,28 +200,32 @@ class Broker:
             self.store.unload(channel)
         return OutcomeUnknown("outcome_unknown", f"the broker's fsync failed: {error.strerror}")
 
-    def subscription_changed(self, outlet: Outlet, subscribed: bool, topic: bytes) -> None:
-        token = topic[1:-1].decode("ascii", "replace")
-        if not topic.startswith(PRESENCE_TOPIC) or topic != presence_topic(token):
-            return
-        if subscribed and self.presence.tokens.setdefault(token, outlet) is outlet:
-            outlet.fan_out(topic)
-        elif self.presence.tokens.get(token) is outlet:
-            self.presence.token_gone(token)
+    def token_came(self, gate: Gate, token: str) -> None:
+        """The echo tells a subscriber that all the subscriptions it made before are live."""
+        if self.presence.tokens.setdefault(token, gate) is gate:
+            gate.fan_out(token_prefix(token), b"")
 
-    def nudge(self, channel: str, alias: str | None = None) -> None:
-        """Make a channel's listeners, or those of one alias, attach again and so hear the news."""
-        for listener in self.presence.room(channel).listeners.values():
-            if alias is None or listener.key == alias_key(alias):
-                for outlet in self.outlets:
-                    if self.presence.tokens[listener.token] is outlet:
-                        outlet.fan_out(presence_topic(listener.token))
+    def token_gone(self, gate: Gate, token: str) -> None:
+        if self.presence.tokens.get(token) is gate:
+            del self.presence.tokens[token]
+            self.presence.detach(token)
+            self.wake(token)
 
-    def expire_parked(self, now: float) -> None:
-        for request, outcome in self.parking.expired(now):
-            failed = isinstance(outcome, HubbubError)
-            self._answers.append((request, outcome, None) if failed else (request, None, outcome))
+    def peer_gone(self, peer: Peer) -> None:
+        self.parking.forget(peer.connection)
+
+    def gate_gone(self, gate: Gate) -> None:
+        self.gates.remove(gate)
+        for token in list(self.presence.tokens):
+            self.token_gone(gate, token)
         self.commit()
+
+    def alert(self, listener: Listener) -> None:
+        """Have a listener learn that a channel of its was closed, or a cursor taken over."""
+        if listener.waits:
+            self.wake(listener.token)
+        else:
+            self.presence.tokens[listener.token].fan_out(token_prefix(listener.token), b"")
 
     def tick(self, now: float) -> None:
         """Everything that happens with time rather than on request."""
@@ -207,8 +233,10 @@ class Broker:
         _attempt(self.shares.tick, now)
         self.disk.tick(now)
         self.presence.expire(now)
-        for topic in self.parking.topics:
-            self.wake(topic)
+        for gate in self.gates:
+            gate.tick(now)
+        for wait_key in self.parking.polled_keys():
+            self.wake(wait_key)
         self.commit()
 
 
@@ -224,17 +252,17 @@ def _check_remote(request: Request, identity: str) -> None:
     if identity == REVOKED:
         raise Refused("unauthorized", "this key has been revoked")
     if request.verb.local_only:
-        raise Refused("forbidden", f"{request.name} is allowed only on the broker's own machine")
+        raise Refused(
+            "forbidden", f"{request.verb.name} is allowed only on the broker's own machine"
+        )
     alias = request.arguments.get("alias")
     if alias is not None and alias_key(alias) != alias_key(identity):
         raise Refused("forbidden", f"these credentials speak as {identity!r}, not as {alias!r}")
 
 
 def _overrule(
-    answers: list[tuple[Request, HubbubError | None, Any]],
-    failure: HubbubError,
-    channel: str | None = None,
-) -> list[tuple[Request, HubbubError | None, Any]]:
+    answers: list[Answer], failure: HubbubError, channel: str | None = None
+) -> list[Answer]:
     """Turn the successes, or those on one channel, into a failure."""
     return [
         (request, failure, None)

@@ -3,9 +3,8 @@
 import heapq
 import itertools
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 from hubbub.errors import Refused
 from hubbub_broker.core.requests import Park, Request
@@ -17,68 +16,81 @@ MAX_PARKED_BYTES = 64 << 20
 LONGEST_WAIT_SECONDS = 20.0
 
 
+class Parked(NamedTuple):
+    number: int
+    request: Request
+    park: Park
+
+
 class Parking:
+    """Owned by the broker, which runs the requests again."""
+
     def __init__(self) -> None:
-        self._waiting: dict[Hashable, dict[int, tuple[Request, Any]]] = {}
-        # Holds numbers, not requests: an entry stays until its deadline even when answered.
-        self._deadlines: list[tuple[float, int, Hashable]] = []
+        self._by_number: dict[int, Parked] = {}
+        self._by_wait_key: dict[Hashable, dict[int, Parked]] = {}
+        self._by_connection: dict[Hashable, dict[int, Parked]] = {}
+        # This heap holds numbers and not requests, because answered ones stay in it for a while.
+        self._deadlines: list[tuple[float, int]] = []
+        self.next_deadline = math.inf  # no request is due before this
         self._numbers = itertools.count()
-        self.count = 0
         self._bytes = 0
-        self._count_by_peer: Counter[object] = Counter()
 
     @property
-    def topics(self) -> list[Hashable]:
-        return list(self._waiting)
+    def count(self) -> int:
+        return len(self._by_number)
 
-    @property
-    def next_deadline(self) -> float:
-        return self._deadlines[0][0] if self._deadlines else math.inf
+    def polled_keys(self) -> list[Hashable]:
+        """The wait keys of the requests that must also be run again as time passes."""
+        return [
+            key for key, queue in self._by_wait_key.items() if next(iter(queue.values())).park.polls
+        ]
 
     def add(self, request: Request, park: Park, now: float) -> None:
-        peer = (request.origin, request.peer)
+        connection = request.peer.connection
+        count = len(self._by_number)
         if (
-            self.count >= MAX_PARKED
-            or self._count_by_peer[peer] >= MAX_PARKED_PER_PEER
+            count >= MAX_PARKED
+            or len(self._by_connection.get(connection, ())) >= MAX_PARKED_PER_PEER
             or self._bytes + request.size > MAX_PARKED_BYTES
         ):
-            raise Refused("busy", f"{self.count:,} requests are waiting already; try again")
-        if len(self._deadlines) > 2 * self.count + 1024:
-            self._drop_stale_deadlines()
+            raise Refused("busy", f"{count:,} requests are waiting already; try again")
+        if len(self._deadlines) > 2 * count + 64:
+            self._deadlines = sorted(each for each in self._deadlines if each[1] in self._by_number)
         number = next(self._numbers)
-        self._waiting.setdefault(park.topic, {})[number] = (request, park.otherwise)
-        deadline = now + min(park.timeout, LONGEST_WAIT_SECONDS)
-        heapq.heappush(self._deadlines, (deadline, number, park.topic))
-        self.count += 1
-        self._count_by_peer[peer] += 1
+        parked = self._by_number[number] = Parked(number, request, park)
+        self._by_wait_key.setdefault(park.wait_key, {})[number] = parked
+        self._by_connection.setdefault(connection, {})[number] = parked
+        heapq.heappush(self._deadlines, (now + min(park.timeout, LONGEST_WAIT_SECONDS), number))
+        self.next_deadline = self._deadlines[0][0]
         self._bytes += request.size
 
-    def _drop_stale_deadlines(self) -> None:
-        self._deadlines = [
-            entry for entry in self._deadlines if entry[1] in self._waiting.get(entry[2], ())
-        ]
-        heapq.heapify(self._deadlines)
+    def first(self, wait_key: Hashable) -> Parked | None:
+        queue = self._by_wait_key.get(wait_key)
+        return next(iter(queue.values())) if queue else None
 
-    def first(self, topic: Hashable) -> tuple[int, Request] | None:
-        for number, (request, _) in self._waiting.get(topic, {}).items():
-            return number, request
-        return None
+    def remove(self, parked: Parked) -> None:
+        number, request, park = parked
+        del self._by_number[number]
+        _discard(self._by_wait_key, park.wait_key, number)
+        _discard(self._by_connection, request.peer.connection, number)
+        self._bytes -= request.size
 
-    def remove(self, topic: Hashable, number: int) -> tuple[Request, Any]:
-        entry = self._waiting[topic].pop(number)
-        if not self._waiting[topic]:
-            del self._waiting[topic]
-        self.count -= 1
-        self._bytes -= entry[0].size
-        peer = (entry[0].origin, entry[0].peer)
-        self._count_by_peer[peer] -= 1
-        if not self._count_by_peer[peer]:
-            del self._count_by_peer[peer]
-        return entry
+    def forget(self, connection: Hashable) -> None:
+        """Drop the requests of a connection that has ended."""
+        for parked in list(self._by_connection.get(connection, {}).values()):
+            self.remove(parked)
 
-    def expired(self, now: float) -> Iterator[tuple[Request, Any]]:
-        """Take out the requests whose time is up, each with the result that it is owed."""
+    def expired(self, now: float) -> Iterator[Parked]:
+        """Take out the requests whose time is up."""
         while self._deadlines and self._deadlines[0][0] <= now:
-            _, number, topic = heapq.heappop(self._deadlines)
-            if number in self._waiting.get(topic, ()):
-                yield self.remove(topic, number)
+            if parked := self._by_number.get(heapq.heappop(self._deadlines)[1]):
+                self.remove(parked)
+                yield parked
+        self.next_deadline = self._deadlines[0][0] if self._deadlines else math.inf
+
+
+def _discard(groups: dict[Hashable, dict[int, Parked]], key: Hashable, number: int) -> None:
+    group = groups[key]
+    del group[number]
+    if not group:
+        del groups[key]

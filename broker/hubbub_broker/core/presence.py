@@ -1,99 +1,105 @@
 """Who is listening to which channel. No sockets and no clock.
 
-A listener subscribes to a topic made from a token of its own, and then attaches under that token.
-It is present until XPUB reports the topic gone, as it does when the process dies, or until its
-lease ends, as it does when the process is frozen.
+A listener subscribes to the prefix of a token of its own, and then joins channels under that token.
+It is present until a gate reports the token gone, as it does when the process dies, or until its
+lease ends, as it does when the process is frozen. A `wait` also leaves when it is answered.
 """
 
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from hubbub.wire.names import alias_key
+from hubbub_broker.core.peers import Gate
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Listener:
     token: str
     alias: str | None
-    human: bool
-    lurk: bool
-    channels: Iterable[str]
+    alias_key: str | None
+    channels: list[str]
     expires_at: float
+    human: bool = False
+    lurk: bool = False
+    reader: bytes | None = None  # the id under which it holds stored cursors
+    waits: bool = False  # whether it hears of messages by a parked `wait`, and not by fan-out
 
-    @property
-    def key(self) -> str | None:
-        return None if self.alias is None else alias_key(self.alias)
 
-
-@dataclass
-class Room:
+class Roster:
     """The listeners of one channel. Counts are kept up, so a send costs the same in a crowd."""
 
-    listeners: dict[str, Listener] = field(default_factory=dict)
-    connections: int = 0  # lurkers count nowhere
-    connections_of: Counter[str | None] = field(default_factory=Counter)
+    __slots__ = ("count", "count_of", "listeners", "waiting")
 
-    @property
-    def visible(self) -> list[Listener]:
-        return [listener for listener in self.listeners.values() if not listener.lurk]
+    def __init__(self) -> None:
+        self.listeners: dict[str, Listener] = {}  # by token
+        self.waiting: dict[str, None] = {}  # the tokens of the listeners that wait
+        # Lurkers are in neither count. The second is by alias key.
+        self.count = 0
+        self.count_of: dict[str | None, int] = {}
 
     def aliases(self, *, humans_only: bool = False) -> list[str]:
         spellings = {
-            each.key: each.alias
-            for each in self.visible
-            if each.alias is not None and (each.human or not humans_only)
+            each.alias_key: each.alias
+            for each in self.listeners.values()
+            if each.alias is not None and not each.lurk and (each.human or not humans_only)
         }
         return sorted(spellings.values())
 
 
-_EMPTY = Room()
+_NOBODY = Roster()
 
 
 class Presence:
-    def __init__(self) -> None:
-        self.tokens: dict[str, object] = {}  # each with the gate that its subscriber came by
-        self.listeners: dict[str, Listener] = {}
-        self._rooms: dict[str, Room] = {}
+    """Owned by the broker."""
 
-    def room(self, channel: str) -> Room:
-        return self._rooms.get(channel, _EMPTY)
+    def __init__(self) -> None:
+        self.tokens: dict[str, Gate] = {}  # each with the gate that its subscriber came by
+        self.listeners: dict[str, Listener] = {}  # by token
+        self.by_reader: dict[bytes | None, Listener] = {}
+        self._rosters: dict[str, Roster] = {}
+
+    def roster(self, channel: str) -> Roster:
+        return self._rosters.get(channel, _NOBODY)
 
     def occupied(self) -> Iterable[str]:
-        return (channel for channel, room in self._rooms.items() if room.connections)
-
-    def token_gone(self, token: str) -> None:
-        self.tokens.pop(token, None)
-        self.detach(token)
-
-    def gate_gone(self, gate: object) -> None:
-        for token in [token for token, origin in self.tokens.items() if origin is gate]:
-            self.token_gone(token)
+        return (channel for channel, roster in self._rosters.items() if roster.count)
 
     def attach(self, listener: Listener) -> None:
-        self.detach(listener.token)
-        self.listeners[listener.token] = listener
+        token, key = listener.token, listener.alias_key
+        if token in self.listeners:
+            self.detach(token)
+        self.listeners[token] = listener
+        if listener.reader is not None:
+            self.by_reader[listener.reader] = listener
         for channel in listener.channels:
-            room = self._rooms.setdefault(channel, Room())
-            room.listeners[listener.token] = listener
+            roster = self._rosters.get(channel)
+            if roster is None:
+                roster = self._rosters[channel] = Roster()
+            roster.listeners[token] = listener
+            if listener.waits:
+                roster.waiting[token] = None
             if not listener.lurk:
-                room.connections += 1
-                room.connections_of[listener.key] += 1
+                roster.count += 1
+                roster.count_of[key] = roster.count_of.get(key, 0) + 1
 
     def detach(self, token: str) -> None:
         listener = self.listeners.pop(token, None)
         if listener is None:
             return
+        if self.by_reader.get(listener.reader) is listener:
+            del self.by_reader[listener.reader]
+        key = listener.alias_key
         for channel in listener.channels:
-            room = self._rooms[channel]
-            del room.listeners[token]
+            roster = self._rosters[channel]
+            if len(roster.listeners) == 1:
+                del self._rosters[channel]
+                continue
+            del roster.listeners[token]
+            roster.waiting.pop(token, None)
             if not listener.lurk:
-                room.connections -= 1
-                room.connections_of[listener.key] -= 1
-                if not room.connections_of[listener.key]:
-                    del room.connections_of[listener.key]
-            if not room.listeners:
-                del self._rooms[channel]
+                roster.count -= 1
+                roster.count_of[key] -= 1
+                if not roster.count_of[key]:
+                    del roster.count_of[key]
 
     def expire(self, now: float) -> None:
         for listener in [each for each in self.listeners.values() if each.expires_at <= now]:

@@ -12,41 +12,37 @@ import types
 import typing
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
-import msgpack
+from msgpack import unpackb
 
 from hubbub.errors import HubbubError, Refused, bad_request, too_large
 from hubbub.version import VERSION
 from hubbub.wire import MAX_BATCH_BYTES, MAX_ID, PROTOCOL
-from hubbub.wire.names import channel_name
+from hubbub.wire.names import fold_name
+from hubbub_broker.core.peers import Peer
 from hubbub_broker.unpacking import TRUSTED_BYTES, unpack_long
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
-# The identity of a remote peer whose key is no longer admitted. No alias is empty.
-REVOKED = ""
-
-
-class Origin(Protocol):
-    def reply(self, peer: bytes, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
-        """Send a reply. Return False if the peer is gone or not reading."""
-
-
 class Park(NamedTuple):
-    """A handler's answer "not yet": run me again when `topic` is woken."""
+    """A handler's answer "not yet": run me again when `wait_key` is woken."""
 
-    topic: Hashable
+    wait_key: Hashable
     timeout: float
-    otherwise: Any  # the result, or the error, if the timeout ends first
+    # The result or the error if the timeout ends first, or a function that gives it then.
+    otherwise: Any
+    polls: bool = True  # whether to run the handler at each tick too
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Verb:
+    name: str
     handler: Callable[..., Any]
     types: dict[str, frozenset[type]]
     required: frozenset[str]
+    defaults: dict[str, Any]
     batched: bool
     local_only: bool
 
@@ -67,9 +63,11 @@ def verb(
         parameters = inspect.signature(handler, eval_str=True).parameters.values()
         arguments = [each for each in parameters if each.kind is each.KEYWORD_ONLY]
         VERBS[name] = Verb(
+            name,
             handler,
             {each.name: _wire_types(each.annotation) for each in arguments},
             frozenset(each.name for each in arguments if each.default is each.empty),
+            {each.name: each.default for each in arguments if each.default is not each.empty},
             batched,
             local_only,
         )
@@ -86,28 +84,14 @@ def _wire_types(annotation: Any) -> frozenset[type]:
 
 
 class Request:
-    """`origin` is None for a publish, which gets no reply. `identity` is a remote key's alias."""
+    """One frame from a peer, from its arrival until its reply."""
 
-    __slots__ = (
-        "arguments",
-        "identity",
-        "name",
-        "origin",
-        "peer",
-        "progress",
-        "ref",
-        "size",
-        "undo",
-        "verb",
-    )
-    name: str
+    __slots__ = ("arguments", "peer", "progress", "ref", "size", "undo", "verb")
     verb: Verb
     arguments: dict[str, Any]
 
-    def __init__(self, origin: Origin | None, peer: bytes, identity: str | None) -> None:
-        self.origin = origin
+    def __init__(self, peer: Peer) -> None:
         self.peer = peer
-        self.identity = identity
         self.ref: Any = None
         self.progress: Any = None  # what a parked handler keeps from one run to the next
         # A handler may set this. It is called if the commit fails, with the error, or if the reply
@@ -116,58 +100,66 @@ class Request:
 
     def decode(self, frame: bytes) -> None:
         """Fill in the request, or refuse it. `ref` is set first, so that a refusal can carry it."""
-        self.size = len(frame)
+        self.size = size = len(frame)
         try:
-            fields = unpack_long(frame) if self.size > TRUSTED_BYTES else msgpack.unpackb(frame)
+            fields = unpack_long(frame) if size > TRUSTED_BYTES else unpackb(frame)
         except (ValueError, TypeError) as error:
             cause = str(error) or type(error).__name__
             raise bad_request(f"the request is not valid msgpack: {cause:.200}") from None
-        if (
-            type(fields) is not list
-            or len(fields) < 2
-            or not type(fields[0]) is type(fields[1]) is int
-        ):
-            raise bad_request("a request is the array [protocol, ref, verb, arguments]")
-        self.ref = fields[1]
-        # `stop` is the same in every version, or the advice below could not be followed.
-        if fields[0] != PROTOCOL and fields[2:3] != ["stop"]:
-            raise Refused(
-                "protocol",
-                f"the broker (Hubbub {VERSION}) speaks protocol {PROTOCOL}, not "
-                f"{fields[0]}; run `hubbub restart` with the newer installation",
-                protocol=PROTOCOL,
-            )
-        if len(fields) != 4 or type(fields[2]) is not str or type(fields[3]) is not dict:
-            raise bad_request("a request is the array [protocol, ref, verb, arguments]")
-        if self.size > MAX_BATCH_BYTES:
-            raise too_large("the request", self.size, MAX_BATCH_BYTES)
-        _, _, self.name, self.arguments = fields
+        if type(fields) is not list or len(fields) != 4:
+            self._refuse_form(fields)
+        protocol, ref, name, arguments = fields
+        if type(protocol) is not int or type(ref) is not int or type(name) is not str:
+            self._refuse_form(fields)
+        if arguments is None:
+            arguments = {}
+        # `stop` is the same in every version, or an old broker could not be replaced.
+        if type(arguments) is not dict or (protocol != PROTOCOL and name != "stop"):
+            self._refuse_form(fields)
+        self.ref, self.arguments = ref, arguments
+        if size > MAX_BATCH_BYTES:
+            raise too_large("the request", size, MAX_BATCH_BYTES)
         try:
-            self.verb = VERBS[self.name]
+            self.verb = verb = VERBS[name]
         except KeyError:
-            raise _unsupported(f"the verb {self.name!r:.80}") from None
-        self._check_arguments()
+            raise _unsupported(f"the verb {name!r:.80}") from None
+        self._check_arguments(verb)
 
-    def _check_arguments(self) -> None:
-        arguments, allowed = self.arguments, self.verb.types
+    def _refuse_form(self, fields: Any) -> NoReturn:
+        if type(fields) is list and [*map(type, fields[:2])] == [int, int]:
+            protocol, self.ref = fields[:2]
+            if protocol != PROTOCOL and fields[2:3] != ["stop"]:
+                raise Refused(
+                    "protocol",
+                    f"the broker (Hubbub {VERSION}) speaks protocol {PROTOCOL}, not "
+                    f"{protocol}; run `hubbub restart` with the newer installation",
+                    protocol=PROTOCOL,
+                )
+        raise bad_request("a request is the array [protocol, ref, verb, arguments]")
+
+    def _check_arguments(self, verb: Verb) -> None:
+        arguments, allowed = self.arguments, verb.types
         for name, value in arguments.items():
             kind = type(value)
             if kind not in allowed.get(name, ()):
-                raise self._wrong_type(name, kind)
-            if kind is int:
+                if value is not None or name not in allowed or name in verb.required:
+                    raise self._wrong_type(name, kind)
+                # Nil stands for an optional argument's default. JavaScript sends it for undefined.
+                arguments[name] = verb.defaults[name]
+            elif kind is int:
                 if not 0 <= value <= MAX_ID:
                     raise bad_request(f"{name} must be from 0 to {MAX_ID}, not {value}")
             elif kind is float and not value >= 0:
                 raise bad_request(f"{name} must be a number from 0 up, not {value}")
-        if not arguments.keys() >= self.verb.required:
-            missing = ", ".join(sorted(self.verb.required - arguments.keys()))
-            raise bad_request(f"{self.name} needs {missing}")
+        if not arguments.keys() >= verb.required:
+            missing = ", ".join(sorted(verb.required - arguments.keys()))
+            raise bad_request(f"{verb.name} needs {missing}")
         if "channel" in arguments:
-            arguments["channel"] = channel_name(arguments["channel"])
+            arguments["channel"] = fold_name(arguments["channel"])
 
     def _wrong_type(self, name: str, kind: type) -> Refused:
         if name not in self.verb.types:
-            return _unsupported(f"the argument {name!r:.80} of {self.name}")
+            return _unsupported(f"the argument {name!r:.80} of {self.verb.name}")
         wanted = sorted(each.__name__ for each in self.verb.types[name] if each is not type(None))
         return bad_request(f"{name} must be {' or '.join(wanted)}, not {kind.__name__}")
 

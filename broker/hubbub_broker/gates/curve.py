@@ -3,8 +3,6 @@
 ZeroMQ asks about a key once, as a peer connects, and cannot drop one peer later. So each frame's
 key is looked up again, and after a revocation the gate falls silent until it is replaced, which
 ends every connection. Those who are still invited reconnect and catch up from the log.
-
-The gate has its own ZeroMQ context, so that encryption is not done on the local I/O thread.
 """
 
 import socket as stdlib_socket
@@ -17,23 +15,22 @@ from zmq.utils import z85
 from hubbub.errors import HubbubError
 from hubbub.wire.remote import endpoints
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.requests import REVOKED
-from hubbub_broker.gates.zeromq import Gate, Socket
+from hubbub_broker.core.peers import REVOKED
+from hubbub_broker.gates.loop import Loop
+from hubbub_broker.gates.zeromq import Socket, ZeromqGate, ZeromqPeer, has_input
 
 _ZAP_ENDPOINT = "inproc://zeromq.zap.01"  # where libzmq asks whom to admit (ZeroMQ RFC 27)
 _HANDSHAKE_MS = 5000
 _KEEPALIVE_SECONDS = 30
 
 
-class RemoteGate(Gate):
-    def __init__(self, broker: Broker, url: str) -> None:
+class CurveGate(ZeromqGate):
+    is_remote = True
+
+    def __init__(self, loop: Loop, broker: Broker, url: str) -> None:
+        addresses = endpoints(_with_numeric_host(url))
         self._keyring = broker.keyring
         self._revocations = self._keyring.revocations
-        addresses = endpoints(_with_numeric_host(url))
-        self._own_context: zmq.Context[Socket] = zmq.Context()
-        # Before the others: with nobody to ask, libzmq admits any key.
-        self._zap = self._own_context.socket(zmq.REP)
-        self._zap.bind(_ZAP_ENDPOINT)
         options: dict[int, int | bytes] = {
             zmq.CURVE_SERVER: 1,
             zmq.CURVE_SECRETKEY: self._keyring.secret_key.encode(),
@@ -43,13 +40,18 @@ class RemoteGate(Gate):
             zmq.TCP_KEEPALIVE_IDLE: _KEEPALIVE_SECONDS,
             zmq.IPV6: "[" in addresses["verbs"],
         }
+        super().__init__(loop, broker)
+        # This socket is bound before the others: with nobody to ask, libzmq admits any key.
+        self._zap = self._context.socket(zmq.REP)
+        self._zap.set(zmq.LINGER, 0)
+        self._zap.bind(_ZAP_ENDPOINT)
+        self._watch(self._zap, self._admit)
         try:
-            super().__init__(self._own_context, broker, addresses, options)
+            self.bind(addresses, options)
         except zmq.ZMQError as error:
             raise HubbubError(
                 "cannot_start", f"cannot listen on {url} and the two ports after it: {error}"
             ) from None
-        self.readers[self._zap] = self._admit
 
     @property
     def is_stale(self) -> bool:
@@ -57,29 +59,25 @@ class RemoteGate(Gate):
         return self._revocations != self._keyring.revocations
 
     def _admit(self) -> None:
-        version, request_id, *_, mechanism, public_key = self._zap.recv_multipart()
-        key = z85.encode(public_key) if mechanism == b"CURVE" else b""
-        status = b"200" if self._keyring.alias_of(key.decode()) else b"400"
-        self._zap.send_multipart([version, request_id, status, b"", key, b""])
+        if has_input(self._zap):
+            version, request_id, *_, mechanism, public_key = self._zap.recv_multipart()
+            key = z85.encode(public_key) if mechanism == b"CURVE" else b""
+            status = b"200" if self._keyring.alias_of(key.decode()) else b"400"
+            self._zap.send_multipart([version, request_id, status, b"", key, b""])
+            self._loop.unfinished[self._admit] = None
 
-    def _take(self, socket: Socket) -> tuple[bytes | None, str | None]:
+    def _take(self, socket: Socket) -> tuple[list[bytes], str | None]:
         frames = socket.recv_multipart(zmq.DONTWAIT, copy=False)
-        alias = self._keyring.alias_of(str(frames[0].get("User-Id")))
-        return frames[0].bytes if len(frames) == 1 else None, alias or REVOKED
+        alias = self._keyring.alias_of(str(frames[-1].get("User-Id")))
+        return [frame.bytes for frame in frames], alias or REVOKED
 
-    def fan_out(self, frame: bytes) -> None:
+    def fan_out(self, prefix: bytes, body: bytes) -> None:
         if not self.is_stale:
-            super().fan_out(frame)
+            super().fan_out(prefix, body)
 
-    def reply(self, peer: bytes, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
+    def reply(self, peer: ZeromqPeer, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
         # A request that was parked before the revocation is not checked again when it is woken.
         return not self.is_stale and super().reply(peer, ref, error, result)
-
-    def close(self) -> None:
-        """Returns once the ports are free."""
-        super().close()
-        self._zap.close(linger=0)
-        self._own_context.term()
 
 
 def _with_numeric_host(url: str) -> str:

@@ -1,5 +1,7 @@
-"""Bounds what one subscriber may subscribe to. libzmq spends some 50 bytes on each byte of a topic,
-sets no limit, and has no call that drops a peer: so the peer's connection is shut down under it.
+"""What the subscribers of an XPUB socket have subscribed to, and a bound on that for each.
+
+libzmq spends some 50 bytes on each byte of a subscription, sets no limit, and has no call that
+drops a peer. So the connection of a peer that passes the bound is shut down under libzmq.
 """
 
 import contextlib
@@ -9,6 +11,8 @@ import socket
 import stat
 from collections import Counter
 
+from hubbub_broker.gates import is_whole_prefix
+
 logger = logging.getLogger(__name__)
 
 # Twice what a listener needs for the most channels that it may follow, with the longest names.
@@ -16,7 +20,7 @@ MAX_SUBSCRIBED_BYTES = 128 << 10
 
 
 class Subscribers:
-    """XPUB reports a topic when its first subscriber comes and when its last one goes.
+    """XPUB reports a prefix when its first subscriber comes and when its last one goes.
 
     So the first is charged for it, by descriptor. A descriptor's next owner may inherit a charge,
     and at worst has to connect again.
@@ -27,22 +31,31 @@ class Subscribers:
         self._family = socket.AF_UNIX if endpoint.startswith("ipc://") else socket.AF_INET6
         self._payer_of: dict[bytes, int] = {}
         self._charges: Counter[int] = Counter()
+        self._whole: set[bytes] = set()
+        self._partial: set[bytes] = set()
 
-    def subscribed(self, topic: bytes, descriptor: int) -> None:
-        if topic in self._payer_of:
+    def may_want(self, prefix: bytes) -> bool:
+        return prefix in self._whole or bool(self._partial)
+
+    def subscribed(self, prefix: bytes, descriptor: int) -> None:
+        (self._whole if is_whole_prefix(prefix) else self._partial).add(prefix)
+        if prefix in self._payer_of:
             return
-        self._payer_of[topic] = descriptor
-        self._charges[descriptor] += len(topic)
+        self._payer_of[prefix] = descriptor
+        self._charges[descriptor] += len(prefix)
         if self._charges[descriptor] > MAX_SUBSCRIBED_BYTES:
             self._cut_off(descriptor)
 
-    def unsubscribed(self, topic: bytes) -> None:
-        if (descriptor := self._payer_of.pop(topic, None)) is not None:
-            self._charges[descriptor] -= len(topic)
+    def unsubscribed(self, prefix: bytes) -> None:
+        (self._whole if is_whole_prefix(prefix) else self._partial).discard(prefix)
+        if (descriptor := self._payer_of.pop(prefix, None)) is not None:
+            self._charges[descriptor] -= len(prefix)
 
     def _cut_off(self, descriptor: int) -> None:
-        logger.warning("dropped a subscriber with over %d bytes of topics", MAX_SUBSCRIBED_BYTES)
-        self._payer_of = {topic: d for topic, d in self._payer_of.items() if d != descriptor}
+        logger.warning(
+            "dropped a subscriber with over %d bytes of subscriptions", MAX_SUBSCRIBED_BYTES
+        )
+        self._payer_of = {prefix: d for prefix, d in self._payer_of.items() if d != descriptor}
         del self._charges[descriptor]
         with contextlib.suppress(OSError):
             self._hang_up(descriptor)

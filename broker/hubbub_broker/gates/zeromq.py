@@ -1,206 +1,243 @@
-"""The three ZeroMQ sockets by which clients reach the broker, and the bounds on their queues.
+"""The gate of three libzmq sockets, ROUTER, XSUB and XPUB, which any ZeroMQ binding can reach.
 
 ZeroMQ counts its queues in messages, so the marks here are low and large replies are counted in
 bytes besides. ZMTP heartbeats stay off: with a full queue they make libzmq abort.
+
+A socket's descriptor signals changes only, and any call on the socket may swallow the signal. So
+after each send, the socket's reader is run again before the loop sleeps.
 """
 
+from __future__ import annotations
+
 import contextlib
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 import zmq
 
-from hubbub.errors import bad_request
-from hubbub.wire import MAX_BATCH_BYTES
+from hubbub.wire import token_in
+from hubbub.wire.zmtp import MAX_ENVELOPE_FRAME_BYTES, MAX_ENVELOPE_FRAMES
+from hubbub_broker import gates
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.requests import Request
+from hubbub_broker.gates.loop import READ, Loop
 from hubbub_broker.gates.subscribers import Subscribers
 
 Socket = zmq.Socket[bytes]
 
-# libzmq drops the connection for a longer frame. Up to here the sender is told what is wrong.
-_MAX_FRAME_BYTES = MAX_BATCH_BYTES + (1 << 20)
-# XPUB files subscriptions for as long as more are waiting, without returning to its caller. Short
-# ones, let in one at a time, are filed faster than one peer can send them.
-_MAX_SUBSCRIPTION_BYTES = 80
-# CURVE's handshake is longer than that, and the peer's credential keeps one place in its queue.
+# CURVE's handshake is longer than a subscription, and a peer's key takes one place in its queue.
 _CURVE_XPUB_OPTIONS = {zmq.MAXMSGSIZE: 512, zmq.RCVHWM: 2}
-_BACKLOG = 4096
+_INCOMING: dict[int, int] = {zmq.RCVHWM: 8, zmq.MAXMSGSIZE: gates.MAX_FRAME_BYTES}
 _OPTIONS: dict[str, tuple[int, dict[int, int]]] = {
     "verbs": (
         zmq.ROUTER,
-        {zmq.RCVHWM: 8, zmq.ROUTER_MANDATORY: 1, zmq.MAXMSGSIZE: _MAX_FRAME_BYTES, zmq.LINGER: 200},
+        {
+            **_INCOMING,
+            zmq.SNDHWM: gates.MAX_UNREAD_REPLIES,
+            zmq.ROUTER_MANDATORY: 1,
+            zmq.LINGER: 200,
+        },
     ),
-    "publish": (zmq.XSUB, {zmq.RCVHWM: 8, zmq.MAXMSGSIZE: _MAX_FRAME_BYTES, zmq.LINGER: 0}),
+    "publish": (zmq.XSUB, {**_INCOMING, zmq.LINGER: 0}),
+    # XPUB files subscriptions for as long as more are waiting, without returning to its caller.
+    # Short ones, let in one at a time, are filed faster than one peer can send them.
     "subscribe": (
         zmq.XPUB,
-        {zmq.RCVHWM: 1, zmq.SNDHWM: 128, zmq.MAXMSGSIZE: _MAX_SUBSCRIPTION_BYTES, zmq.LINGER: 0},
+        {
+            zmq.RCVHWM: 1,
+            zmq.SNDHWM: 128,
+            zmq.MAXMSGSIZE: gates.MAX_SUBSCRIPTION_BYTES,
+            zmq.LINGER: 0,
+        },
     ),
 }
+_FRAMES_PER_TURN = 128
+_SUBSCRIPTIONS_PER_TURN = 8192
 
-# How many frames one socket may bring in a row. They share a commit.
-_BURST = 128
-# Costly frames end a turn sooner, or commits, fsyncs and the other sockets would wait behind them.
-_TURN_SECONDS = 0.05
-_TURN = tuple(place % 4 == 3 for place in range(_BURST))
-_COUNTED_REPLY_BYTES = 8 << 10
-_UNSENT_BYTES_PER_PEER = 1 << 20
-_UNSENT_BYTES = 128 << 20
-# When stalled peers have used that up, a peer that keeps up still gets a page of ordinary size.
-_ASSURED_REPLY_BYTES = 512 << 10
-_BUSY = {"code": "busy", "message": "earlier replies have not been read yet; read them and retry"}
-
-# pyzmq's Python layer and its enum flags would add several microseconds to each call.
-_send: Any = zmq.backend.Socket.send
-_recv: Any = zmq.backend.Socket.recv
-_get: Any = zmq.backend.Socket.get
+# Plain integers, because arithmetic on pyzmq's enums takes about a microsecond each time.
 _NOW, _NOW_AND_MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
-_EVENTS, _RCVMORE, _POLLIN = zmq.EVENTS, zmq.RCVMORE, int(zmq.POLLIN)
+_POLLIN = int(zmq.POLLIN)
+
+_pack = msgpack.Packer().pack
 
 
-class Gate:
-    def __init__(
-        self,
-        context: zmq.Context[Socket],
-        broker: Broker,
-        endpoints: Mapping[str, str],
-        options: Mapping[int, int | bytes] | None = None,
-    ) -> None:
+class ZeromqPeer(NamedTuple):
+    gate: ZeromqGate
+    connection: bytes  # ROUTER's routing id
+    envelope: Sequence[bytes]
+    identity: str | None
+    is_publisher: bool
+
+    def reply(self, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
+        return self.gate.reply(self, ref, error, result)
+
+
+class ZeromqGate:
+    """Owned by the server. It has a ZeroMQ context, and so an I/O thread, of its own."""
+
+    is_remote = False
+
+    def __init__(self, loop: Loop, broker: Broker) -> None:
+        self._loop = loop
         self._broker = broker
-        self._pack = msgpack.Packer().pack
+        self._context: zmq.Context[Socket] = zmq.Context()
+        self._readers: dict[Socket, Callable[[], None]] = {}
         self._unsent: dict[bytes, deque[tuple[zmq.MessageTracker, int]]] = {}
         self._unsent_bytes = 0
-        self._turn_ends_at = 0.0
+        self._counts: Counter[str] = Counter()
+
+    def bind(
+        self, endpoints: Mapping[str, str], options: Mapping[int, int | bytes] | None = None
+    ) -> None:
+        """On failure the gate is closed."""
         self._subscribers = Subscribers(endpoints["subscribe"])
-        self.sockets: dict[str, Socket] = {}
         try:
-            for role, (socket_type, own_options) in _OPTIONS.items():
-                socket = self.sockets[role] = context.socket(socket_type)
-                for option, value in {
-                    zmq.BACKLOG: _BACKLOG,
-                    **own_options,
-                    **(options or {}),
-                }.items():
-                    socket.set(option, value)
-            self._router, self._xsub, self._xpub = self.sockets.values()
+            sockets = {role: self._open(role, options or {}) for role in _OPTIONS}
+            self._router, self._xsub, self._xpub = sockets.values()
             if self._xpub.get(zmq.MECHANISM) == zmq.CURVE:
                 for option, value in _CURVE_XPUB_OPTIONS.items():
                     self._xpub.set(option, value)
             self._xsub.send(b"\x01")  # XSUB gets only what it subscribes to
-            for role in reversed(_OPTIONS):  # whoever finds the verbs socket finds all three
-                self.sockets[role].bind(endpoints[role])
+            self._watch(self._router, self._read_requests)
+            self._watch(self._xsub, self._read_publishes)
+            self._watch(self._xpub, self._read_subscriptions)
+            for role in reversed(sockets):  # whoever finds the verbs socket finds all three
+                sockets[role].bind(endpoints[role])
         except zmq.ZMQError:
             self.close()
             raise
-        self.readers: dict[Socket, Callable[[], None]] = {
-            self._router: self._read_requests,
-            self._xsub: self._read_publishes,
-            self._xpub: self._read_subscriptions,
-        }
 
-    def _take(self, socket: Socket) -> tuple[bytes | None, str | None]:
-        """Return the next message, or None if it has several frames, and its proven sender."""
-        frame = _recv(socket, _NOW)
-        if _get(socket, _RCVMORE):
-            _discard_rest(socket)
-            return None, None
-        return frame, None
+    def _open(self, role: str, options: Mapping[int, int | bytes]) -> Socket:
+        socket_type, own_options = _OPTIONS[role]
+        socket = self._context.socket(socket_type)
+        for option, value in {zmq.BACKLOG: gates.BACKLOG, **own_options, **options}.items():
+            socket.set(option, value)
+        return socket
+
+    def _watch(self, socket: Socket, reader: Callable[[], None]) -> None:
+        self._readers[socket] = reader
+        self._loop.watch(socket.fileno(), READ, reader)
+        self._loop.unfinished[reader] = None
+
+    def _take(self, socket: Socket) -> tuple[list[bytes], str | None]:
+        """Return the frames of the next message, and the alias that its sender has proved."""
+        frames = [socket.recv(_NOW)]
+        while socket.get(zmq.RCVMORE):
+            frames.append(socket.recv(_NOW))
+        return frames, None
 
     def _read_requests(self) -> None:
-        for looks_at_clock in _TURN:
-            peer = _recv(self._router, _NOW)
-            frame, identity = self._take(self._router)
-            request = Request(self, peer, identity)
-            if frame is None:
-                self._broker.refuse(request, bad_request("a request is a single frame"))
-            else:
-                self._broker.receive(request, frame)
-            if not _get(self._router, _EVENTS) & _POLLIN:
-                return
-            if looks_at_clock and self._turn_is_over():
-                return
+        self._read(self._router, self._take_request)
 
     def _read_publishes(self) -> None:
-        for looks_at_clock in _TURN:
-            frame, identity = self._take(self._xsub)
-            if frame is not None:
-                self._broker.receive(Request(None, b"", identity), frame)
-            if not _get(self._xsub, _EVENTS) & _POLLIN:
-                return
-            if looks_at_clock and self._turn_is_over():
-                return
+        self._read(self._xsub, self._take_publish)
 
-    def _turn_is_over(self) -> bool:
-        if (now := monotonic()) < self._turn_ends_at:
-            return False
-        self._turn_ends_at = now + _TURN_SECONDS
-        return True
+    def _read(self, socket: Socket, take: Callable[[list[bytes], str | None], None]) -> None:
+        turn_ends = monotonic() + gates.TURN_SECONDS
+        for _ in range(_FRAMES_PER_TURN):
+            if not has_input(socket):
+                return
+            take(*self._take(socket))
+            if monotonic() > turn_ends:
+                break
+        self._loop.unfinished[self._readers[socket]] = None
+
+    def _take_request(self, frames: list[bytes], identity: str | None) -> None:
+        routing_id, *envelope, frame = frames
+        if not envelope or (
+            gates.is_envelope(envelope)
+            and len(envelope) <= MAX_ENVELOPE_FRAMES
+            and max(map(len, envelope)) <= MAX_ENVELOPE_FRAME_BYTES
+        ):
+            self._broker.receive(ZeromqPeer(self, routing_id, envelope, identity, False), frame)
+        else:
+            ZeromqPeer(self, routing_id, (), identity, False).reply(None, gates.NOT_ONE_FRAME, None)
+
+    def _take_publish(self, frames: list[bytes], identity: str | None) -> None:
+        if len(frames) == 1:
+            self._broker.receive(ZeromqPeer(self, b"", (), identity, True), frames[0])
 
     def _read_subscriptions(self) -> None:
+        if not has_input(self._xpub):
+            return
         # This queue has no bound in libzmq, so it gets a longer turn. Asking for EVENTS would let
         # more in each time. RCVMORE is no guide here: XPUB may have swallowed the rest.
         with contextlib.suppress(zmq.Again):
-            for _ in range(_BURST * 64):
+            for _ in range(_SUBSCRIPTIONS_PER_TURN):
                 message = self._xpub.recv(_NOW, copy=False)
-                kind, topic = message.bytes[:1], message.bytes[1:]
-                if kind == b"\x01":
-                    self._subscribers.subscribed(topic, int(message.get(zmq.SRCFD)))
-                    self._broker.subscription_changed(self, True, topic)
-                elif kind == b"\x00":
-                    self._subscribers.unsubscribed(topic)
-                    self._broker.subscription_changed(self, False, topic)
+                change, prefix = message.bytes[:1], message.bytes[1:]
+                if change == b"\x01":
+                    self._subscribers.subscribed(prefix, int(message.get(zmq.SRCFD)))
+                    if token := token_in(prefix):
+                        self._broker.token_came(self, token)
+                elif change == b"\x00":
+                    self._subscribers.unsubscribed(prefix)
+                    if token := token_in(prefix):
+                        self._broker.token_gone(self, token)
+        self._loop.unfinished[self._read_subscriptions] = None
 
-    def fan_out(self, frame: bytes) -> None:
-        _send(self._xpub, frame, _NOW)
+    def fan_out(self, prefix: bytes, body: bytes) -> None:
+        if self._subscribers.may_want(prefix):
+            self._xpub.send(prefix + body, _NOW)
+            self._loop.unfinished[self._read_subscriptions] = None
 
-    def reply(self, peer: bytes, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
-        frame = self._pack((ref, error, result))
-        counted = len(frame) > _COUNTED_REPLY_BYTES
-        if counted and not self._has_room(peer, len(frame)):
-            self.reply(peer, ref, _BUSY, None)
+    def reply(self, peer: ZeromqPeer, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
+        frame = _pack((ref, error, result))
+        is_large = len(frame) > gates.SMALL_REPLY_BYTES
+        if is_large and not self._has_room(peer.connection, len(frame)):
+            self.reply(peer, ref, gates.BUSY, None)
             return False
+        self._loop.unfinished[self._read_requests] = None
         try:
-            _send(self._router, peer, _NOW_AND_MORE)
-        except zmq.ZMQError:  # gone, or a thousand replies behind
+            self._router.send(peer.connection, _NOW_AND_MORE)
+        except zmq.ZMQError as failure:  # the peer is gone, or too many replies behind
+            self._counts["dropped_replies"] += isinstance(failure, zmq.Again)
             return False
-        if counted:
+        for part in peer.envelope:
+            self._router.send(part, _NOW_AND_MORE)
+        if is_large:
             tracked = zmq.Frame(frame, track=True, copy=False)
-            tracker = _send(self._router, tracked, _NOW, False, True)
-            self._unsent.setdefault(peer, deque()).append((tracker, len(frame)))
+            tracker = self._router.send(tracked, _NOW, copy=False, track=True)
+            self._unsent.setdefault(peer.connection, deque()).append((tracker, len(frame)))
             self._unsent_bytes += len(frame)
         else:
-            _send(self._router, frame, _NOW)
+            self._router.send(frame, _NOW)
         return True
 
-    def _has_room(self, peer: bytes, size: int) -> bool:
-        held = self._forget_sent(peer)
-        if not held and size <= _ASSURED_REPLY_BYTES:
-            return True
-        if self._unsent_bytes > _UNSENT_BYTES and held <= _UNSENT_BYTES_PER_PEER:
-            self.forget_sent_replies()
-        return held <= _UNSENT_BYTES_PER_PEER and self._unsent_bytes <= _UNSENT_BYTES
+    def _has_room(self, routing_id: bytes, size: int) -> bool:
+        held = self._forget_sent(routing_id)
+        if self._unsent_bytes > gates.MAX_UNSENT_BYTES and held <= gates.MAX_UNSENT_BYTES_PER_PEER:
+            self._forget_all_sent()
+        return gates.has_room_for_reply(size, held, self._unsent_bytes)
 
-    def _forget_sent(self, peer: bytes) -> int:
+    def _forget_sent(self, routing_id: bytes) -> int:
         """Return the bytes that libzmq still holds for a peer."""
-        replies = self._unsent.get(peer, deque())
+        replies = self._unsent.get(routing_id, deque())
         while replies and replies[0][0].done:
             self._unsent_bytes -= replies.popleft()[1]
         if not replies:
-            self._unsent.pop(peer, None)
+            self._unsent.pop(routing_id, None)
         return sum(size for _, size in replies)
 
-    def forget_sent_replies(self) -> None:
-        for peer in list(self._unsent):
-            self._forget_sent(peer)
+    def _forget_all_sent(self) -> None:
+        for routing_id in list(self._unsent):
+            self._forget_sent(routing_id)
+
+    def tick(self, now: float) -> None:
+        self._forget_all_sent()
+
+    def counts(self) -> dict[str, int]:
+        return self._counts
 
     def close(self) -> None:
-        for socket in self.sockets.values():
-            socket.close()
+        """Returns once the endpoints are free."""
+        for socket, reader in self._readers.items():
+            self._loop.watch(socket.fileno(), 0, reader)
+            self._loop.unfinished.pop(reader, None)
+        self._context.destroy()
 
 
-def _discard_rest(socket: Socket) -> None:
-    while _get(socket, _RCVMORE):
-        _recv(socket, _NOW)
+def has_input(socket: Socket) -> bool:
+    return bool(int(socket.get(zmq.EVENTS)) & _POLLIN)

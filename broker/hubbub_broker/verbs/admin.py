@@ -18,7 +18,7 @@ def info(broker: Broker, request: Request) -> dict[str, Any]:
         "protocol": PROTOCOL,
         "fsync": broker.settings.fsync,
     }
-    if request.identity is not None:
+    if request.peer.identity is not None:
         return facts
     facts |= {"data_dir": os.getcwd(), "endpoints": broker.endpoints}
     return facts | {"listen": broker.settings.listen} if broker.settings.listen else facts

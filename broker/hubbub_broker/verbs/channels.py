@@ -26,7 +26,7 @@ _TOPIC: Extra = {"kind": "topic"}
 
 def _describe(broker: Broker, channel: Channel) -> dict[str, Any]:
     description = channel.describe()
-    description["subscribers"] = broker.presence.room(channel.name).connections
+    description["subscribers"] = broker.presence.roster(channel.name).count
     if "max_turns" in description:
         description["turns"] = channel.ledger.turns
     if link := channel.meta.get("shared"):
@@ -71,7 +71,7 @@ def open_channel(
     retain_age: float | None = None,
     retain_bytes: int | None = None,
 ) -> dict[str, Any] | Park:
-    if request.identity is not None and (fresh or (retain_age, retain_bytes) != (None, None)):
+    if request.peer.identity is not None and (fresh or (retain_age, retain_bytes) != (None, None)):
         raise Refused("forbidden", "only the broker's own machine may use --fresh or set retention")
     alias_key(alias)
     check_batch(request.size, [topic or ""], [_TOPIC], None)
@@ -82,7 +82,7 @@ def open_channel(
     outcome: dict[str, Any] = {}
     # Several agents may each begin with `open --fresh`; only one that finds nobody there clears.
     if fresh and target.log.count:
-        outcome["cleared"] = not broker.presence.room(channel).connections
+        outcome["cleared"] = not broker.presence.roster(channel).count
         if outcome["cleared"]:
             outcome["snapshot"] = broker.store.reset(target, purge=False)
             target = broker.store.get(channel)
@@ -92,7 +92,7 @@ def open_channel(
     if max_turns is not None:
         _limit_turns(target, max_turns)
     if topic and target.ledger.topic is None:
-        alias = request.identity or alias
+        alias = request.peer.identity or alias
         if target.meta.get("shared"):
             batch: Batch = (alias, relaying.new_key(), 0, [topic], [_TOPIC])
             return relaying.relay_and_wait(broker, request, target, batch)
@@ -124,7 +124,8 @@ def close(broker: Broker, request: Request, *, channel: str, purge: bool = False
     target = broker.store.get(channel)
     relaying.refuse_if_shared(target, "close")
     snapshot = broker.store.retire(target, purge=purge)
-    broker.nudge(channel)
+    for listener in broker.presence.roster(channel).listeners.values():
+        broker.alert(listener)
     return {"channel": channel, "snapshot": snapshot}
 
 
@@ -135,11 +136,11 @@ def reset(
     target = broker.store.get(channel)
     target.check_writable()
     relaying.refuse_if_shared(target, "reset")
-    room = broker.presence.room(channel)
-    if room.connections and not force:
+    roster = broker.presence.roster(channel)
+    if roster.count and not force:
         raise Refused(
             "in_use",
-            f"{channel!r} has {room.connections} listener(s) "
-            f"({', '.join(room.aliases()) or 'anonymous'}); --force empties it all the same",
+            f"{channel!r} has {roster.count} listener(s) "
+            f"({', '.join(roster.aliases()) or 'anonymous'}); --force empties it all the same",
         )
     return {"channel": channel, "snapshot": broker.store.reset(target, purge=purge)}

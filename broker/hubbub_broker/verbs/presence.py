@@ -1,5 +1,6 @@
 """`attach`, by which a subscriber joins channels and stays in them, and the verbs that show it."""
 
+from collections.abc import Container
 from time import monotonic
 from typing import Any
 
@@ -7,11 +8,10 @@ from hubbub.errors import Refused, bad_request, too_large
 from hubbub.wire import MAX_KEY_LENGTH
 from hubbub.wire.names import alias_key, channel_name
 from hubbub_broker.channels.channel import Channel
-from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.presence import Listener, Room
+from hubbub_broker.core.presence import Listener, Roster
 from hubbub_broker.core.requests import Request, verb
-from hubbub_broker.verbs.read import resolve_since
+from hubbub_broker.verbs.read import checked_since, resolve_since
 
 MAX_CHANNELS_PER_LISTENER = 1000
 _MAX_READERS_SHOWN = 1000
@@ -36,79 +36,160 @@ def attach(
 
     A listener that only looks out for one message says that it `reads` nothing.
     """
-    if broker.presence.tokens.get(token) is not request.origin:
-        raise Refused("not_subscribed", "subscribe to the token's topic, and await its echo, first")
-    if len(channels) > MAX_CHANNELS_PER_LISTENER:
-        raise too_large("the subscription", len(channels), MAX_CHANNELS_PER_LISTENER, "channels")
-    if reader is not None and len(reader) > MAX_KEY_LENGTH:
-        raise bad_request(f"reader has {len(reader)} bytes; the limit is {MAX_KEY_LENGTH}")
-    if alias is not None:
-        alias_key(alias)
-    starts = {channel_name(name): since for name, since in channels.items()}
-    for name, since in starts.items():
-        resolve_since(name, None, 0, since, None)  # a bad request must create no channel
-    states = {}
-    for name, since in starts.items():
-        channel = broker.store.get_or_create(name) if resume is None else broker.store.find(name)
-        if channel is None or (resume is not None and resume.get(name) != channel.created_at):
-            continue
-        state = states[name] = resolve_since(name, channel, channel.head, since, alias)
-        state |= {"head": channel.head, "created_at": channel.created_at}
+    listener = new_listener(broker, request, token, alias, reader, human=human, lurk=lurk)
+    joined = join(broker, listener, channels, resume, stored or (), {}, reads=reads)
+    for channel, state in joined:
+        state["head"] = channel.head
         if resume is None:
             state |= {"topic": channel.ledger.topic, "message_count": channel.log.count}
-        if alias is None:
+    broker.presence.attach(listener)
+    states = {channel.name: state for channel, state in joined}
+    return {"channels": states, "lease": broker.settings.presence_lease}
+
+
+def check_token(broker: Broker, request: Request, token: str) -> None:
+    gate = broker.presence.tokens.get(token)
+    if gate is None or gate.is_remote != request.peer.gate.is_remote:
+        raise Refused(
+            "not_subscribed", "subscribe to the token's prefix, and await its echo, first"
+        )
+
+
+def new_listener(
+    broker: Broker,
+    request: Request,
+    token: str,
+    alias: str | None,
+    reader: bytes | None,
+    *,
+    human: bool,
+    lurk: bool = False,
+) -> Listener:
+    check_token(broker, request, token)
+    if reader is not None and len(reader) > MAX_KEY_LENGTH:
+        raise bad_request(f"reader has {len(reader)} bytes; the limit is {MAX_KEY_LENGTH}")
+    key = None if alias is None else alias_key(alias)
+    expires_at = monotonic() + broker.settings.presence_lease
+    return Listener(token, alias, key, [], expires_at, human, lurk, reader)
+
+
+def join(
+    broker: Broker,
+    listener: Listener,
+    channels: dict[str, Any],
+    resume: dict[str, Any] | None,
+    stored: Container[str],
+    commit: dict[str, Any],
+    *,
+    reads: bool = True,
+) -> list[tuple[Channel, dict[str, Any]]]:
+    """Give a listener its channels. Return each with `{since, created_at, warning?}`.
+
+    A new listener creates missing channels. One that resumes leaves out those that were closed, and
+    must still be the reader of the cursors in `stored`. Cursors are first moved as `commit` says.
+    """
+    if len(channels) > MAX_CHANNELS_PER_LISTENER:
+        raise too_large("the subscription", len(channels), MAX_CHANNELS_PER_LISTENER, "channels")
+    # Everything is checked first, so that a bad request creates no channel.
+    starts = {channel_name(name): checked_since(since) for name, since in channels.items()}
+    for name, cursor in commit.items():
+        if name not in starts or type(cursor) is not int or cursor < 0:
+            raise bad_request("commit maps names from channels, in lower case, to ids")
+    joined = []
+    for name, since in starts.items():
+        if resume is None:
+            channel = broker.store.get_or_create(name)
+        elif (found := find_same(broker, name, resume.get(name))) is not None:
+            channel = found
+        else:
             continue
-        if reader is not None and name in (stored or ()):
-            _check_still_reader(broker, channel, alias, reader, token)
-        elif reader is not None and since == "stored":
-            _take_cursor(broker, channel, alias, reader)
-        elif not lurk:
-            _note_progress(channel, alias, state["since"] if reads else 0)
-    lease = broker.settings.presence_lease
-    broker.presence.attach(Listener(token, alias, human, lurk, list(states), monotonic() + lease))
-    return {"channels": states, "lease": lease}
+        if name in stored:
+            check_still_reader(broker, listener, channel)
+        state = _start(
+            broker, listener, channel, since, commit.get(name), name not in stored, reads
+        )
+        state["created_at"] = channel.created_at
+        listener.channels.append(name)
+        joined.append((channel, state))
+    return joined
 
 
-def _take_cursor(broker: Broker, channel: Channel, alias: str, reader: bytes) -> None:
-    channel.cursors.save(channel.cursors.place(alias)._replace(reader=reader), now_ms())
-    broker.nudge(channel.name, alias)
+def find_same(broker: Broker, name: str, created_at: object) -> Channel | None:
+    """The channel of that name, unless it was closed, and perhaps made anew, in the meantime."""
+    channel = broker.store.find(name)
+    return channel if channel and channel.created_at == created_at else None
 
 
-def _check_still_reader(
-    broker: Broker, channel: Channel, alias: str, reader: bytes, token: str
-) -> None:
-    try:
-        channel.cursors.check_reader(alias, reader, channel.name)
-    except Refused:
-        broker.presence.detach(token)
-        raise
-
-
-def _note_progress(channel: Channel, alias: str, position: int) -> None:
+def _start(
+    broker: Broker,
+    listener: Listener,
+    channel: Channel,
+    since: int | str,
+    commit: int | None,
+    is_new: bool,
+    reads: bool,
+) -> dict[str, Any]:
+    """Say where a listener starts in a channel, and record what that means for its alias."""
+    alias, head = listener.alias, channel.head
+    if alias is None:
+        return resolve_since(channel.name, channel, head, since, None)
     place = channel.cursors.place(alias)
-    if position > place.followed or not place.ts:
-        channel.cursors.save(place._replace(followed=position), now_ms())
+    cursor = place.cursor if commit is None else place.moved_to(commit, head)
+    if since == "stored":
+        state = {"since": min(cursor, head)}
+        if is_new and listener.reader is not None:
+            channel.cursors.save(alias, cursor, place.followed, listener.reader)
+            if place.reader != listener.reader:
+                _alert_reader(broker, place.reader)
+            return state
+    else:
+        state = resolve_since(channel.name, channel, head, since, None)
+    followed = place.followed
+    # A listener that keeps its own position tells `who` how far it has read in this way.
+    is_following = not listener.lurk and (is_new or listener.reader is None)
+    if is_following and reads:
+        followed = max(followed, state["since"])
+    if (cursor, followed) != (place.cursor, place.followed) or (is_following and not place.ts):
+        channel.cursors.save(alias, cursor, followed, place.reader)
+    return state
+
+
+def _alert_reader(broker: Broker, reader: bytes | None) -> None:
+    if listener := broker.presence.by_reader.get(reader):
+        broker.alert(listener)
+
+
+def check_still_reader(broker: Broker, listener: Listener, channel: Channel) -> None:
+    if listener.alias is None or listener.reader is None:
+        return
+    try:
+        channel.cursors.check_reader(listener.alias, listener.reader, channel.name)
+    except Refused:
+        broker.presence.detach(listener.token)
+        raise
 
 
 @verb("who")
 def who(broker: Broker, request: Request, *, channel: str, verbose: bool = False) -> dict[str, Any]:
     source = broker.store.find(channel)
-    room = broker.presence.room(channel)
-    anonymous = room.connections_of.get(None, 0)
-    roster = {
+    roster = broker.presence.roster(channel)
+    anonymous = roster.count_of.get(None, 0)
+    listing: dict[str, Any] = {
         "channel": channel,
-        "subscribers": room.aliases(),
-        "humans": room.aliases(humans_only=True),
-        "count": room.connections,
-        "connections": room.connections,
-        "named": room.connections - anonymous,
+        "subscribers": roster.aliases(),
+        "humans": roster.aliases(humans_only=True),
+        "count": roster.count,
+        "connections": roster.count,
+        "named": roster.count - anonymous,
         "anonymous": anonymous,
         "topic": source.ledger.topic if source else None,
     }
-    return roster | {"readers": _readers(source, room) if source else []} if verbose else roster
+    if verbose:
+        listing["readers"] = _readers(source, roster) if source else []
+    return listing
 
 
-def _readers(channel: Channel, room: Room) -> list[dict[str, Any]]:
+def _readers(channel: Channel, roster: Roster) -> list[dict[str, Any]]:
     """The most recently active of the aliases that have read or written here."""
     places, speakers = channel.cursors.places(), channel.ledger.speakers
     readers: list[dict[str, Any]] = []
@@ -119,7 +200,7 @@ def _readers(channel: Channel, room: Room) -> list[dict[str, Any]]:
         readers.append(
             {
                 "alias": place.alias if place else alias,
-                "present": key in room.connections_of,
+                "present": key in roster.count_of,
                 "cursor": cursor,
                 "unread": channel.unread(key, cursor),
                 "last_sent": last_sent or None,

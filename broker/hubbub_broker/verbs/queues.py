@@ -67,7 +67,7 @@ def claim(
         # A worker that claims ahead may die before it starts the job, which must not kill the job.
         if ack is not None and queue.next_attempt(row[0]) >= queue.totals.max_attempts:
             return _STILL_LOOKING
-        queue.hold(row[0], request.identity or alias, lease_ms, now, request_id)
+        queue.hold(row[0], request.peer.identity or alias, lease_ms, now, request_id)
         request.undo = partial(_put_back, broker, channel, name, row[0])
         return _job(queue, row)
     if id is not None or queue.totals.position < source.log.last_id:

@@ -4,30 +4,41 @@ from typing import Any
 
 from hubbub.errors import Refused, bad_request
 from hubbub_broker.channels.channel import Channel
-from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Request, verb
 from hubbub_broker.verbs import hints
 
-_DEFAULT_BYTES = 256 << 10
-_MOST_BYTES = 1 << 20
+DEFAULT_PAGE_BYTES = 256 << 10
+MAX_PAGE_BYTES = 1 << 20
+
+
+def checked_since(since: object) -> int | str:
+    if (type(since) is int and since >= 0) or (type(since) is str and since in ("now", "stored")):
+        return since
+    shown = repr(since) if type(since) in (int, str) else type(since).__name__
+    raise bad_request(f"since must be an id from 0 up, 'now' or 'stored', not {shown:.80}")
 
 
 def resolve_since(
-    name: str, channel: Channel | None, head: int, since: object, alias: str | None
+    name: str, channel: Channel | None, head: int, since: int | str, alias: str | None
 ) -> dict[str, Any]:
     """Turn a starting point into `{"since": id}`, with a `warning` if it lay past the end."""
-    if since == "now":
-        since = head
-    elif since == "stored":
-        since = min(channel.cursors.place(alias).cursor, head) if channel and alias else 0
-    elif type(since) is not int or since < 0:
-        shown = repr(since) if type(since) in (int, str) else type(since).__name__
-        raise bad_request(f"since must be an id from 0 up, 'now' or 'stored', not {shown:.80}")
-    elif since > head:
+    if type(since) is int:
+        if since <= head:
+            return {"since": since}
         warning = f"since {since} is past the end of {name!r}; going on from its last id, {head}"
         return {"since": head, "warning": warning}
-    return {"since": since}
+    if checked_since(since) == "now":
+        return {"since": head}
+    return {"since": min(channel.cursors.place(alias).cursor, head) if channel and alias else 0}
+
+
+def fill_page(page: dict[str, Any], channel: Channel, max_bytes: int, limit: int | None) -> None:
+    """Add to `{"since": id}` what the log holds after that id."""
+    page["batches"], page["upto"] = channel.read(
+        page["since"], min(max_bytes, MAX_PAGE_BYTES), limit
+    )
+    page["head"], page["losses"] = channel.head, channel.losses()
 
 
 def _nothing(broker: Broker, name: str, since: int | str) -> dict[str, Any]:
@@ -51,7 +62,7 @@ def pull(
     channel: str,
     since: int | str = 0,
     limit: int | None = None,
-    max_bytes: int = _DEFAULT_BYTES,
+    max_bytes: int = DEFAULT_PAGE_BYTES,
     alias: str | None = None,
     reader: bytes | None = None,
 ) -> dict[str, Any]:
@@ -61,8 +72,8 @@ def pull(
     if alias is not None and reader is not None:
         source.cursors.check_reader(alias, reader, channel)
     page = resolve_since(channel, source, source.head, since, alias)
-    batches, upto = source.read(page["since"], min(max_bytes, _MOST_BYTES), limit)
-    return page | {"upto": upto, "head": source.head, "batches": batches, "losses": source.losses()}
+    fill_page(page, source, max_bytes, limit)
+    return page
 
 
 @verb("history")
@@ -72,13 +83,13 @@ def history(
     *,
     channel: str,
     before: int | None = None,
-    max_bytes: int = _DEFAULT_BYTES,
+    max_bytes: int = DEFAULT_PAGE_BYTES,
 ) -> dict[str, Any]:
     source = broker.store.find(channel)
     if source is None:
         return _nothing(broker, channel, 0)
     upto = source.head if before is None else min(max(before - 1, 0), source.head)
-    batches, first_id = source.log.read_before(upto + 1, min(max_bytes, _MOST_BYTES))
+    batches, first_id = source.log.read_before(upto + 1, min(max_bytes, MAX_PAGE_BYTES))
     return {
         "since": first_id - 1,
         "upto": upto,
@@ -117,12 +128,11 @@ def commit(
     if source.staged:  # "now" must not name an id that may yet fail to be written
         broker.commit_staged()
         source = broker.store.get(channel)
-    if reader is not None:
-        source.cursors.check_reader(alias, reader, channel)
-    place = source.cursors.place(alias)
-    wanted = resolve_since(channel, source, source.head, cursor, alias)["since"]
-    # Never backwards: a slow reader must not undo what a newer one has been shown.
-    moved = max(wanted, min(place.cursor, source.head))
+    cursors, head = source.cursors, source.head
+    place = (
+        cursors.check_reader(alias, reader, channel) if reader is not None else cursors.place(alias)
+    )
+    moved = place.moved_to(resolve_since(channel, source, head, cursor, alias)["since"], head)
     if moved != place.cursor:
-        source.cursors.save(place._replace(alias=alias, cursor=moved), now_ms())
+        cursors.save(alias, moved, place.followed, place.reader)
     return {"cursor": moved}

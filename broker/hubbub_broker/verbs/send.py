@@ -146,20 +146,20 @@ def _first_attempt(
 def receipt(
     broker: Broker, channel: Channel, speaker: str, first_id: int, extras: Extras, *, verbose: bool
 ) -> dict[str, Any]:
-    room = broker.presence.room(channel.name)
-    recipients = room.connections - room.connections_of.get(speaker, 0)
+    roster = broker.presence.roster(channel.name)
+    recipients = roster.count - roster.count_of.get(speaker, 0)
     result: dict[str, Any] = {
         "id": first_id,
-        "subscribers": room.connections,
+        "subscribers": roster.count,
         "recipients": recipients,
     }
     # Workers claim their jobs without being present.
     is_heard = recipients or channel.meta.get("has_groups")
-    warnings = [] if is_heard else [hints.unheard(broker, channel, room.connections)]
+    warnings = [] if is_heard else [hints.unheard(broker, channel, roster.count)]
     if extras:
         warnings += hints.strangers(channel, extras)
     if warnings:
         result["warning"] = "; ".join(warnings)
     if verbose:
-        result["aliases"] = room.aliases()
+        result["aliases"] = roster.aliases()
     return result

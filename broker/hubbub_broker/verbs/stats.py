@@ -17,6 +17,7 @@ from hubbub_broker.core.requests import Request, verb
 _PAGE_CHANNELS = 200
 _PAGE_SECONDS = 0.01
 _READERS_SHOWN = 20
+_GATE_COUNTS = ("refused_connections", "dropped_replies", "dropped_frames")
 
 
 @verb("stats")
@@ -29,6 +30,7 @@ def stats(broker: Broker, request: Request) -> dict[str, Any]:
         "listeners": len(broker.presence.listeners),
         "waiting_requests": broker.parking.count,
         **count_descriptors(),
+        **{name: sum(gate.counts().get(name, 0) for gate in broker.gates) for name in _GATE_COUNTS},
         "disk_free_bytes": shutil.disk_usage(".").free,
         "fsync_error": failure.strerror if failure else None,
         **broker.metrics.report(),
@@ -63,7 +65,7 @@ def _measure(broker: Broker, channel: Channel) -> dict[str, Any]:
         "bytes": channel.log.size,
         "segments": len(channel.log.segments),
         "last_id": channel.head,
-        "subscribers": broker.presence.room(channel.name).connections,
+        "subscribers": broker.presence.roster(channel.name).count,
         "readers": len(lags),
         "lag": dict(nlargest(_READERS_SHOWN, lags.items(), key=lambda item: item[1])),
     }

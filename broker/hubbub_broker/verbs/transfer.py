@@ -62,13 +62,13 @@ def _check_records(request: Request, records: list[list[Any]], restore_upto: int
         if type(record) is not list or len(record) != 5:
             raise bad_request("a record is the array [id, ts, sender, text, extra]")
         check_record(*record)
-        check_sender(record[2], request.identity)
+        check_sender(record[2], request.peer.identity)
         if record[0] <= last_id:
             raise bad_request(f"ids must rise, and {record[0]} follows {last_id}")
         last_id = record[0]
     if request.size > MAX_MESSAGE_BYTES:
         check_sizes([record[3] for record in records], [record[4] for record in records])
-    if request.identity is not None and (restore_upto or last_id > _HIGHEST_REMOTE_ID):
+    if request.peer.identity is not None and (restore_upto or last_id > _HIGHEST_REMOTE_ID):
         raise Refused(
             "forbidden",
             "only the broker's own machine may restore a snapshot, "

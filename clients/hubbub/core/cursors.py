@@ -1,11 +1,11 @@
 """Where a read starts, and when a stored cursor moves."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from hubbub.core.arguments import name_list
+from hubbub.core.retry import READ, Retry
 from hubbub.core.session import Session
-from hubbub.errors import bad_request
+from hubbub.errors import Refused, bad_request
 from hubbub.steps import Steps
 from hubbub.wire import MAX_ID
 from hubbub.wire.names import channel_name
@@ -17,6 +17,8 @@ Channels = str | Iterable[str]
 
 def starts_by_channel(channels: Channels, since: Since, default: str) -> dict[str, Start]:
     """Give each channel its starting point. One that a mapping leaves out gets the default."""
+    if isinstance(channels, str) and isinstance(since, (int, str)):
+        return {channel_name(channels): _checked(since)}
     names = [channel_name(name) for name in name_list("channels", channels)]
     if not names:
         raise bad_request("name at least one channel")
@@ -43,19 +45,19 @@ def stored_channels(session: Session, starts: Mapping[str, Start]) -> list[str]:
     return [channel for channel, start in starts.items() if start == "stored"]
 
 
+def all_closed(channels: Iterable[str]) -> Refused:
+    return Refused("closed", f"channel {', '.join(map(repr, channels))} was closed")
+
+
 def store_cursor(
-    session: Session, channel: str, cursor: Start, reader: bytes | None = None, **call_options: Any
-) -> Steps[None]:
+    session: Session, channel: str, cursor: Start, retry: Retry = READ, reader: bytes | None = None
+) -> Steps[object]:
     """Move the alias's stored cursor forward to an id, or to "now".
 
     A blocking reader passes its `reader` id, and is refused if a newer one has taken the cursor.
     """
-    arguments: dict[str, Any] = {
-        "channel": channel_name(channel),
-        "alias": session.speaker(),
-        "cursor": cursor,
-    }
-    yield from session.call("commit", arguments | {"reader": reader}, **call_options)
+    arguments = {"channel": channel, "alias": session.speaker(), "cursor": cursor, "reader": reader}
+    return session.call("commit", arguments, retry)
 
 
 def commit(session: Session, channels: Channels | None = None) -> Steps[None]:
@@ -64,14 +66,19 @@ def commit(session: Session, channels: Channels | None = None) -> Steps[None]:
     The next receive on a channel and a clean close do this too.
     """
     names = list(session.shown) if channels is None else name_list("channels", channels)
-    return commit_shown(session, map(channel_name, names))
+    return commit_shown(session, [channel_name(name) for name in names])
 
 
 def commit_shown(
-    session: Session, channels: Iterable[str], reader: bytes | None = None, **call_options: Any
+    session: Session, channels: Iterable[str], retry: Retry = READ, reader: bytes | None = None
 ) -> Steps[None]:
     for channel in channels:
         if (cursor := session.shown.get(channel)) is not None:
-            yield from store_cursor(session, channel, cursor, reader, **call_options)
-            if session.shown.get(channel) == cursor:
-                session.shown.pop(channel, None)
+            yield from store_cursor(session, channel, cursor, retry, reader)
+            forget_shown(session, channel, cursor)
+
+
+def forget_shown(session: Session, channel: str, cursor: int) -> None:
+    """Note that a cursor is stored. Another thread may have been shown more in the meantime."""
+    if session.shown.get(channel) == cursor:
+        session.shown.pop(channel, None)

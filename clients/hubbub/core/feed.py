@@ -6,6 +6,7 @@ the feed reads the log up to there. The `attach` request tells it the heads when
 after connecting, after a burst whose end may have been dropped, and each time it renews its lease.
 """
 
+import contextlib
 import math
 import os
 from collections import deque
@@ -15,24 +16,22 @@ from typing import Any
 
 import msgpack
 
-from hubbub.core import log
+from hubbub.core import log, tokens
 from hubbub.core.ahead import Ahead
-from hubbub.core.cursors import Start, stored_channels
-from hubbub.core.session import KEY_BYTES, PATIENCE_SECONDS, Session
+from hubbub.core.cursors import Start, all_closed, stored_channels
+from hubbub.core.retry import GRACE_SECONDS, PAUSE_SECONDS, READ, listen_until, raise_unless_away
+from hubbub.core.session import KEY_BYTES, Session
 from hubbub.errors import Refused, Unavailable, bad_request, closed
 from hubbub.message import Gap, Message, decode_batches
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected, Link
-from hubbub.wire import channel_topic, presence_topic
+from hubbub.wire import channel_prefix
 from hubbub.wire.records import batch_head
 
 # The broker drops only for a subscriber that is more than this many frames behind.
 _BURST_FRAMES = 32
 _QUIET_SECONDS = 0.25
 _QUICK_READER_SECONDS = 0.25
-# A request gets this long even when the caller's timeout is up, so that a timeout of 0 can poll.
-_GRACE_SECONDS = 2.0
-_RETRY_PAUSE_SECONDS = 0.02
 _RECORD_START = 0x93
 # Small enough that malloc reuses a page's buffers, instead of faulting in new memory each time.
 PAGE_BYTES = 96 << 10
@@ -41,7 +40,7 @@ PAGE_BYTES = 96 << 10
 def deadline_after(timeout: float | None) -> float:
     if timeout is None:
         return math.inf
-    if not isinstance(timeout, int | float) or not timeout >= 0:
+    if not isinstance(timeout, (int, float)) or not timeout >= 0:
         raise bad_request(f"timeout must be a number of seconds from 0 up, not {timeout!r}")
     return monotonic() + timeout
 
@@ -72,7 +71,7 @@ class Feed:
         self._session = session
         self._starts = dict(starts)
         self._presence = {"alias": session.alias, "human": human, "lurk": lurk, "reads": reads}
-        self._channel_of = {channel_topic(channel): channel for channel in starts}
+        self._channel_of = {channel_prefix(channel): channel for channel in starts}
         self._behind: dict[str, int] = {}  # the head of each channel that has more in its log
         self._ahead: Ahead[dict[str, Any]] = Ahead()  # the next read of the log
         self._read_at = -math.inf
@@ -85,18 +84,12 @@ class Feed:
 
     def open(self) -> Steps[None]:
         """Return once the feed is live. Creates missing channels and takes over stored cursors."""
-        self._session.feeds.add(self)
-        deadline = monotonic() + PATIENCE_SECONDS
+        self._session.close_with_session(self)
         self._busy = True
         try:
-            while True:
-                try:
-                    return (yield from self._connect(deadline))
-                except Disconnected as cause:
-                    self._hang_up()
-                    if monotonic() >= deadline:
-                        raise self._session.dialer.unavailable(cause) from None
-                yield from pause(_RETRY_PAUSE_SECONDS)
+            while not self.joined:
+                with contextlib.suppress(Disconnected):  # the broker restarted just now
+                    yield from self._connect(math.inf)
         except BaseException:
             self.close()
             raise
@@ -108,16 +101,21 @@ class Feed:
     def fill(self, deadline: float) -> Steps[bool]:
         """Wait until `ready` has something, or return False at the deadline."""
         self._busy = True
+        ready = self.ready
         try:
-            while not self.ready:
+            while not ready:
                 if self._closed:
                     raise closed("subscription")
                 try:
-                    if self._link is None or self._behind or not self.positions:
+                    link = self._link
+                    if link is None or self._behind or not self.positions:
                         yield from self._catch_up(deadline)
                         continue
-                    check_at = min(self._check_at, self._renew_at)
-                    frame = yield from self._link.receive(min(deadline, check_at))
+                    frame = link.read(False)
+                    if frame is None:
+                        wake_at = min(deadline, self._check_at, self._renew_at)
+                        while frame is None and (yield link.readable, wake_at):
+                            frame = link.read(True)
                     now = monotonic()
                     if frame is not None:
                         self._take(frame, now)
@@ -128,16 +126,15 @@ class Feed:
                         return False
                     if now >= self._renew_at:
                         yield from self._attach(deadline)
-                    if now >= deadline + _GRACE_SECONDS:
+                    if not ready and now >= deadline + GRACE_SECONDS:
                         break  # frames keep coming, and all of them are skipped
                 except (Disconnected, Unavailable) as cause:
                     self._hang_up()
-                    if isinstance(cause, Unavailable) and cause.code != "unavailable":
-                        raise
+                    raise_unless_away(cause)
                     if monotonic() >= deadline:
                         break
-                    yield from pause(_RETRY_PAUSE_SECONDS)
-            return bool(self.ready)
+                    yield from pause(PAUSE_SECONDS)
+            return bool(ready)
         except KeyboardInterrupt:
             self._hang_up()  # it can strike between reading bytes and dealing with them
             raise
@@ -149,11 +146,6 @@ class Feed:
     @property
     def is_caught_up(self) -> bool:
         return not self._behind
-
-    def call_options(self, deadline: float) -> dict[str, Any]:
-        """How requests on this feed's behalf wait for the broker."""
-        patience = min(PATIENCE_SECONDS, max(deadline - monotonic(), _GRACE_SECONDS))
-        return {"listener": bool(self.joined), "patience": patience}
 
     def _take(self, frame: bytes, now: float) -> None:
         self._frames_since_check += 1
@@ -182,8 +174,7 @@ class Feed:
 
     def _catch_up(self, deadline: float) -> Steps[None]:
         if not self.positions:
-            names = ", ".join(map(repr, self.origins))
-            raise Refused("closed", f"channel {names} was closed")
+            raise all_closed(self.origins)
         if self._link is None:
             yield from self._connect(deadline)
         elif monotonic() >= self._renew_at:
@@ -213,28 +204,17 @@ class Feed:
             self.ready += chunk.messages
 
     def _request(self, channel: str, since: int, deadline: float) -> Steps[dict[str, Any]]:
-        options = self.call_options(deadline)
-        options["reader"] = self.readers.get(channel)
-        return log.request(self._session, channel, since, max_bytes=PAGE_BYTES, **options)
+        retry, reader = listen_until(deadline), self.readers.get(channel)
+        return log.request(self._session, channel, since, retry, reader, max_bytes=PAGE_BYTES)
 
     def _connect(self, deadline: float) -> Steps[None]:
-        # Short attempts, so that `close` from elsewhere is noticed while the broker is away.
-        attempt = min(deadline, monotonic() + _GRACE_SECONDS) if self.joined else deadline
-        attempt = max(attempt, monotonic() + _QUIET_SECONDS)
-        self._token = os.urandom(KEY_BYTES).hex()
-        echo = presence_topic(self._token)
+        dialer = self._session.dialer
+        if self.joined:
+            subscribing = tokens.subscribe_again(dialer, self._channel_of, deadline)
+        else:
+            subscribing = tokens.subscribe(dialer, self._channel_of)
+        self._link, self._token = yield from subscribing
         try:
-            dialer = self._session.dialer
-            self._link = link = yield from dialer.dial(
-                "subscribe", attempt, listener=bool(self.joined)
-            )
-            attempt = max(attempt, monotonic() + _GRACE_SECONDS)
-            # Subscriptions arrive in order, so the echo of the last proves that all are live.
-            for topic in [*self._channel_of, echo]:
-                yield from link.subscribe(topic, attempt)
-            while (frame := (yield from link.receive(attempt))) != echo:
-                if frame is None:
-                    raise Disconnected("it does not answer")
             yield from self._attach(deadline)
         except BaseException:
             self._hang_up()
@@ -249,9 +229,8 @@ class Feed:
         else:
             arguments["channels"] = self._starts
         try:
-            reply = yield from self._session.call(
-                "attach", arguments, **self.call_options(deadline)
-            )
+            retry = listen_until(deadline) if self.joined else READ
+            reply = yield from self._session.call("attach", arguments, retry)
         except Refused as refusal:
             if refusal.code == "not_subscribed":
                 raise Disconnected("it was restarted") from None
@@ -275,7 +254,6 @@ class Feed:
     def close(self) -> None:
         """May be called while another thread or task is in `fill`, which then raises."""
         self._closed = True
-        self._session.feeds.discard(self)
         if not self._busy:
             self._hang_up()
         elif (link := self._link) is not None:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from hubbub.core.cursors import Start
+from hubbub.core.retry import READ, Retry
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError
 from hubbub.message import Gap, Message, decode_batches
@@ -24,22 +25,30 @@ class Chunk(NamedTuple):
 
 
 def fetch(
-    session: Session, channel: str, since: Start, *, skip_sender: str | None = None, **options: Any
+    session: Session,
+    channel: str,
+    since: Start,
+    retry: Retry = READ,
+    reader: bytes | None = None,
+    *,
+    limit: int | None = None,
+    max_bytes: int = CHUNK_BYTES,
+    skip_sender: str | None = None,
 ) -> Steps[Chunk]:
-    """Read forward, with the options of `request`."""
+    """Read forward, as `request` does, and decode the result."""
     channel = channel_name(channel)
-    return decode(channel, (yield from request(session, channel, since, **options)), skip_sender)
+    page = yield from request(session, channel, since, retry, reader, limit, max_bytes)
+    return decode(channel, page, skip_sender)
 
 
 def request(
     session: Session,
     channel: str,
     since: Start,
-    *,
+    retry: Retry,
+    reader: bytes | None,
     limit: int | None = None,
     max_bytes: int = CHUNK_BYTES,
-    reader: bytes | None = None,
-    **call_options: Any,
 ) -> Steps[dict[str, Any]]:
     """Ask for about `max_bytes` of storage. A batch comes whole, even if it passes `limit`.
 
@@ -53,7 +62,7 @@ def request(
         "alias": session.alias,
         "reader": reader,
     }
-    return session.call("pull", arguments, **call_options)
+    return session.call("pull", arguments, retry)
 
 
 def fetch_before(
@@ -75,7 +84,9 @@ def decode(channel: str, reply: dict[str, Any], skip_sender: str | None) -> Chun
     messages, missing, last_id = decode_batches(channel, reply["batches"], since, skip_sender)
     if last_id < upto:
         missing.append((last_id + 1, upto))
-    gaps = [gap for ids in missing for gap in explain_gap(channel, *ids, reply["losses"])]
+    gaps = []
+    for first, last in missing:
+        gaps += explain_gap(channel, first, last, reply["losses"])
     return Chunk(messages, gaps, since, max(upto, last_id), reply["head"], reply.get("warning"))
 
 
@@ -92,10 +103,10 @@ def explain_gap(channel: str, first: int, last: int, losses: list[list[Any]]) ->
     return [Gap(channel, first, last, "damage")]
 
 
-def read(session: Session, channel: str, id: int, **call_options: Any) -> Steps[Message]:
+def read(session: Session, channel: str, id: int, retry: Retry = READ) -> Steps[Message]:
     """Return one message, whole. Raises the error `not_found` if there is none with that id."""
     channel = channel_name(channel)
-    batch = yield from session.call("read", {"channel": channel, "id": id}, **call_options)
+    batch = yield from session.call("read", {"channel": channel, "id": id}, retry)
     messages = decode_batches(channel, batch, id - 1)[0]
     if not messages:
         raise HubbubError("bad_reply", f"the broker's answer does not hold message {id}")

@@ -4,37 +4,41 @@ from __future__ import annotations
 
 import contextlib
 import os
+import weakref
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-import msgpack
+from msgpack import Packer, unpackb
 
+from hubbub.core.retry import PAUSE_SECONDS, READ, Retry
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request, closed, too_large
 from hubbub.steps import Steps, pause
 from hubbub.steps.forks import watch_for_fork
 from hubbub.transport import Disconnected, Link
+from hubbub.transport.dialer import Dialer
 from hubbub.wire import MAX_BATCH_BYTES, MAX_VALUES, PROTOCOL
 from hubbub.wire.names import given_alias_key
 from hubbub.wire.values import check_values
 
 if TYPE_CHECKING:
-    from hubbub.core.feed import Feed
-    from hubbub.transport.dialer import Dialer
     from hubbub.verbs.publish import Publisher
 
-# How long a request is retried while the broker is away or silent.
-PATIENCE_SECONDS = 30.0
 KEY_BYTES = 10
-_RETRY_PAUSE_SECONDS = 0.01
-# Such a refusal of a repeat says nothing about the attempt before it.
-_SETTLE_NOTHING = ("link_down", "storage", "internal")
+# Of each kind. Those that a burst leaves beyond this are closed.
+MAX_IDLE_CONNECTIONS = 8
+# If a retry fails with one of these, the first attempt may still have been stored.
+_INCONCLUSIVE = ("link_down", "storage", "internal")
 
 
-class _Line:
-    """A connection with one request outstanding at most.
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+class _Connection:
+    """A link to the broker's verbs, with one request outstanding at most.
 
     So replies need no routing between threads, and the broker can spot a retry by remembering
-    only the newest `seq` of the line's `key`.
+    only the newest `seq` of the connection's `key`.
     """
 
     __slots__ = ("key", "link", "pack", "seq")
@@ -43,7 +47,7 @@ class _Line:
         self.key = os.urandom(KEY_BYTES)
         self.seq = 0
         self.link: Link | None = None
-        self.pack = msgpack.Packer().pack
+        self.pack = Packer().pack
 
     def hang_up(self) -> None:
         if self.link is not None:
@@ -51,25 +55,38 @@ class _Line:
             self.link = None
 
 
+class WaitLink:
+    """What one `wait` leaves for the next: the subscriber link that proves the caller alive."""
+
+    __slots__ = ("cursors", "link", "reader", "token")
+
+    def __init__(self, link: Link, token: str, reader: bytes) -> None:
+        self.link = link
+        self.token = token
+        self.reader = reader
+        self.cursors: dict[str, int] = {}  # where that wait ended
+
+
 class Session:
-    """May be shared by threads or tasks: each request borrows a line of its own."""
+    """A client's identity and connections. Threads or tasks may share it: each borrows its own."""
 
     def __init__(self, dialer: Dialer, alias: str | None) -> None:
         self.dialer = dialer
         self.alias = dialer.alias if alias is None else alias
         self.alias_key = None if self.alias is None else given_alias_key(self.alias)
         self.closed = False
-        self._lines: set[_Line] = set()  # idle or in use
-        self._idle: list[_Line] = []
-        self.feeds: set[Feed] = set()
-        self.publisher: Publisher | None = None
-        # By channel, how far the caller has been shown and the stored cursor has yet to move.
-        self.shown: dict[str, int] = {}
+        self.broker_can_wait = True  # until it turns out to be too old for the verb `wait`
+        self.after_fork()
         watch_for_fork(self)
 
     def after_fork(self) -> None:
-        self._idle, self.feeds, self.publisher, self.shown = [], set(), None, {}
-        self._lines = set()
+        self._connections: set[_Connection] = set()  # idle or in use
+        self._idle: list[_Connection] = []
+        self._wait_links: list[WaitLink] = []
+        self._dependents: set[weakref.ref[Closable]] = set()
+        self.publisher: Publisher | None = None
+        # By channel, how far the caller has been shown and the stored cursor has yet to move.
+        self.shown: dict[str, int] = {}
 
     def speaker(self) -> str:
         if self.alias is None:
@@ -83,87 +100,111 @@ class Session:
             raise closed("client")
 
     def call(
-        self,
-        verb: str,
-        arguments: dict[str, Any],
-        *,
-        keyed: bool = False,
-        writes: bool = False,
-        repeatable: bool = True,
-        listener: bool = False,
-        patience: float = PATIENCE_SECONDS,
+        self, verb: str, arguments: dict[str, Any], retry: Retry = READ, keyed: bool = False
     ) -> Steps[Any]:
         """Make a request and return its result, sending it again if the connection breaks.
 
-        `keyed` adds the `key` and `seq` by which the broker recognises a repeat. A request that
-        `writes`, and went out without an answer, ends in OutcomeUnknown rather than Unavailable.
+        `keyed` adds the `key` and `seq` by which the broker recognises a repeat.
         """
         if self.closed:
-            self.check_open()
+            raise closed("client")
         try:
-            line = self._idle.pop()
+            connection = self._idle.pop()
         except IndexError:
-            line = _Line()
-            self._lines.add(line)
-        line.seq += 1
+            connection = _Connection()
+            self._connections.add(connection)
+        connection.seq = seq = connection.seq + 1
         if keyed:
-            arguments["key"], arguments["seq"] = line.key, line.seq
-        deadline = monotonic() + patience
-        sent = answered = in_doubt = False
+            arguments["key"], arguments["seq"] = connection.key, seq
+        was_sent = was_lost = is_answered = False
         try:
-            frame = encode_request(line.pack, line.seq, verb, arguments)
+            frame = encode_request(connection.pack, seq, verb, arguments)
+            deadline = monotonic() + retry.patience
             while True:
                 try:
-                    if line.link is None:
-                        line.link = yield from self.dialer.dial(
-                            "verbs", deadline, listener=listener
-                        )
-                        self.check_open()  # `disconnect` may have come too early to see this link
-                    yield from line.link.send(frame, deadline)
-                    sent = True
-                    reply = yield from line.link.receive(deadline)
-                    if reply is None:
-                        raise Disconnected(f"it gave no answer in {patience:g} s")
+                    link = connection.link or (yield from self._dial(connection, deadline, retry))
+                    if not link.write(frame):
+                        yield from link.drain(deadline)
+                    was_sent = True
+                    reply = link.read(False)
+                    while reply is None:
+                        if not (yield link.readable, deadline):
+                            raise Disconnected(f"it gave no answer in {retry.patience:g} s")
+                        reply = link.read(True)
                 except Disconnected as cause:
-                    line.hang_up()
-                    in_doubt = sent
-                    if monotonic() >= deadline or (sent and not repeatable):
+                    connection.hang_up()
+                    was_lost = was_sent
+                    if monotonic() >= deadline or (was_sent and not retry.repeats):
                         raise self.dialer.unavailable(cause) from None
                 else:
-                    _, error, result = msgpack.unpackb(reply)
-                    answered = error is None or error["code"] != "busy" or monotonic() >= deadline
+                    _, error, result = unpackb(reply)
                     if error is None:
+                        is_answered = True
                         return result
-                    if answered:
+                    if error["code"] != "busy" or monotonic() >= deadline:
+                        is_answered = True
                         raise decode_error(error)
-                yield from pause(_RETRY_PAUSE_SECONDS)
+                yield from pause(PAUSE_SECONDS)
         except HubbubError as failure:
-            unsettled = not answered or (in_doubt and failure.code in _SETTLE_NOTHING)
-            if writes and sent and unsettled:
+            is_settled = is_answered and not (was_lost and failure.code in _INCONCLUSIVE)
+            if retry.writes and was_sent and not is_settled:
                 raise OutcomeUnknown(
                     "outcome_unknown", f"{verb} may or may not have taken effect: {failure}"
                 ) from None
             raise
         finally:
-            # An unanswered line may yet get its reply, which the next request must not read.
-            if answered and not self.closed:
-                self._idle.append(line)
+            # An unanswered connection may yet get its reply, which the next request must not read.
+            if is_answered and not self.closed and len(self._idle) < MAX_IDLE_CONNECTIONS:
+                self._idle.append(connection)
             else:
-                self._lines.discard(line)
-                line.hang_up()
+                self._connections.discard(connection)
+                connection.hang_up()
+
+    def _dial(self, connection: _Connection, deadline: float, retry: Retry) -> Steps[Link]:
+        link = yield from self.dialer.dial("verbs", deadline, listener=retry.listens)
+        connection.link = link
+        self.check_open()  # `disconnect` may have come too early to see this link
+        return link
+
+    def take_wait_link(self) -> WaitLink | None:
+        """Return a link that an earlier wait left, if the broker has not closed it since."""
+        while True:
+            try:
+                wait_link = self._wait_links.pop()
+            except IndexError:
+                return None
+            try:
+                wait_link.link.read(bool(wait_link.link.readable.poll(0)))
+            except Disconnected:
+                wait_link.link.close()
+            else:
+                return wait_link
+
+    def keep_wait_link(self, wait_link: WaitLink) -> None:
+        if self.closed or len(self._wait_links) >= MAX_IDLE_CONNECTIONS:
+            wait_link.link.close()
+        else:
+            self._wait_links.append(wait_link)
+
+    def close_with_session(self, dependent: Closable) -> None:
+        """The reference is weak, so that a subscription which its owner drops is freed."""
+        self._dependents.add(weakref.ref(dependent, self._dependents.discard))
 
     def disconnect(self) -> None:
         """Calls that other threads or tasks are making end with an error."""
         self.closed = self.dialer.closed = True
-        for feed in list(self.feeds):
-            feed.close()
+        for reference in list(self._dependents):
+            if dependent := reference():
+                dependent.close()
         if self.publisher is not None:
             self.publisher.hang_up()
+        while wait_link := self.take_wait_link():
+            wait_link.link.close()
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop().hang_up()
-        for line in list(self._lines):
-            if (link := line.link) is not None:
+        for connection in list(self._connections):
+            if (link := connection.link) is not None:
                 link.interrupt()
 
 
@@ -176,9 +217,9 @@ def encode_request(pack: Any, ref: int, verb: str, arguments: dict[str, Any]) ->
     except (TypeError, ValueError, OverflowError) as error:
         raise bad_request(f"cannot encode this {verb}: {error}") from None
     # Checked here too, since the broker cannot tell whose publish an unreadable frame was.
-    if len(frame) > MAX_BATCH_BYTES:
-        raise too_large(f"this {verb}", len(frame), MAX_BATCH_BYTES)
     if len(frame) > MAX_VALUES:
+        if len(frame) > MAX_BATCH_BYTES:
+            raise too_large(f"this {verb}", len(frame), MAX_BATCH_BYTES)
         check_values(f"this {verb}", frame, MAX_VALUES)
     return frame
 

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from hubbub.steps import Steps
+from hubbub.steps import Steps, Watch
 
 
 class Disconnected(Exception):
@@ -10,17 +10,34 @@ class Disconnected(Exception):
 
 
 class Link(Protocol):
-    """One connection, for one caller at a time. It carries messages of a single frame."""
+    """One connection, for one caller at a time. It carries messages of a single frame.
 
-    def send(self, frame: bytes, deadline: float) -> Steps[None]:
-        """Hand over a frame. Raises Disconnected if the broker has not taken it in time."""
+    `write` and `read` never wait, so that the usual request needs no generator but its own.
+    """
 
-    def receive(self, deadline: float) -> Steps[bytes | None]:
-        """Return the next frame, or None at the deadline."""
+    readable: Watch
 
-    def subscribe(self, topic: bytes, deadline: float) -> Steps[None]: ...
+    def write(self, frame: bytes) -> bool:
+        """Hand over a frame. If the result is False, `drain` must follow."""
+
+    def drain(self, deadline: float) -> Steps[None]:
+        """Finish a `write`. Raises Disconnected if the broker has not taken it in time."""
+
+    def read(self, is_readable: bool) -> bytes | None:
+        """Return the next frame. After None, wait for `readable` and say so in the next call."""
+
+    def subscribe(self, prefix: bytes) -> bool:
+        """As `write`, for a subscription."""
 
     def interrupt(self) -> None:
-        """Make a `receive` in another thread or task raise Disconnected."""
+        """Make a `read` in another thread or task raise Disconnected."""
 
     def close(self) -> None: ...
+
+
+def receive(link: Link, deadline: float) -> Steps[bytes | None]:
+    """Return the next frame, or None at the deadline."""
+    frame = link.read(False)
+    while frame is None and (yield link.readable, deadline):
+        frame = link.read(True)
+    return frame

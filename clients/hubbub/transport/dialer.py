@@ -1,11 +1,12 @@
 """Finds the broker, and starts it when that is the client's part."""
 
 import os
+import socket
 from abc import ABC, abstractmethod
 from time import monotonic
 
 from hubbub.errors import Unavailable, bad_request, closed
-from hubbub.home import Home, access_error
+from hubbub.home import DIRECT, Home, access_error
 from hubbub.steps import Steps, checking, pause
 from hubbub.transport import Disconnected, Link, unix
 
@@ -69,7 +70,7 @@ class LocalDialer(Dialer):
         try:
             path = self.home.socket(role)
             if self._transport == "local":
-                return (yield from unix.connect(path, role, deadline))
+                return (yield from unix.open_link(self._connect_socket(path), role, deadline))
             unix.connect_socket(path).close()  # libzmq would not say why it cannot connect
         except FileNotFoundError:
             raise Disconnected("it is not running") from None
@@ -78,6 +79,13 @@ class LocalDialer(Dialer):
         from hubbub.transport import zeromq
 
         return (yield from zeromq.connect(f"ipc://{path}", role, deadline))
+
+    def _connect_socket(self, role_path: str) -> socket.socket:
+        """An older broker has no direct gate, and a sandbox may allow only the three sockets."""
+        try:
+            return unix.connect_socket(os.path.join(os.path.dirname(role_path), DIRECT))
+        except (Disconnected, PermissionError):
+            return unix.connect_socket(role_path)
 
     def _revive(self, listener: bool) -> Steps[bool]:
         if not self._autostart:

@@ -10,75 +10,99 @@ from hubbub.steps import Steps, Watch
 from hubbub.steps.forks import watch_for_fork
 from hubbub.transport import Disconnected
 from hubbub.wire import zmtp
+from hubbub.wire.zmtp import READ_BYTES, encode_frame
 
 _SOCKET_TYPES = {"verbs": b"DEALER", "publish": b"PUB", "subscribe": b"SUB"}
-# Under malloc's threshold for mapping fresh pages, which would cost two system calls a read.
-_READ_BYTES = 120_000
 
 
-class LocalLink:
+class UnixLink:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._parser = zmtp.Parser()
-        self._readable = Watch(connection.fileno())
-        self._closed = False
+        self._items = self._parser.items
+        self._unwritten = memoryview(b"")
+        self._is_ready = self._is_closed = False
+        self.readable = Watch(connection.fileno())
         watch_for_fork(self)
 
     def handshake(self, role: str, deadline: float) -> Steps[None]:
-        yield from self._write(zmtp.GREETING + zmtp.ready_command(_SOCKET_TYPES[role]), deadline)
+        # A broker that turns us away has hung up already, and what it sent says why.
+        with contextlib.suppress(ConnectionError):
+            self._socket.send(zmtp.GREETING + zmtp.ready_command(_SOCKET_TYPES[role]))
         # libzmq drops a peer whose first message arrives before its own READY has gone out.
-        while not self._parser.ready:
-            if not (yield self._readable, deadline):
+        while not self._is_ready:
+            if not (yield self.readable, deadline):
                 raise Disconnected("it does not answer")
-            self._read()
-
-    def send(self, frame: bytes, deadline: float) -> Steps[None]:
-        return self._write(zmtp.encode_frame(frame), deadline)
-
-    def subscribe(self, topic: bytes, deadline: float) -> Steps[None]:
-        return self.send(b"\x01" + topic, deadline)
-
-    def receive(self, deadline: float) -> Steps[bytes | None]:
-        frames = self._parser.frames
-        while not frames:
-            if self._closed:
-                raise Disconnected("the link is closed")
-            if not (yield self._readable, deadline):
-                return None
-            self._read()
-        return frames.popleft()
-
-    def _write(self, data: bytes | memoryview, deadline: float) -> Steps[None]:
-        while True:
-            try:
-                written = self._socket.send(data)
-            except BlockingIOError:
-                written = 0
-            except OSError as error:
-                raise Disconnected(error.strerror) from error
-            if written == len(data):
+            if (frame := self.read(True)) is not None:
+                self._items.appendleft(frame)
                 return
-            data = memoryview(data)[written:]
-            if not (yield Watch(self._socket.fileno(), writing=True), deadline):
-                raise Disconnected("it does not read")
 
-    def _read(self) -> None:
+    def write(self, frame: bytes) -> bool:
+        data = encode_frame(frame)
         try:
-            data = self._socket.recv(_READ_BYTES)
+            written = self._socket.send(data)
         except BlockingIOError:
-            return
+            written = 0
         except OSError as error:
             raise Disconnected(error.strerror) from error
-        if not data:
-            raise Disconnected("it closed the connection")
-        self._parser.feed(data)
+        if written == len(data):
+            return True
+        self._unwritten = memoryview(data)[written:]
+        return False
+
+    def drain(self, deadline: float) -> Steps[None]:
+        unwritten, self._unwritten = self._unwritten, memoryview(b"")
+        writable = Watch(self._socket.fileno(), writing=True)
+        while unwritten:
+            if not (yield writable, deadline):
+                raise Disconnected("it does not read")
+            try:
+                unwritten = unwritten[self._socket.send(unwritten) :]
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                raise Disconnected(error.strerror) from error
+
+    def subscribe(self, prefix: bytes) -> bool:
+        return self.write(b"\x01" + prefix)
+
+    def read(self, is_readable: bool) -> bytes | None:
+        if is_readable:
+            try:
+                data = self._socket.recv(READ_BYTES)
+                if not data:
+                    raise Disconnected("it closed the connection")
+                self._parser.feed(data)
+            except BlockingIOError:
+                pass
+            except OSError as error:
+                raise Disconnected(error.strerror) from error
+            except zmtp.ProtocolError as error:
+                raise Disconnected(f"the peer is no Hubbub broker: {error}") from None
+        while self._items:
+            item = self._items.popleft()
+            if type(item) is bytes:
+                return item
+            self._obey(item)
+        if self._is_closed:
+            raise Disconnected("the link is closed")
+        return None
+
+    def _obey(self, item: zmtp.Item) -> None:
+        if not isinstance(item, zmtp.Command):
+            raise Disconnected("the peer sent a multipart message, which no broker does")
+        if item.name == b"ERROR":
+            reason = item.data[1:].decode("ascii", "replace")
+            raise Disconnected(f"it refused the connection: {reason}")
+        if item.name == b"READY":
+            self._is_ready = True
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._closed = True
+        self._is_closed = True
         self._socket.close()
 
     after_fork = close
@@ -99,8 +123,8 @@ def connect_socket(path: str) -> socket.socket:
     return connection
 
 
-def connect(path: str, role: str, deadline: float) -> Steps[LocalLink]:
-    link = LocalLink(connect_socket(path))
+def open_link(connection: socket.socket, role: str, deadline: float) -> Steps[UnixLink]:
+    link = UnixLink(connection)
     try:
         yield from link.handshake(role, deadline)
     except BaseException:

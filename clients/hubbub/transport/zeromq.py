@@ -26,6 +26,7 @@ _REFUSALS = (
 _ENDINGS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED | _REFUSALS
 _CONNECT_TIMEOUT_MS = 3000
 _QUEUED_FRAMES = 64
+_POLLIN = int(zmq.POLLIN)  # arithmetic on the enum itself is slow
 
 
 class CurveKeys(NamedTuple):
@@ -61,7 +62,7 @@ class ZeromqLink:
             zmq.EVENT_HANDSHAKE_SUCCEEDED | _ENDINGS
         )
         self._interruption, self._interrupter = socket.socketpair()
-        self._changed = Watch(
+        self.readable = Watch(
             self._socket.fileno(), self._monitor.fileno(), self._interruption.fileno()
         )
         self._alive = True
@@ -72,7 +73,7 @@ class ZeromqLink:
         self._socket.connect(self._endpoint)
         while not _has_input(self._monitor):
             _has_input(self._socket)  # clears the descriptor's signal
-            if not (yield self._changed, deadline):
+            if not (yield self.readable, deadline):
                 raise Disconnected("it does not answer")
         event = parse_monitor_message(self._monitor.recv_multipart())["event"]
         if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
@@ -86,26 +87,28 @@ class ZeromqLink:
         if event != zmq.EVENT_HANDSHAKE_SUCCEEDED:
             raise HandshakeFailed("it dropped the connection during the handshake")
 
-    def send(self, frame: bytes, deadline: float) -> Steps[None]:
+    def write(self, frame: bytes) -> bool:
         self._check_alive()
         try:
             self._socket.send(frame, zmq.DONTWAIT)
         except zmq.Again as error:
             raise Disconnected("it closed the connection") from error
-        yield from ()
+        return True
 
-    def subscribe(self, topic: bytes, deadline: float) -> Steps[None]:
+    def drain(self, deadline: float) -> Steps[None]:
+        yield from ()  # libzmq takes a frame whole
+
+    def subscribe(self, prefix: bytes) -> bool:
         self._check_alive()
-        self._socket.subscribe(topic)
-        yield from ()
+        self._socket.subscribe(prefix)
+        return True
 
-    def receive(self, deadline: float) -> Steps[bytes | None]:
+    def read(self, is_readable: bool) -> bytes | None:
         # ZeroMQ's descriptors signal changes only, so both sockets are asked before each wait.
-        while not (self._alive and _has_input(self._socket)):
-            self._check_alive()
-            if not (yield self._changed, deadline):
-                return None
-        return self._socket.recv()
+        if self._alive and _has_input(self._socket):
+            return self._socket.recv()
+        self._check_alive()
+        return None
 
     def _check_alive(self) -> None:
         if not self._alive or _has_input(self._monitor):
@@ -135,7 +138,7 @@ class ZeromqLink:
 
 
 def _has_input(zmq_socket: "zmq.Socket[bytes]") -> bool:
-    return bool(int(zmq_socket.get(zmq.EVENTS)) & zmq.POLLIN)
+    return bool(int(zmq_socket.get(zmq.EVENTS)) & _POLLIN)
 
 
 def connect(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hubbub.core.arguments import name_list
+from hubbub.core.retry import WRITE, WRITE_ONCE, Retry
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.steps import Steps
@@ -47,7 +48,7 @@ def open_channel(
         **settings,
     }
     yield from _after_publishes(session, channel)
-    info: Info = yield from session.call("open", arguments, writes=True, repeatable=not fresh)
+    info: Info = yield from session.call("open", arguments, WRITE_ONCE if fresh else WRITE)
     return info
 
 
@@ -122,17 +123,17 @@ def announce(session: Session, text: str, *, channels: Iterable[str] | None = No
 
 def archive(session: Session, channel: str) -> Steps[Info]:
     """Make a channel read-only."""
-    return _change(session, "archive", channel, {"archived": True}, repeatable=True)
+    return _change(session, "archive", channel, {"archived": True}, WRITE)
 
 
 def unarchive(session: Session, channel: str) -> Steps[Info]:
     """Make an archived channel writable again."""
-    return _change(session, "archive", channel, {"archived": False}, repeatable=True)
+    return _change(session, "archive", channel, {"archived": False}, WRITE)
 
 
 def close_channel(session: Session, channel: str, *, purge: bool = False) -> Steps[Info]:
     """Remove a channel. Its log is kept for seven days at `snapshot`, unless `purge` is set."""
-    return _change(session, "close", channel, {"purge": purge}, repeatable=False)
+    return _change(session, "close", channel, {"purge": purge}, WRITE_ONCE)
 
 
 def reset(
@@ -142,7 +143,7 @@ def reset(
 
     Refused while someone is connected, unless `force` is set.
     """
-    return _change(session, "reset", channel, {"force": force, "purge": purge}, repeatable=False)
+    return _change(session, "reset", channel, {"force": force, "purge": purge}, WRITE_ONCE)
 
 
 def _after_publishes(session: Session, channel: str | None) -> Steps[None]:
@@ -151,10 +152,8 @@ def _after_publishes(session: Session, channel: str | None) -> Steps[None]:
         yield from session.publisher.flush(channel and channel_name(channel))
 
 
-def _change(
-    session: Session, verb: str, channel: str, options: Info, *, repeatable: bool
-) -> Steps[Info]:
+def _change(session: Session, verb: str, channel: str, options: Info, retry: Retry) -> Steps[Info]:
     yield from _after_publishes(session, channel)
     arguments = {"channel": channel_name(channel), **options}
-    result: Info = yield from session.call(verb, arguments, writes=True, repeatable=repeatable)
+    result: Info = yield from session.call(verb, arguments, retry)
     return result

@@ -14,10 +14,11 @@ from typing import Any
 
 import msgpack
 
-from hubbub.core.session import KEY_BYTES, PATIENCE_SECONDS, Session, encode_request
+from hubbub.core.retry import PATIENCE_SECONDS, PAUSE_SECONDS, READ_ONCE
+from hubbub.core.session import KEY_BYTES, Session, encode_request
 from hubbub.errors import OutcomeUnknown, Refused, Unavailable, closed
 from hubbub.steps import Steps, pause
-from hubbub.transport import Disconnected, Link
+from hubbub.transport import Disconnected, Link, receive
 from hubbub.verbs.send import explain_size, make_extra
 from hubbub.wire import KEY_WINDOW_SECONDS, MAX_MESSAGE_BYTES
 from hubbub.wire.fields import check_sizes
@@ -30,7 +31,6 @@ _OPEN_SECONDS = 5.0
 # How long a flush waits for progress before the run is sent again. It doubles, for slow networks.
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 8.0
-_RETRY_PAUSE_SECONDS = 0.01
 _TURN_PAUSE_SECONDS = 0.0002
 
 
@@ -121,8 +121,8 @@ class Publisher:
             try:
                 if self._link is None:
                     yield from self._reconnect(deadline)
-                else:
-                    yield from self._link.send(self._unwritten.popleft(), deadline)
+                elif not self._link.write(self._unwritten.popleft()):
+                    yield from self._link.drain(deadline)
             except Disconnected as cause:
                 self.hang_up()
                 if monotonic() >= deadline:
@@ -136,7 +136,7 @@ class Publisher:
     def _reconnect(self, deadline: float) -> Steps[None]:
         self._link = yield from self._session.dialer.dial("publish", deadline)
         # Until the broker's subscription has come, a ZeroMQ publisher drops what it is given.
-        if (yield from self._link.receive(deadline)) is None:
+        if (yield from receive(self._link, deadline)) is None:
             raise Disconnected("it does not answer")
 
     def _confirm(self, channels: list[str]) -> Steps[None]:
@@ -168,13 +168,13 @@ class Publisher:
         stored, deadline = 0, monotonic() + PATIENCE_SECONDS
         while True:
             try:
-                reply = yield from self._session.call("flush", question, repeatable=False)
+                reply = yield from self._session.call("flush", question, READ_ONCE)
             except (Unavailable, OutcomeUnknown) as cause:
                 if cause.code != "unavailable" or monotonic() >= deadline:
                     raise self._give_up(cause) from None
                 # The publishes may have died with the broker, so the next must not wait for them.
                 question["timeout"] = 0
-                yield from pause(_RETRY_PAUSE_SECONDS)
+                yield from pause(PAUSE_SECONDS)
                 continue
             if reply["stored"] >= len(run.frames):
                 return

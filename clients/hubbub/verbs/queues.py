@@ -7,6 +7,15 @@ from typing import Any, TypeVar
 
 from hubbub.core import log
 from hubbub.core.feed import deadline_after
+from hubbub.core.retry import (
+    GRACE_SECONDS,
+    LISTEN_BRIEFLY,
+    PAUSE_SECONDS,
+    READ,
+    WRITE,
+    Retry,
+    raise_unless_away,
+)
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Refused, Unavailable
 from hubbub.message import Message
@@ -15,10 +24,8 @@ from hubbub.verbs.read import check_count
 from hubbub.wire.jobs import MAX_JOBS_LISTED, is_job
 from hubbub.wire.names import channel_name
 
-# How long one request waits in the broker, and how much longer its answer may take.
+# How long one request waits in the broker.
 _ROUND_SECONDS = 15.0
-_GRACE_SECONDS = 2.0
-_RETRY_PAUSE_SECONDS = 0.02
 _PREVIEW_CHARACTERS = 100
 
 
@@ -90,21 +97,18 @@ class Claims:
         return job_type(self.session, self.channel, self.group, reply)
 
     def _wait(self, seconds: float) -> Steps[dict[str, Any]]:
-        arguments, patience = self.arguments | {"timeout": seconds}, seconds + _GRACE_SECONDS
+        retry = Retry(listens=True, patience=seconds + GRACE_SECONDS)
         try:
-            return (yield from self._request(arguments, listener=True, patience=patience))
+            return (yield from self._request(self.arguments | {"timeout": seconds}, retry))
         except Unavailable as cause:
-            if cause.code != "unavailable":
-                raise
-        yield from pause(_RETRY_PAUSE_SECONDS)
+            raise_unless_away(cause)
+        yield from pause(PAUSE_SECONDS)
         return {"caught_up": True}
 
-    def _request(self, claim: dict[str, Any], **call_options: Any) -> Steps[dict[str, Any]]:
+    def _request(self, claim: dict[str, Any], retry: Retry = READ) -> Steps[dict[str, Any]]:
         self._latest_claim = claim
         try:
-            reply: dict[str, Any] = yield from self.session.call(
-                "claim", claim, keyed=True, **call_options
-            )
+            reply: dict[str, Any] = yield from self.session.call("claim", claim, retry, keyed=True)
         except BaseException as error:
             if not isinstance(error, HubbubError):
                 self._unwanted.append(claim)
@@ -131,20 +135,18 @@ class Claims:
             return
         arguments = {name: claim[name] for name in ("channel", "group", "key", "seq")}
         with contextlib.suppress(HubbubError):  # then its lease brings the job back
-            yield from self.session.call(
-                "unclaim", arguments, listener=True, patience=_GRACE_SECONDS
-            )
+            yield from self.session.call("unclaim", arguments, LISTEN_BRIEFLY)
 
 
 def ack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict[str, Any]]:
     """Finish a job: `{"id"}`. Repeating it succeeds. Raises `lease_lost` if it is too late."""
-    return session.call("ack", {"channel": channel, "group": group, "token": token}, writes=True)
+    return session.call("ack", {"channel": channel, "group": group, "token": token}, WRITE)
 
 
 def nack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict[str, Any]]:
     """Give a job back for another attempt: `{"id", "dead"}`, dead if that was the last."""
     arguments = {"channel": channel, "group": group, "token": token}
-    return session.call("nack", arguments, keyed=True, writes=True)
+    return session.call("nack", arguments, WRITE, keyed=True)
 
 
 def extend(
@@ -152,7 +154,7 @@ def extend(
 ) -> Steps[dict[str, Any]]:
     """Start a job's lease anew, by default at its last length: `{"id", "lease_ends"}`."""
     arguments = {"channel": channel, "group": group, "token": token, "lease": lease}
-    return session.call("extend", arguments, writes=True)
+    return session.call("extend", arguments, WRITE)
 
 
 def jobs(session: Session, channel: str, *, group: str, limit: int = 20) -> Steps[dict[str, Any]]:

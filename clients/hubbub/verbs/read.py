@@ -4,10 +4,10 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Mapping
-from typing import Any
 
 from hubbub.core import cursors, log
 from hubbub.core.cursors import Channels, Since, Start
+from hubbub.core.retry import READ, Retry
 from hubbub.core.session import Session
 from hubbub.errors import bad_request
 from hubbub.jsontext import to_json
@@ -90,15 +90,16 @@ class _Lane:
         self.gaps: list[Gap] = []
         self.warning: str | None = None
 
-    def refill(self, session: Session, **options: Any) -> Steps[None]:
-        while not self.waiting and (self.fetched_upto is None or self.fetched_upto < self.head):
-            since = self.start if self.fetched_upto is None else self.fetched_upto
-            chunk = yield from log.fetch(session, self.channel, since, **options)
-            self.head = chunk.head if self.fetched_upto is None else min(self.head, chunk.head)
-            self.fetched_upto = chunk.upto
-            self.waiting += chunk.messages
-            self.gaps += chunk.gaps
-            self.warning = self.warning or chunk.warning
+    @property
+    def needs_more(self) -> bool:
+        return not self.waiting and (self.fetched_upto is None or self.fetched_upto < self.head)
+
+    def add(self, chunk: log.Chunk) -> None:
+        self.head = chunk.head if self.fetched_upto is None else min(self.head, chunk.head)
+        self.start = self.fetched_upto = chunk.upto
+        self.waiting += chunk.messages
+        self.gaps += chunk.gaps
+        self.warning = self.warning or chunk.warning
 
     @property
     def cursor(self) -> int:
@@ -113,23 +114,31 @@ def read_page(
     max_bytes: int | None = None,
     skip_sender: str | None = None,
     readers: Mapping[str, bytes] | None = None,
-    **call_options: Any,
+    retry: Retry = READ,
+    fetched: Mapping[str, log.Chunk] | None = None,
 ) -> Steps[Page]:
     """Take messages from the channels in turn until a budget is spent. Moves no cursor.
 
     A message larger than `max_bytes` makes a page by itself, so a reader always gets past it.
+    `fetched` has chunks that the caller holds already, which are used if they begin at the start.
     """
     check_budget(limit, max_bytes)
     size = min(max_bytes or log.CHUNK_BYTES, log.CHUNK_BYTES)
-    options = {"max_bytes": size, "skip_sender": skip_sender, **call_options}
     # A limit in ids would creep through a long run of skipped messages.
-    options["limit"] = limit if skip_sender is None else None
+    ids = limit if skip_sender is None else None
 
     def refill(lane: _Lane) -> Steps[None]:
-        return lane.refill(session, reader=(readers or {}).get(lane.channel), **options)
+        reader = (readers or {}).get(lane.channel)
+        while lane.needs_more:
+            page = yield from log.request(
+                session, lane.channel, lane.start, retry, reader, ids, size
+            )
+            lane.add(log.decode(lane.channel, page, skip_sender))
 
     lanes = [_Lane(channel, start) for channel, start in starts.items()]
     for lane in lanes:
+        if (chunk := (fetched or {}).get(lane.channel)) and chunk.since == lane.start:
+            lane.add(chunk)
         yield from refill(lane)
     # The channel that has waited longest goes first, so none starves from page to page.
     turns = deque(sorted((x for x in lanes if x.waiting), key=lambda lane: lane.waiting[0].ts))

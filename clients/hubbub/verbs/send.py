@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hubbub.core.arguments import as_list, name_list
+from hubbub.core.retry import WRITE
 from hubbub.core.session import Session
 from hubbub.errors import Refused, Unread, bad_request
 from hubbub.results import Receipt
@@ -127,7 +128,7 @@ def store(
         # Publishes travel by another socket, and this message must not overtake them.
         yield from session.publisher.flush(channel)
     try:
-        reply = yield from session.call("send", arguments, keyed=key is None, writes=True)
+        reply = yield from session.call("send", arguments, WRITE, key is None)
     except Refused as refusal:
         explain_size(refusal, arguments)
         raise

@@ -1,8 +1,12 @@
 """A feed handed out one message at a time."""
 
+from collections import deque
+from typing import Any
+
 from hubbub.core import cursors
 from hubbub.core.cursors import Channels, Since
 from hubbub.core.feed import Feed, deadline_after
+from hubbub.core.retry import LISTEN_BRIEFLY, raise_unless_away
 from hubbub.core.session import Session
 from hubbub.errors import Timeout, Unavailable
 from hubbub.message import Gap, Message
@@ -18,14 +22,20 @@ class SubscriptionCore:
     def __init__(self, session: Session, feed: Feed) -> None:
         self._session = session
         self._feed = feed
-        self._ready = feed.ready
-        # Not while a stored cursor must be moved before each message.
-        self._direct = not feed.readers
+        self._cursors = dict(feed.origins)
         self._last_channel = next(iter(feed.origins))
-        #: By channel, the last id given.
-        self.cursors = dict(feed.origins)
+        # A stored cursor is saved before each message, so those subscriptions must go by `_recv`.
+        self._quick: deque[Any] = feed.ready if not feed.readers else deque()
+        # The last message given. `_cursors` learns of it later, which keeps a replay fast.
+        self._given: Message | None = None
         #: The gaps passed so far.
         self.gaps: list[Gap] = []
+
+    @property
+    def cursors(self) -> dict[str, int]:
+        """By channel, the last id given."""
+        self._note_given()
+        return self._cursors
 
     @property
     def cursor(self) -> int:
@@ -36,44 +46,38 @@ class SubscriptionCore:
     def warning(self) -> str | None:
         return "; ".join(self._feed.warnings) or None
 
-    def _take(self) -> Message | None:
-        """Return the next message if it is already here."""
-        while self._ready:
-            entry = self._ready.popleft()
-            self._last_channel = channel = entry.channel
-            if isinstance(entry, Message):
-                self.cursors[channel] = entry.id
-                if not self._direct and channel in self._feed.readers:
-                    self._session.shown[channel] = entry.id
-                return entry
-            self.cursors[channel] = entry.last
-            self.gaps.append(entry)
-        return None
+    def _note_given(self) -> None:
+        """Must come before each `fill`. What one `fill` brings is all from one channel."""
+        if (message := self._given) is not None:
+            self._last_channel, self._given = message.channel, None
+            self._cursors[message.channel] = message.id
 
     def _recv(self, timeout: float | None) -> Steps[Message]:
-        deadline = deadline_after(timeout)
-        if not self._direct:
-            yield from self._commit_if_possible()
-        while (yield from self._feed.fill(deadline)):
-            if (message := self._take()) is not None:
-                return message
+        deadline, feed = deadline_after(timeout), self._feed
+        self._note_given()
+        if feed.readers:
+            try:
+                # As the reader, so that once superseded it cannot work through a backlog in memory.
+                yield from cursors.commit_shown(
+                    self._session, feed.readers, LISTEN_BRIEFLY, feed.reader
+                )
+            except Unavailable as cause:  # the feed waits for the broker, and the next call commits
+                raise_unless_away(cause)
+        while feed.ready or (yield from feed.fill(deadline)):
+            entry = feed.ready.popleft()
+            if isinstance(entry, Message):
+                self._given = entry
+                if entry.channel in feed.readers:
+                    self._session.shown[entry.channel] = entry.id
+                return entry
+            self._last_channel = entry.channel
+            self._cursors[entry.channel] = entry.last
+            self.gaps.append(entry)
         raise Timeout("timeout", f"no message came in {timeout:g} s")
-
-    def _commit_if_possible(self) -> Steps[None]:
-        """Waiting for a stopped broker is the feed's job: the cursor can move next time."""
-        feed = self._feed
-        try:
-            # As its reader, so that once superseded it cannot work through a backlog in memory.
-            yield from cursors.commit_shown(
-                self._session, feed.readers, feed.reader, **feed.call_options(deadline=0)
-            )
-        except Unavailable as cause:
-            if cause.code != "unavailable":
-                raise
 
     def _close(self, clean: bool) -> Steps[None]:
         self._feed.close()
-        self._ready.clear()
+        self._feed.ready.clear()
         if not clean:
             for channel in self._feed.readers:
                 self._session.shown.pop(channel, None)

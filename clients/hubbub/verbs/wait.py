@@ -1,11 +1,13 @@
-"""`wait`: sleep on a feed until something worth waking for, then read a page as `pull` does."""
+"""`wait`: sleep until there is something worth waking for, then return a page as `pull` does."""
 
 from time import monotonic
-from typing import Any
 
 from hubbub.core import cursors, log
 from hubbub.core.cursors import Channels, Since
-from hubbub.core.feed import Feed, deadline_after
+from hubbub.core.feed import deadline_after
+from hubbub.core.log import Chunk
+from hubbub.core.long_poll import LongPoll
+from hubbub.core.retry import listen_until, raise_unless_away
 from hubbub.core.session import Session
 from hubbub.errors import Refused, Unavailable
 from hubbub.message import Message
@@ -35,108 +37,135 @@ def wait(
     deadline = deadline_after(timeout)
     check_budget(limit, max_bytes)
     starts = cursors.starts_by_channel(channels, since, "stored")
-    yield from cursors.commit(session, starts)
-    feed = Feed(session, starts, include_own=include_own, human=human)
-    addressee = _Addressee(session) if for_me else None
-    yield from feed.open()
+    addressee = _Addressee(session, deadline) if for_me else None
+    poll = LongPoll(session, starts, include_own, human, max_bytes)
+    page = None
     try:
-        page = yield from _next_page(session, feed, addressee, deadline, limit, max_bytes)
+        while page is None:
+            try:
+                if addressee is None:
+                    chunks = yield from poll.next(deadline, False)
+                    if chunks is not None and not _ends_wait(chunks, deadline):
+                        continue
+                else:
+                    chunks = yield from addressee.await_waker(poll)
+                if chunks is None:
+                    break
+                found = yield from _read(session, poll, chunks, deadline, limit, max_bytes)
+                if addressee is not None:
+                    found.for_me = yield from addressee.ids_in(found)
+            except Unavailable as cause:
+                if not poll.has_begun:
+                    raise
+                raise_unless_away(cause)
+                poll.hang_up()
+                if monotonic() >= deadline:
+                    break
+                poll.rewind()
+            else:
+                # The messages that ended the wait may have been reset away before they were read.
+                if found.messages or monotonic() >= deadline:
+                    page = found
+        if page is None:
+            unread = sum(id - poll.origins[name] for name, id in poll.positions.items())
+            page = Page([], dict(poll.origins), max(unread, 0), [])
     finally:
-        feed.close()
+        poll.close(page.cursors if page else None)
     page.timed_out = not page.messages
-    page.warning = "; ".join(feed.warnings) or None
-    session.shown.update(
-        (channel, cursor)
-        for channel, cursor in page.cursors.items()
-        if channel in feed.readers and cursor > feed.origins[channel]
-    )
+    page.warning = "; ".join(poll.warnings) or None
+    for channel in poll.stored:
+        if page.cursors[channel] > poll.origins[channel]:
+            session.shown[channel] = page.cursors[channel]
     return page
 
 
-def _next_page(
+def _ends_wait(chunks: dict[str, Chunk], deadline: float) -> bool:
+    for chunk in chunks.values():
+        if chunk.messages:
+            return True
+    return _is_over(chunks, deadline)
+
+
+def _is_over(chunks: dict[str, Chunk], deadline: float) -> bool:
+    """A backlog is read to its end even when time is up, so that a timeout of 0 can poll."""
+    return monotonic() >= deadline and all(each.upto >= each.head for each in chunks.values())
+
+
+def _read(
     session: Session,
-    feed: Feed,
-    addressee: "_Addressee | None",
+    poll: LongPoll,
+    chunks: dict[str, Chunk],
     deadline: float,
     limit: int | None,
     max_bytes: int | None,
 ) -> Steps[Page]:
-    waker = None
-    while True:
-        try:
-            waker = waker or (yield from _first_waker(feed, addressee, deadline))
-            if waker is None and (addressee or feed.positions == feed.origins):
-                break
-            page = yield from read_page(
-                session,
-                {channel: feed.origins[channel] for channel in feed.positions},
-                limit=limit,
-                max_bytes=max_bytes,
-                skip_sender=feed.skip_sender,
-                readers=feed.readers,
-                **feed.call_options(deadline),
-            )
-            if addressee and waker:
-                page.for_me = yield from addressee.ids_in(page, waker, feed.call_options(deadline))
-            if page.messages or monotonic() >= deadline:
-                page.cursors = feed.origins | page.cursors
-                return page
-            waker = None  # it was reset away in the meantime
-        except Unavailable as cause:
-            if cause.code != "unavailable":
-                raise
-            if monotonic() >= deadline:
-                break
-    unread = sum(feed.positions[name] - feed.origins[name] for name in feed.positions)
-    return Page([], dict(feed.origins), max(unread, 0), [])
-
-
-def _first_waker(
-    feed: Feed, addressee: "_Addressee | None", deadline: float
-) -> Steps[Message | None]:
-    while (yield from feed.fill(deadline)):
-        # Judged before it is taken, so that a broker restart in between loses nothing.
-        entry = feed.ready[0]
-        if isinstance(entry, Message) and (
-            addressee is None or (yield from addressee.wants(entry, feed.call_options(deadline)))
-        ):
-            return entry
-        feed.ready.popleft()
-        if not feed.ready and feed.is_caught_up and monotonic() >= deadline:
-            break
-    return None
+    """Return the page that starts where the wait began. Usually the last round holds all of it."""
+    if limit is None and max_bytes is None and len(poll.origins) == 1:
+        [(channel, chunk)] = chunks.items()
+        if chunk.since == poll.origins[channel] and chunk.upto >= chunk.head:
+            return Page(chunk.messages, {channel: chunk.upto}, 0, chunk.gaps)
+    page = yield from read_page(
+        session,
+        {channel: origin for channel, origin in poll.origins.items() if channel in chunks},
+        limit=limit,
+        max_bytes=max_bytes,
+        skip_sender=poll.skip_sender,
+        readers=dict.fromkeys(poll.stored, poll.reader),
+        retry=listen_until(deadline),
+        fetched=chunks,
+    )
+    page.cursors = poll.origins | page.cursors
+    return page
 
 
 class _Addressee:
-    """Decides which messages are for a session's alias."""
+    """Decides which messages are for a session's alias, during one wait."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, deadline: float) -> None:
         self._session = session
         self._key = alias_key(session.speaker())
+        self._deadline = deadline
+        self._waker: Message | None = None
 
-    def wants(self, message: Message, call_options: dict[str, Any]) -> Steps[bool]:
+    def await_waker(self, poll: LongPoll) -> Steps[dict[str, Chunk] | None]:
+        """Return the chunks from where the wait began, or None if nothing came for this alias."""
+        self._waker = None
+        while chunks := (yield from poll.next(self._deadline, True)):
+            for message in (each for chunk in chunks.values() for each in chunk.messages):
+                if (yield from self._wants(message)):
+                    self._waker = message
+                    poll.rewind()
+                    return (yield from poll.next(self._deadline, False))
+            if _is_over(chunks, self._deadline):
+                yield from poll.leave()
+                break
+        return None
+
+    def _wants(self, message: Message) -> Steps[bool]:
         if not message.extra:
             return False
-        if message.done or message.kind == "announcement":
+        if message == self._waker or message.done or message.kind == "announcement":
             return True
         if self._key in map(alias_key, message.to + message.mentions):
             return True
         if message.in_reply_to is None:
             return False
+        retry = listen_until(self._deadline)
         try:
-            parent = yield from log.read(
-                self._session, message.channel, message.in_reply_to, **call_options
-            )
+            parent = yield from log.read(self._session, message.channel, message.in_reply_to, retry)
         except Refused as refusal:
             if refusal.code != "not_found":
                 raise
             return False
         return alias_key(parent.sender) == self._key
 
-    def ids_in(self, page: Page, waker: Message, call_options: dict[str, Any]) -> Steps[list[int]]:
+    def ids_in(self, page: Page) -> Steps[list[int]]:
         """The waker is listed even when the budget left it for a later page."""
         ids = []
         for message in page.messages:
-            if (yield from self.wants(message, call_options)):
+            if (yield from self._wants(message)):
                 ids.append(message.id)
-        return ids if waker.id <= page.cursors[waker.channel] else [*ids, waker.id]
+        waker = self._waker
+        if waker is not None and waker.id > page.cursors[waker.channel]:
+            ids.append(waker.id)
+        return ids

@@ -8,6 +8,7 @@ import threading
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 
+from hubbub.core.retry import WRITE
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.steps import Steps, run
@@ -75,7 +76,7 @@ class Shift(Claims):
     def _ack_and_claim(self, job: JobCore) -> Steps[bool]:
         claim = self.arguments | {"ack": job.token}
         try:
-            reply = yield from self._request(claim, writes=True)
+            reply = yield from self._request(claim, WRITE)
         except Refused:
             return False  # perhaps only the claim was, which a plain ack will tell
         if "token" in reply and not self._keep(job, _Spare(claim, reply, monotonic())):

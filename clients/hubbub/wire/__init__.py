@@ -1,7 +1,7 @@
 """What the broker and its clients must agree on. `docs/protocol.md` describes it in prose.
 
 A request is `[PROTOCOL, ref, verb, {arguments}]` and its reply is `[ref, error, result]`, each one
-msgpack frame. A fan-out frame is a topic followed by stored batches, or by the newest id alone.
+msgpack frame. A fan-out frame is a prefix followed by stored batches, or by the newest id alone.
 """
 
 PROTOCOL = 1
@@ -21,14 +21,17 @@ MAX_ID = (1 << 53) - 1  # ids pass through JSON, where larger integers lose digi
 # How long a channel remembers a send key. Automatic retries stop long before.
 KEY_WINDOW_SECONDS = 3600
 
-CHANNEL_TOPIC = b"m"
-PRESENCE_TOPIC = b"p"
+
+def channel_prefix(channel: str) -> bytes:
+    """It ends with a byte that no name contains, so that `a` does not also match `ab`."""
+    return b"m" + channel.encode() + b"\0"
 
 
-def channel_topic(channel: str) -> bytes:
-    # ZeroMQ matches by prefix, so a topic ends with a byte that no name contains.
-    return CHANNEL_TOPIC + channel.encode() + b"\0"
+def token_prefix(token: str) -> bytes:
+    return b"p" + token.encode() + b"\0"
 
 
-def presence_topic(token: str) -> bytes:
-    return PRESENCE_TOPIC + token.encode() + b"\0"
+def token_in(prefix: bytes) -> str | None:
+    """The token whose prefix this is, if it is one."""
+    is_token = prefix.startswith(b"p") and prefix.endswith(b"\0") and prefix.isascii()
+    return prefix[1:-1].decode() if is_token else None

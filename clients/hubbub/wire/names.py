@@ -16,11 +16,12 @@ def channel_name(name: str, what: str = "channel name") -> str:
     """Return the name in lower case, or refuse it. A valid name is safe as a file name."""
     if not isinstance(name, str):  # before the cache, which fails on what it cannot hash
         raise _not_text(what, name)
-    return _folded_name(name, what)
+    return fold_name(name, what)
 
 
 @lru_cache(maxsize=4096)
-def _folded_name(name: str, what: str) -> str:
+def fold_name(name: str, what: str = "channel name") -> str:
+    """`channel_name` for a name that is known to be text."""
     _check_length(what, name)
     if not _NAME_CHARACTERS.issuperset(name):
         raise Refused("bad_name", f"{what} {name!r} may hold only a-z, 0-9, '_', '-' and '.'")

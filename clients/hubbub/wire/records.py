@@ -30,7 +30,9 @@ _RECORD_HEAD = struct.Struct(">2sI")
 _BATCH_HEAD = struct.Struct(">2sI2sQcIcQ")
 SEAL_BYTES = 5
 BATCH_HEAD_BYTES = _BATCH_HEAD.size
-_SMALLEST_RECORD = _RECORD_HEAD.size + 1 + SEAL_BYTES
+_RECORD_OVERHEAD = _RECORD_HEAD.size + SEAL_BYTES
+_BATCH_OVERHEAD = BATCH_HEAD_BYTES + SEAL_BYTES - 1  # the content's own array header is dropped
+_SMALLEST_RECORD = _RECORD_OVERHEAD + 1
 
 # Reads (size, first_id, count, ts) of the batch at a position.
 batch_head = struct.Struct(">2xI2xQxIxQ").unpack_from
@@ -38,20 +40,21 @@ batch_head = struct.Struct(">2xI2xQxIxQ").unpack_from
 Buffer = bytes | memoryview
 
 
+# Making a packer costs more than packing a small value. Only the broker's one thread seals.
+_pack = msgpack.Packer().pack
+
+
 def seal(body: object) -> bytes:
-    packed = msgpack.packb(body)
-    size = _RECORD_HEAD.size + len(packed) + SEAL_BYTES
-    return _with_crc(_RECORD_HEAD.pack(RECORD_MARK, size) + packed + b"\xce")
+    packed = _pack(body)
+    record = _RECORD_HEAD.pack(RECORD_MARK, len(packed) + _RECORD_OVERHEAD) + packed + b"\xce"
+    return record + crc32(record, RESIDUE).to_bytes(4, "little")
 
 
 def seal_batch(first_id: int, count: int, ts: int, content: bytes) -> bytes:
     """`content` is the packed array `[sender, key, seq, texts, extras]`."""
-    size = BATCH_HEAD_BYTES + len(content) - 1 + SEAL_BYTES
+    size = len(content) + _BATCH_OVERHEAD
     head = _BATCH_HEAD.pack(RECORD_MARK, size, b"\x98\xcf", first_id, b"\xce", count, b"\xcf", ts)
-    return _with_crc(b"".join((head, content[1:], b"\xce")))
-
-
-def _with_crc(record: bytes) -> bytes:
+    record = b"".join((head, content[1:], b"\xce"))
     return record + crc32(record, RESIDUE).to_bytes(4, "little")
 
 
@@ -75,7 +78,7 @@ def is_batch(data: bytes, position: int) -> bool:
 
 def unpack(records: bytes) -> Iterable[Any]:
     """Decode a run of whole records, each to `[size, body, crc]` when its turn comes."""
-    if stated_size(records, 0) == len(records) > 0:
+    if int.from_bytes(records[2:6]) == len(records) > 0:
         return (msgpack.unpackb(records),)
     unpacker = msgpack.Unpacker(max_buffer_size=len(records))
     unpacker.feed(records)

@@ -1,85 +1,153 @@
-"""The part of ZMTP 3.0 (ZeroMQ RFC 23) that a client with the NULL mechanism needs. No I/O.
+"""ZMTP 3.0 (ZeroMQ RFC 23) with the NULL mechanism, for both ends of a connection. No I/O.
 
 Each side sends a 64-byte greeting and then frames, of which the first is a READY command:
 
     flags | size, of one byte or, with the LONG flag, eight | body
+
+A message is one frame, or several of which all but the last have the MORE flag.
 """
 
+import struct
+import sys
 from collections import deque
-
-from hubbub.transport import Disconnected
+from typing import NamedTuple
 
 _MORE, _LONG, _COMMAND = 1, 2, 4
 _SHORT_HEADS = [bytes((0, size)) for size in range(256)]
+_long_head = struct.Struct(">BQ").pack
 _MECHANISM = b"NULL".ljust(20, b"\0")
-_READY = b"\x05READY"
 
 GREETING = (b"\xff" + bytes(8) + b"\x7f\x03\x00" + _MECHANISM).ljust(64, b"\0")
+# Only an envelope comes before the last frame of a message, and it holds a few routing ids.
+MAX_ENVELOPE_FRAMES = 16
+MAX_ENVELOPE_FRAME_BYTES = 255
+_MAX_COMMAND_BYTES = 4096
+# How much to ask of a socket. Above this, malloc would map and unmap fresh pages for each read.
+READ_BYTES = 120_000
 
 
-def ready_command(socket_type: bytes) -> bytes:
-    body = _READY + b"\x0bSocket-Type" + len(socket_type).to_bytes(4) + socket_type
-    return bytes((_COMMAND, len(body))) + body
+class ProtocolError(Exception):
+    """The peer broke the protocol or a limit. Nothing that follows can be parsed."""
+
+
+class Command(NamedTuple):
+    name: bytes
+    data: bytes
+
+
+# A message of one frame, a message of several, or a command.
+Item = bytes | list[bytes] | Command
 
 
 def encode_frame(body: bytes) -> bytes:
     size = len(body)
-    return _SHORT_HEADS[size] + body if size < 256 else b"\x02" + size.to_bytes(8) + body
+    return _SHORT_HEADS[size] + body if size < 256 else _long_head(_LONG, size) + body
+
+
+def encode_envelope(frames: list[bytes]) -> bytes:
+    """The frames that go before the last one of a message."""
+    return b"".join(bytes((_MORE, len(frame))) + frame for frame in frames)
+
+
+def encode_command(name: bytes, data: bytes) -> bytes:
+    body = bytes((len(name),)) + name + data
+    return bytes((_COMMAND, len(body))) + body
+
+
+def ready_command(socket_type: bytes) -> bytes:
+    return encode_command(b"READY", b"\x0bSocket-Type" + len(socket_type).to_bytes(4) + socket_type)
+
+
+def error_command(reason: str) -> bytes:
+    text = reason.encode("ascii", "replace")[:200]
+    return encode_command(b"ERROR", bytes((len(text),)) + text)
+
+
+def socket_type_in(ready: Command) -> bytes:
+    """READY holds names, each after a length of one byte, and values, after one of four."""
+    data = ready.data
+    while data:
+        name_end = 1 + data[0]
+        value_end = name_end + 4 + int.from_bytes(data[name_end : name_end + 4])
+        if data[1:name_end].lower() == b"socket-type":
+            return data[name_end + 4 : value_end]
+        data = data[value_end:]
+    raise ProtocolError("its READY command names no socket type")
 
 
 class Parser:
-    """Takes the peer's bytes, split in any way, and collects its messages in `frames`."""
+    """Takes the peer's bytes, split in any way, and collects what they hold in `items`."""
 
-    def __init__(self) -> None:
-        self.frames: deque[bytes] = deque()
-        self.greeted = False
-        self.ready = False
-        # Pieces of an unfinished frame are joined once, when the last of them has come.
-        self._pieces: list[bytes] = []
-        self._missing_bytes = 0
+    __slots__ = ("_envelope", "_is_greeted", "_pieces", "items", "max_frame_bytes", "missing_bytes")
+
+    def __init__(self, max_frame_bytes: int = sys.maxsize) -> None:
+        self.items: deque[Item] = deque()
+        self.max_frame_bytes = max_frame_bytes
+        # How much more must come before the greeting, or a frame that has begun, can be read.
+        self.missing_bytes = len(GREETING)
+        self._pieces = bytearray()
+        self._envelope: list[bytes] = []
+        self._is_greeted = False
 
     def feed(self, data: bytes) -> None:
-        if self._pieces:
-            self._pieces.append(data)
-            self._missing_bytes -= len(data)
-            if self._missing_bytes > 0:
-                return None
-            data = b"".join(self._pieces)
-            self._pieces = []
+        """`data` is not empty. After a ProtocolError, `items` has all that came before it."""
+        if self.missing_bytes:
+            self._pieces += data
+            if len(data) < self.missing_bytes:
+                self.missing_bytes -= len(data)
+                return
+            data, self._pieces, self.missing_bytes = bytes(self._pieces), bytearray(), 0
+            if not self._is_greeted:
+                self._check_greeting(data)
+                data = data[len(GREETING) :]
         position, available = 0, len(data)
-        if not self.greeted:
-            position = len(GREETING)
-            if available < position:
-                return self._keep(data, position - available)
-            self._check_greeting(data)
         while position < available:
             flags = data[position]
             start = position + (9 if flags & _LONG else 2)
             if start > available:
-                return self._keep(data[position:], start - available)
+                self._keep(data[position:], start - available)
+                return
             end = start + int.from_bytes(data[position + 1 : start])
+            is_plain = flags == 0 or flags == _LONG
+            if not is_plain or end - start > self.max_frame_bytes:
+                self._check_header(flags, end - start)
             if end > available:
-                return self._keep(data[position:], end - available)
-            if flags | _LONG == _LONG:
-                self.frames.append(data[start:end])
+                self._keep(data[position:], end - available)
+                return
+            if is_plain and not self._envelope:
+                self.items.append(data[start:end])
             else:
                 self._take_other(flags, data[start:end])
             position = end
-        return None
 
     def _keep(self, piece: bytes, missing_bytes: int) -> None:
-        self._pieces = [piece]
-        self._missing_bytes = missing_bytes
+        self._pieces += piece
+        self.missing_bytes = missing_bytes
 
     def _check_greeting(self, data: bytes) -> None:
         if data[0] != 0xFF or not data[9] & 1 or data[10] < 3 or data[12:32] != _MECHANISM:
-            raise Disconnected("the peer does not speak ZMTP 3 with the NULL mechanism")
-        self.greeted = True
+            raise ProtocolError("it does not speak ZMTP 3 with the NULL mechanism")
+        self._is_greeted = True
+
+    def _check_header(self, flags: int, size: int) -> None:
+        """Refuse a frame before its body is held in memory."""
+        kind = flags & ~_LONG
+        if kind not in (0, _MORE, _COMMAND):
+            raise ProtocolError(f"a frame has the unknown flags {flags:#x}")
+        if kind == _MORE and (
+            size > MAX_ENVELOPE_FRAME_BYTES or len(self._envelope) >= MAX_ENVELOPE_FRAMES
+        ):
+            raise ProtocolError("a multipart message has more than an envelope before its end")
+        limit = _MAX_COMMAND_BYTES if kind == _COMMAND else self.max_frame_bytes
+        if size > limit:
+            raise ProtocolError(f"a frame has {size:,} bytes; the limit is {limit:,}")
 
     def _take_other(self, flags: int, body: bytes) -> None:
-        if flags | _LONG != _COMMAND | _LONG:
-            kind = "a multipart message" if flags & _MORE else f"a frame with flags {flags:#x}"
-            raise Disconnected(f"the peer sent {kind}, which no broker does")
-        if body.startswith(b"\x05ERROR"):
-            raise Disconnected(f"the peer refused the connection: {body[7:]!r}")
-        self.ready |= body.startswith(_READY)
+        if flags & _COMMAND:
+            name_end = 1 + int.from_bytes(body[:1])
+            self.items.append(Command(body[1:name_end], body[name_end:]))
+            return
+        self._envelope.append(body)
+        if not flags & _MORE:
+            self.items.append(self._envelope)
+            self._envelope = []

@@ -9,7 +9,8 @@ import click
 
 from hubbub.apps.cli.common import connect, examples
 from hubbub.apps.cli.output import succeed
-from hubbub.core.session import PATIENCE_SECONDS, Session
+from hubbub.core.retry import PATIENCE_SECONDS, READ_ONCE
+from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Refused, Unavailable
 from hubbub.home import Home, access_error
 from hubbub.steps import run
@@ -101,7 +102,7 @@ def _ask_if_running(home: Home, verb: str) -> Any:
     while _is_locked(home):
         session = Session(LocalDialer(home, autostart=False), None)
         try:
-            return run(session.call(verb, {}, repeatable=False))
+            return run(session.call(verb, {}, READ_ONCE))
         except Unavailable as error:
             # A broker that holds the lock and has no socket is starting or stopping.
             if error.code != "unavailable":

@@ -7,6 +7,7 @@ from typing import Any
 
 import psutil
 
+from hubbub.core.retry import Retry
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError
 from hubbub.home import Home
@@ -14,7 +15,7 @@ from hubbub.steps import run
 from hubbub.transport.dialer import LocalDialer
 from hubbub.verbs import channels
 
-_PATIENCE_SECONDS = 3.0
+_ASK_ONCE = Retry(repeats=False, patience=3.0)
 _STATE_OF_ERROR = {"denied": "denied", "unavailable": "unresponsive", "protocol": "incompatible"}
 
 
@@ -25,10 +26,10 @@ def ask(home: Home, *, wants_list: bool) -> dict[str, Any]:
     session = None
     try:
         session = Session(LocalDialer(home, autostart=False), None)
-        broker |= run(session.call("info", {}, patience=_PATIENCE_SECONDS, repeatable=False))
+        broker |= run(session.call("info", {}, _ASK_ONCE))
         report["connected"] = _connected(session)
         report["safe_to_restart"] = not report["connected"]["total"]
-        stats = run(session.call("stats", {}, patience=_PATIENCE_SECONDS, repeatable=False))
+        stats = run(session.call("stats", {}, _ASK_ONCE))
         broker |= {name: stats[name] for name in ("descriptors", "descriptor_limit", "fsync_error")}
         if wants_list:
             listed = run(channels.list_channels(session))

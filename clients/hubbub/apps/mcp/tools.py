@@ -9,6 +9,7 @@ from pydantic import Field
 from hubbub.apps.budget import DEFAULT_MAX_BYTES, page_result
 from hubbub.apps.mcp.deliveries import Deliveries
 from hubbub.core import cursors
+from hubbub.core.retry import LISTEN
 from hubbub.core.session import Session
 from hubbub.results import Page
 from hubbub.steps import Steps
@@ -107,7 +108,7 @@ class Tools:
 
     def _mark_read(self, shown: dict[str, int]) -> Steps[None]:
         for channel, cursor in shown.items():
-            yield from cursors.store_cursor(self._session, channel, cursor, listener=True)
+            yield from cursors.store_cursor(self._session, channel, cursor, LISTEN)
 
     async def read(self, channel: str, id: int) -> Result:
         """Return one message whole. Use it when a message came with a `truncation_hint`."""

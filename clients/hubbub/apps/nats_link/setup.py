@@ -6,6 +6,7 @@ from typing import Any
 
 from hubbub.apps.nats_link import stream
 from hubbub.apps.nats_link.stream import NATS_ERRORS, LinkSettings
+from hubbub.core.retry import WRITE
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.steps import run
@@ -27,7 +28,7 @@ def share(
     except (ValueError, *NATS_ERRORS) as error:
         raise Refused("nats", f"cannot use JetStream: {stream.describe(error)}") from None
     settings["identity"] = config.description or ""
-    run(session.call("share", {"channel": channel, "link": settings}, writes=True))
+    run(session.call("share", {"channel": channel, "link": settings}, WRITE))
     deadline = time.monotonic() + _LINK_UP_SECONDS
     while True:
         link: dict[str, Any] = run(channels.describe(session, channel))["shared"]

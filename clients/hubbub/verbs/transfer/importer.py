@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from hubbub import config
 from hubbub.core.log import Chunk, fetch
+from hubbub.core.retry import READ, WRITE
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Refused
 from hubbub.steps import Steps
@@ -117,7 +118,7 @@ class _ChannelImport:
     def _call(self, records: list[Record]) -> Steps[_Standing]:
         arguments = {"channel": self.channel, "records": records}
         reply = yield from self._session.call(
-            "import", arguments | {"restore_upto": self._restore_upto}, writes=bool(records)
+            "import", arguments | {"restore_upto": self._restore_upto}, WRITE if records else READ
         )
         return _Standing(reply["stored_upto"], reply["head"], reply["archived"])
 

@@ -1,0 +1,288 @@
+"""One connection to the direct gate: what its peer sends, and what waits to be sent to it."""
+
+from __future__ import annotations
+
+import math
+import socket
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from itertools import islice
+from time import monotonic
+from typing import Any
+
+import msgpack
+
+from hubbub.wire import token_in, zmtp
+from hubbub.wire.zmtp import READ_BYTES, Command, ProtocolError, encode_frame
+from hubbub_broker import gates
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.peers import Gate
+from hubbub_broker.gates import SMALL_REPLY_BYTES
+from hubbub_broker.gates.audience import Audience
+from hubbub_broker.gates.large_frames import FREE_BYTES, LargeFrames
+from hubbub_broker.gates.loop import READ, WRITE, Loop
+
+# The type of socket that the gate acts as, by the peer's type.
+_COUNTERPARTS = {
+    b"DEALER": b"ROUTER",
+    b"REQ": b"ROUTER",
+    b"PUB": b"XSUB",
+    b"XPUB": b"XSUB",
+    b"SUB": b"XPUB",
+    b"XSUB": b"XPUB",
+}
+_SUBSCRIBE, _CANCEL = b"\x01", b"\x00"
+# ZMTP 3.1 sends these commands where 3.0 sends messages.
+_SUBSCRIPTION_COMMANDS = {b"SUBSCRIBE": _SUBSCRIBE, b"CANCEL": _CANCEL}
+# Twice what a listener needs for the most channels that it may follow.
+MAX_SUBSCRIPTIONS = 2000
+# Clients count on this: a subscriber that is fewer frames behind has missed none.
+_ASSURED_FRAMES = 32
+_MAX_UNREAD_FRAMES = 4096
+_FRAMES_PER_WRITE = 256
+
+_pack = msgpack.Packer().pack
+
+
+@dataclass
+class Shared:
+    """What the connections of one gate have in common."""
+
+    gate: Gate
+    loop: Loop
+    broker: Broker
+    audience: Audience[Connection]
+    counts: Counter[str]
+    connections: set[Connection] = field(default_factory=set)
+    large_frames: LargeFrames[Connection] = field(default_factory=LargeFrames)
+    unsent: int = 0  # bytes that wait to be written, to all peers together
+
+
+class Connection:
+    """The broker's `Peer` on the direct gate.
+
+    It is closed only from its own handler or from a tick. A write that fails just reports so,
+    because the broker may be going through its listeners at that moment.
+    """
+
+    identity = None
+
+    def __init__(self, accepted: socket.socket, shared: Shared) -> None:
+        accepted.setblocking(False)
+        self._socket = accepted
+        self._shared = shared
+        self.gate = shared.gate
+        self.is_publisher = False
+        self._acts_as: bytes | None = None  # known once the peer's READY has come
+        self._sends_requests = False
+        self._parser = zmtp.Parser(gates.MAX_FRAME_BYTES)
+        self._subscriptions: set[bytes] = set()
+        self._has_large_frame = self._is_held_back = False
+        self._unsent: deque[bytes | memoryview] = deque()
+        self._unsent_bytes = 0
+        shared.connections.add(self)
+        self._watch()
+
+    @property
+    def connection(self) -> Connection:
+        return self
+
+    def _watch(self) -> None:
+        events = (0 if self._is_held_back else READ) | (WRITE if self._unsent else 0)
+        self._shared.loop.watch(self._socket.fileno(), events, self._serve)
+
+    def _serve(self) -> None:
+        """Write what is waiting, read once, and hand the requests to the broker."""
+        if self._unsent:
+            self._flush()
+        parser = self._parser
+        items = parser.items
+        try:
+            if not items and not self._is_held_back:
+                data = self._socket.recv(READ_BYTES)
+                if not data:
+                    raise ConnectionResetError
+                parser.feed(data)
+                if parser.missing_bytes > FREE_BYTES or self._has_large_frame:
+                    self._ask_for_memory()
+            turn_ends = monotonic() + gates.TURN_SECONDS if len(items) > 1 else 0.0
+            while items:
+                item = items.popleft()
+                if type(item) is bytes and self._sends_requests:
+                    self._shared.broker.receive(self, item)
+                else:
+                    self._take_other(item)
+                if items and monotonic() > turn_ends:
+                    self._shared.loop.unfinished[self._serve] = None
+                    break
+        except BlockingIOError:
+            pass
+        except ProtocolError as error:
+            self.refuse(str(error))
+        except OSError:
+            self.close()
+
+    def _ask_for_memory(self) -> None:
+        """Stop reading a large frame for which there is no room yet."""
+        if self._has_large_frame and self._parser.items:  # it has all come
+            self._release_memory()
+        missing_bytes = self._parser.missing_bytes
+        if self._has_large_frame or missing_bytes > FREE_BYTES:
+            self._has_large_frame = True
+            if not self._shared.large_frames.may_go_on(self, missing_bytes, monotonic()):
+                self._is_held_back = True
+                self._watch()
+
+    def _release_memory(self) -> None:
+        self._has_large_frame = False
+        for admitted in self._shared.large_frames.release(self, monotonic()):
+            admitted._is_held_back = False
+            admitted._watch()
+
+    def _take_other(self, item: zmtp.Item) -> None:
+        """Deal with anything but a plain request."""
+        if isinstance(item, Command):
+            self._obey(item)
+        elif self._acts_as is None:
+            raise ProtocolError("a message came before READY")
+        elif isinstance(item, bytes):
+            self._change_subscription(item[:1], item[1:])
+        elif self._acts_as == b"ROUTER":
+            *envelope, frame = item
+            if gates.is_envelope(envelope):
+                self._shared.broker.receive(Enveloped(self, zmtp.encode_envelope(envelope)), frame)
+            else:
+                self.reply(None, gates.NOT_ONE_FRAME, None)
+
+    def _obey(self, command: Command) -> None:
+        if command.name == b"READY" and self._acts_as is None:
+            self._begin(zmtp.socket_type_in(command))
+        elif command.name == b"PING" and not self._unsent:
+            self.write(zmtp.encode_command(b"PONG", command.data[2:18]))
+        elif command.name in _SUBSCRIPTION_COMMANDS and self._acts_as == b"XPUB":
+            self._change_subscription(_SUBSCRIPTION_COMMANDS[command.name], command.data)
+
+    def _begin(self, socket_type: bytes) -> None:
+        if socket_type not in _COUNTERPARTS:
+            raise ProtocolError(f"the broker has no counterpart to {socket_type!r:.40}")
+        self._acts_as = _COUNTERPARTS[socket_type]
+        self.is_publisher = self._acts_as == b"XSUB"
+        self._sends_requests = self._acts_as != b"XPUB"
+        self.write(zmtp.ready_command(self._acts_as))
+        if self.is_publisher:
+            self.write(encode_frame(_SUBSCRIBE))  # a publisher sends only what is subscribed to
+
+    def _change_subscription(self, change: bytes, prefix: bytes) -> None:
+        if change == _SUBSCRIBE and prefix not in self._subscriptions:
+            if len(prefix) >= gates.MAX_SUBSCRIPTION_BYTES:
+                raise ProtocolError(f"a subscription has {len(prefix):,} bytes")
+            if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
+                raise ProtocolError(f"a connection may have {MAX_SUBSCRIPTIONS:,} subscriptions")
+            self._subscriptions.add(prefix)
+            self._shared.audience.add(prefix, self)
+            if token := token_in(prefix):
+                self._shared.broker.token_came(self.gate, token)
+        elif change == _CANCEL and prefix in self._subscriptions:
+            self._subscriptions.remove(prefix)
+            if self._shared.audience.remove(prefix, self) and (token := token_in(prefix)):
+                self._shared.broker.token_gone(self.gate, token)
+
+    def reply(
+        self, ref: Any, error: dict[str, Any] | None, result: Any, envelope: bytes = b""
+    ) -> bool:
+        frame = envelope + encode_frame(_pack((ref, error, result)))
+        if len(frame) > SMALL_REPLY_BYTES:
+            if not gates.has_room_for_reply(len(frame), self._unsent_bytes, self._shared.unsent):
+                self.reply(ref, gates.BUSY, None, envelope)
+                return False
+        elif self._unsent and self._is_behind(gates.MAX_UNREAD_REPLIES):
+            self._shared.counts["dropped_replies"] += 1
+            return False
+        return self.write(frame)
+
+    def offer(self, frame: bytes) -> None:
+        """Send a fan-out frame, unless the subscriber is too far behind. It then reads the log."""
+        if self._unsent and self._is_behind(_MAX_UNREAD_FRAMES, gates.MAX_UNSENT_BYTES_PER_PEER):
+            self._shared.counts["dropped_frames"] += 1
+        else:
+            self.write(frame)
+
+    def _is_behind(self, most_frames: int, most_bytes: float = math.inf) -> bool:
+        return len(self._unsent) >= _ASSURED_FRAMES and (
+            len(self._unsent) >= most_frames
+            or self._unsent_bytes > most_bytes
+            or self._shared.unsent > gates.MAX_UNSENT_BYTES
+        )
+
+    def write(self, data: bytes) -> bool:
+        """Send now if the socket has room, and otherwise later. False if the peer is gone."""
+        written = 0
+        if not self._unsent:
+            try:
+                written = self._socket.send(data)
+            except BlockingIOError:
+                pass
+            except OSError:
+                return False
+            if written == len(data):
+                return True
+        self._unsent.append(memoryview(data)[written:] if written else data)
+        self._count_unsent(len(data) - written)
+        if len(self._unsent) == 1:
+            self._watch()
+        return True
+
+    def _flush(self) -> None:
+        unsent = self._unsent
+        try:
+            written = self._socket.sendmsg(islice(unsent, _FRAMES_PER_WRITE))
+        except BlockingIOError:
+            return
+        except OSError:
+            written = self._unsent_bytes  # the peer is gone, which the next read will show
+        self._count_unsent(-written)
+        while unsent and written >= len(unsent[0]):
+            written -= len(unsent.popleft())
+        if unsent:
+            unsent[0] = memoryview(unsent[0])[written:]
+        else:
+            self._watch()
+
+    def _count_unsent(self, change: int) -> None:
+        self._unsent_bytes += change
+        self._shared.unsent += change
+
+    def refuse(self, reason: str) -> None:
+        """Tell the peer why, as far as it still reads, and hang up."""
+        self._shared.counts["refused_connections"] += 1
+        self.write(zmtp.error_command(reason))
+        self.close()
+
+    def close(self) -> None:
+        shared = self._shared
+        shared.connections.remove(self)
+        shared.loop.watch(self._socket.fileno(), 0, self._serve)
+        shared.loop.unfinished.pop(self._serve, None)
+        self._socket.close()
+        self._count_unsent(-self._unsent_bytes)
+        self._unsent.clear()
+        if self._has_large_frame:
+            self._release_memory()
+        for prefix in list(self._subscriptions):
+            self._change_subscription(_CANCEL, prefix)
+        shared.broker.peer_gone(self)
+
+
+class Enveloped:
+    """A request's sender behind an envelope, which its reply must carry back."""
+
+    identity = None
+    is_publisher = False
+
+    def __init__(self, connection: Connection, envelope: bytes) -> None:
+        self.connection = connection
+        self.gate = connection.gate
+        self._envelope = envelope
+
+    def reply(self, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
+        return self.connection.reply(ref, error, result, self._envelope)

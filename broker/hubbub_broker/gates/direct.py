@@ -1,0 +1,81 @@
+"""The direct gate: one plain Unix socket that the broker's own thread serves.
+
+It speaks ZMTP, and acts as a ROUTER, an XSUB or an XPUB according to each peer's socket type. With
+no I/O thread in between, a request costs two wake-ups fewer than through libzmq. The gate also sees
+every byte as it comes, so it can refuse what libzmq would first hold in memory.
+"""
+
+import contextlib
+import os
+import socket
+from collections import Counter
+from time import monotonic
+
+from hubbub.wire import zmtp
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.gates import BACKLOG
+from hubbub_broker.gates.audience import Audience
+from hubbub_broker.gates.connection import Connection, Shared
+from hubbub_broker.gates.loop import READ, Loop
+
+_ACCEPTS_PER_TURN = 64
+# Kept for the logs and for libzmq, which aborts if it cannot accept a connection.
+_RESERVED_DESCRIPTORS = 512
+
+
+class DirectGate:
+    is_remote = False
+
+    def __init__(self, loop: Loop, broker: Broker, path: str) -> None:
+        self._loop = loop
+        self._audience: Audience[Connection] = Audience()
+        self._counts: Counter[str] = Counter()
+        self._shared = Shared(self, loop, broker, self._audience, self._counts)
+        limit = os.sysconf("SC_OPEN_MAX")
+        self._descriptor_limit = limit - min(_RESERVED_DESCRIPTORS, limit * 3 // 8)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        self._listener = socket.create_server(path, family=socket.AF_UNIX, backlog=BACKLOG)
+        self._listener.setblocking(False)
+        self._listen(READ)
+
+    def _listen(self, events: int) -> None:
+        self._is_listening = bool(events)
+        self._loop.watch(self._listener.fileno(), events, self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(_ACCEPTS_PER_TURN):
+            try:
+                accepted, _ = self._listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError:
+                # Something else has used up the descriptors. The next tick tries again.
+                self._listen(0)
+                return
+            connection = Connection(accepted, self._shared)
+            connection.write(zmtp.GREETING)
+            # The kernel gives out the lowest free number, so all the lower ones are in use.
+            if accepted.fileno() >= self._descriptor_limit:
+                connection.refuse("it has too many connections; close some, or raise ulimit -n")
+
+    def fan_out(self, prefix: bytes, body: bytes) -> None:
+        if subscribers := self._audience.of(prefix, body):
+            frame = zmtp.encode_frame(prefix + body)
+            for subscriber in subscribers:
+                subscriber.offer(frame)
+
+    def tick(self, now: float) -> None:
+        if not self._is_listening:
+            self._listen(READ)
+        for connection in self._shared.large_frames.stalled(monotonic()):
+            connection.refuse("a large frame stopped coming while others waited for its room")
+
+    def counts(self) -> dict[str, int]:
+        return self._counts
+
+    def close(self) -> None:
+        self._listen(0)
+        self._listener.close()
+        for connection in list(self._shared.connections):
+            connection.close()

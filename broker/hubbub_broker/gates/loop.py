@@ -1,0 +1,66 @@
+"""Waits for any of the gates' descriptors, and calls whoever watches it."""
+
+import select
+import selectors
+from collections.abc import Callable
+
+from hubbub.spinning import Spinner
+
+READ, WRITE = select.POLLIN, select.POLLOUT
+_EVENTS_PER_TURN = 256
+
+
+class SelectorPoller:
+    """The interface of `select.epoll` over `selectors`, which uses kqueue on macOS."""
+
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self.close = self._selector.close
+
+    def register(self, descriptor: int, events: int) -> None:
+        reading = selectors.EVENT_READ if events & READ else 0
+        writing = selectors.EVENT_WRITE if events & WRITE else 0
+        self._selector.register(descriptor, reading | writing)
+
+    def unregister(self, descriptor: int) -> None:
+        self._selector.unregister(descriptor)
+
+    def poll(self, seconds: float, most: int) -> list[tuple[int, int]]:
+        return [(key.fd, events) for key, events in self._selector.select(seconds)]
+
+
+class Loop:
+    """Owned by the server, and shared by its gates."""
+
+    def __init__(self, poller: SelectorPoller | None = None) -> None:
+        self._poller = poller or getattr(select, "epoll", SelectorPoller)()
+        poll = self._poller.poll
+        self._spinner = Spinner(lambda milliseconds: poll(milliseconds / 1000, _EVENTS_PER_TURN))
+        self._handlers: dict[int, Callable[[], None]] = {}
+        # Handlers that may have work left which no descriptor will announce. It is an ordered set.
+        self.unfinished: dict[Callable[[], None], None] = {}
+
+    def watch(self, descriptor: int, events: int, handler: Callable[[], None]) -> None:
+        """Call the handler while the descriptor is ready for the events. With none, stop."""
+        if self._handlers.pop(descriptor, None):
+            self._poller.unregister(descriptor)
+        if events:
+            self._poller.register(descriptor, events)
+            self._handlers[descriptor] = handler
+
+    def turn(self, deadline: float) -> None:
+        """Serve what is ready. If nothing is, wait for something until the deadline."""
+        if self.unfinished:
+            handlers = list(self.unfinished)
+            self.unfinished.clear()
+            for handler in handlers:
+                handler()
+            ready = self._poller.poll(0, _EVENTS_PER_TURN)
+        else:
+            ready = self._spinner.wait(deadline)
+        for descriptor, _ in ready:
+            # A handler stops watching only its own descriptor, so each of these is still known.
+            self._handlers[descriptor]()
+
+    def close(self) -> None:
+        self._poller.close()

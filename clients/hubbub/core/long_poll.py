@@ -1,0 +1,194 @@
+"""The rounds of one `wait`. Each is one request, which the broker holds until there is news."""
+
+import os
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any
+
+from hubbub.core import cursors, log, tokens
+from hubbub.core.cursors import Start
+from hubbub.core.feed import Feed
+from hubbub.core.log import Chunk
+from hubbub.core.retry import (
+    GRACE_SECONDS,
+    PAUSE_SECONDS,
+    READ,
+    Retry,
+    listen_until,
+    raise_unless_away,
+)
+from hubbub.core.session import KEY_BYTES, Session, WaitLink
+from hubbub.errors import Refused, Unavailable
+from hubbub.steps import Steps, pause
+from hubbub.transport import Disconnected
+
+# The broker answers within this long, whatever the timeout.
+_ROUND_SECONDS = 20.0
+_FULL_ROUND = Retry(repeats=False, listens=True, patience=_ROUND_SECONDS + GRACE_SECONDS)
+
+
+class LongPoll:
+    """For one caller, who calls `next` until it has what it wants, and then `close`."""
+
+    def __init__(
+        self,
+        session: Session,
+        starts: Mapping[str, Start],
+        include_own: bool,
+        human: bool,
+        max_bytes: int | None,
+    ) -> None:
+        self._session = session
+        self._starts = starts
+        self._include_own, self._human, self._max_bytes = include_own, human, max_bytes
+        self.skip_sender = None if include_own else session.alias_key
+        self.stored = cursors.stored_channels(session, starts)
+        # By channel: the id after which the wait began, and the last id that it has seen.
+        self.origins: dict[str, int] = {}
+        self.positions: dict[str, int] = {}
+        self.warnings: list[str] = []
+        self.reader = b""
+        self._created_at: dict[str, int] = {}
+        self._wait_link: WaitLink | None = None
+        # From when the origins are known, a broker that is away is waited for and is no error.
+        self.has_begun = False
+        self._feed: Feed | None = None  # used only with a broker that lacks the verb `wait`
+
+    def next(self, deadline: float, stay: bool) -> Steps[dict[str, Chunk] | None]:
+        """Return what follows `positions` in each open channel, once there is news or time is up.
+
+        The result is None if the broker is away at the deadline. With `stay`, the caller remains in
+        `who` until its next round.
+        """
+        session = self._session
+        while True:
+            try:
+                if session.broker_can_wait:
+                    pages = yield from self._ask(deadline, stay)
+                else:
+                    pages = yield from self._ask_older_broker(deadline)
+                return self._decode(pages)
+            except Refused as refusal:
+                if refusal.code == "unsupported" and session.broker_can_wait:
+                    session.broker_can_wait = False
+                elif refusal.code != "not_subscribed":
+                    raise
+                self.hang_up()
+            except (Disconnected, Unavailable) as cause:
+                self.hang_up()
+                raise_unless_away(cause)
+                if not self.has_begun:
+                    raise
+                if monotonic() >= deadline:
+                    return None
+                yield from pause(PAUSE_SECONDS)
+
+    def _ask(self, deadline: float, stay: bool) -> Steps[dict[str, Any]]:
+        session = self._session
+        wait_link = self._wait_link or session.take_wait_link()
+        if wait_link is None:
+            if self.has_begun:
+                link, token = yield from tokens.subscribe_again(session.dialer, (), deadline)
+            else:
+                link, token = yield from tokens.subscribe(session.dialer, ())
+            wait_link = WaitLink(link, token, self.reader or os.urandom(KEY_BYTES))
+        self._wait_link = wait_link
+        self.reader = self.reader or wait_link.reader
+        arguments: dict[str, Any] = {"token": wait_link.token, "alias": session.alias}
+        arguments["reader"] = self.reader
+        shown = {name: session.shown[name] for name in self._starts if name in session.shown}
+        if self._created_at:
+            arguments.update(channels=self.positions, resume=self._created_at, stored=self.stored)
+        else:
+            arguments.update(channels=self._starts, commit=shown)
+            self.has_begun = self.has_begun or self._guess_origins(wait_link.cursors)
+        if stay:
+            arguments["stay"] = True
+        if self._human:
+            arguments["human"] = True
+        if self._include_own:
+            arguments["include_own"] = True
+        if self._max_bytes is not None:
+            arguments["max_bytes"] = min(self._max_bytes, log.CHUNK_BYTES)
+        retry = READ
+        if self.has_begun:
+            seconds = max(deadline - monotonic(), 0)
+            arguments["timeout"] = seconds
+            is_long = seconds >= _ROUND_SECONDS
+            retry = _FULL_ROUND if is_long else Retry(False, False, True, seconds + GRACE_SECONDS)
+        pages: dict[str, Any] = yield from session.call("wait", arguments, retry)
+        if "commit" in arguments:
+            for name, cursor in shown.items():
+                cursors.forget_shown(session, name, cursor)
+        return pages
+
+    def _guess_origins(self, last_cursors: Mapping[str, int]) -> bool:
+        """The first round may block only if a lost answer would not leave the start unknown."""
+        for name, start in self._starts.items():
+            origin = last_cursors.get(name) if start == "stored" else start
+            if not isinstance(origin, int):
+                return False
+            self.origins[name] = origin
+        return True
+
+    def _ask_older_broker(self, deadline: float) -> Steps[dict[str, Any]]:
+        """A feed keeps the caller present and hears of news, and the pages are then pulled."""
+        session, feed = self._session, self._feed
+        if feed is None:
+            self.has_begun = False
+            yield from cursors.commit(session, self._starts)
+            feed = Feed(session, self._starts, include_own=self._include_own, human=self._human)
+            yield from feed.open()
+            self._feed, self.has_begun, self.reader = feed, True, feed.reader
+            self.origins, self.positions = dict(feed.origins), dict(feed.origins)
+            self._created_at = {name: state["created_at"] for name, state in feed.joined.items()}
+            self.warnings += feed.warnings
+        if all(id <= self.positions[name] for name, id in feed.positions.items()):
+            yield from feed.fill(deadline)
+            feed.ready.clear()
+        pages = {}
+        for name in feed.positions:
+            pages[name] = yield from log.request(
+                session, name, self.positions[name], listen_until(deadline), feed.readers.get(name)
+            )
+        return pages
+
+    def _decode(self, pages: dict[str, Any]) -> dict[str, Chunk]:
+        if not pages:
+            raise cursors.all_closed(self._starts)
+        is_first, self.has_begun = not self._created_at, True
+        chunks = {}
+        for name, page in pages.items():
+            chunk = chunks[name] = log.decode(name, page, self.skip_sender)
+            if is_first:
+                self.origins[name], self._created_at[name] = chunk.since, page["created_at"]
+            if chunk.warning:
+                self.warnings.append(chunk.warning)
+        # An answer may have no room for every channel, so those that gave nothing go first.
+        names = sorted(chunks, key=lambda name: chunks[name].upto > chunks[name].since)
+        self.positions = {name: chunks[name].upto for name in names}
+        return chunks
+
+    def leave(self) -> Steps[None]:
+        """End a `stay`, without moving on."""
+        positions = self.positions
+        yield from self.next(0, False)
+        self.positions = positions
+
+    def rewind(self) -> None:
+        self.positions = {name: self.origins[name] for name in self.positions}
+
+    def hang_up(self) -> None:
+        wait_link, self._wait_link = self._wait_link, None
+        if wait_link is not None:
+            wait_link.link.close()
+
+    def close(self, cursors_reached: dict[str, int] | None) -> None:
+        """With None, the broker may still list the caller, and only hanging up ends that."""
+        if self._feed is not None:
+            self._feed.close()
+        if self._wait_link is None or cursors_reached is None:
+            self.hang_up()
+        else:
+            self._wait_link.cursors = cursors_reached
+            self._session.keep_wait_link(self._wait_link)

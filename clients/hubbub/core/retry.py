@@ -1,0 +1,41 @@
+"""What a request does when the broker is away or silent. No I/O."""
+
+from time import monotonic
+from typing import NamedTuple
+
+from hubbub.errors import Unavailable
+
+PATIENCE_SECONDS = 30.0
+# A request gets this long even when the caller's timeout is up, so that a timeout of 0 can poll.
+GRACE_SECONDS = 2.0
+PAUSE_SECONDS = 0.01
+
+
+class Retry(NamedTuple):
+    # A write that went out and got no answer ends in OutcomeUnknown, and not in Unavailable.
+    writes: bool = False
+    # Whether it may be sent a second time.
+    repeats: bool = True
+    # A listener starts a broker that crashed, but only waits for one that was stopped.
+    listens: bool = False
+    patience: float = PATIENCE_SECONDS
+
+
+READ = Retry()
+READ_ONCE = Retry(repeats=False)
+WRITE = Retry(writes=True)
+WRITE_ONCE = Retry(writes=True, repeats=False)
+LISTEN = Retry(listens=True)
+LISTEN_BRIEFLY = Retry(listens=True, patience=GRACE_SECONDS)
+
+
+def listen_until(deadline: float) -> Retry:
+    """For a request that is made on behalf of a receive with this deadline."""
+    patience = min(PATIENCE_SECONDS, max(deadline - monotonic(), GRACE_SECONDS))
+    return Retry(listens=True, patience=patience)
+
+
+def raise_unless_away(error: Exception) -> None:
+    """Let an error through if waiting cannot cure it, as with a denied socket or a revoked key."""
+    if isinstance(error, Unavailable) and error.code != "unavailable":
+        raise error

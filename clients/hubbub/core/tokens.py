@@ -1,0 +1,56 @@
+"""The connection by which the broker knows that a listener is alive."""
+
+import os
+from collections.abc import Iterable
+from time import monotonic
+
+from hubbub.core.retry import GRACE_SECONDS, PATIENCE_SECONDS, PAUSE_SECONDS
+from hubbub.core.session import KEY_BYTES
+from hubbub.steps import Steps, pause
+from hubbub.transport import Disconnected, Link, receive
+from hubbub.transport.dialer import Dialer
+from hubbub.wire import token_prefix
+
+_SHORTEST_DIAL_SECONDS = 0.25
+
+
+def subscribe(dialer: Dialer, prefixes: Iterable[bytes]) -> Steps[tuple[Link, str]]:
+    """Return a live subscriber link and its token, starting the broker if need be."""
+    deadline = monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return (yield from _subscribe(dialer, prefixes, deadline, listens=False))
+        except Disconnected as cause:
+            if monotonic() >= deadline:
+                raise dialer.unavailable(cause) from None
+        yield from pause(PAUSE_SECONDS)
+
+
+def subscribe_again(
+    dialer: Dialer, prefixes: Iterable[bytes], deadline: float
+) -> Steps[tuple[Link, str]]:
+    """One attempt for a listener that has lost its link. It is short, so that a `close` is seen."""
+    now = monotonic()
+    seconds = min(max(deadline - now, _SHORTEST_DIAL_SECONDS), GRACE_SECONDS)
+    return _subscribe(dialer, prefixes, now + seconds, listens=True)
+
+
+def _subscribe(
+    dialer: Dialer, prefixes: Iterable[bytes], deadline: float, *, listens: bool
+) -> Steps[tuple[Link, str]]:
+    token = os.urandom(KEY_BYTES).hex()
+    echo = token_prefix(token)
+    link = yield from dialer.dial("subscribe", deadline, listener=listens)
+    try:
+        deadline = max(deadline, monotonic() + GRACE_SECONDS)
+        # Subscriptions arrive in order, so the echo of the last proves that all are live.
+        for prefix in [*prefixes, echo]:
+            if not link.subscribe(prefix):
+                yield from link.drain(deadline)
+        while (frame := (yield from receive(link, deadline))) != echo:
+            if frame is None:
+                raise Disconnected("it does not answer")
+    except BaseException:
+        link.close()
+        raise
+    return link, token
