@@ -14,7 +14,6 @@ from hubbub.wire import PROTOCOL
 from hubbub_broker import clock, verbs
 from hubbub_broker.channels import ids
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.requests import Request
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.server import TICK_SECONDS
 from hubbub_broker.settings import Settings
@@ -52,7 +51,10 @@ def path_of(descriptor):
 
 
 class Rig:
-    alias = None
+    """It is also the broker's one peer, and stands in for a client's session."""
+
+    alias = alias_key = identity = gate = connection = None
+    is_publisher = False
 
     def __init__(self, monkeypatch):
         verbs.register_all()
@@ -105,13 +107,13 @@ class Rig:
             self._elapsed += TICK_SECONDS
             self._tick()
 
-    def reply(self, peer, ref, error, result):
+    def reply(self, ref, error, result):
         self._replies.append(msgpack.unpackb(msgpack.packb((error, result))))
         return True
 
     def queue(self, verb, **arguments):
         """Hand over a request, and leave the commit to come."""
-        self.broker.receive(Request(self, b"", None), msgpack.packb((PROTOCOL, 1, verb, arguments)))
+        self.broker.receive(self, msgpack.packb((PROTOCOL, 1, verb, arguments)))
 
     def commit(self):
         """Return the (error, result) of each queued request."""
@@ -126,7 +128,7 @@ class Rig:
             raise decode_error(error)
         return result
 
-    def call(self, verb, arguments):
+    def call(self, verb, arguments, retry=None):
         """As `Session.call`, so that the library's own code reads for us."""
         return self(verb, **arguments)
         yield
