@@ -66,6 +66,17 @@ def end_broker(home):
     until(is_gone)
 
 
+class LocalPeer:
+    """The start of a broker's `Peer` that has no socket. A subclass adds `reply`."""
+
+    gate = identity = None
+    is_publisher = False
+
+    @property
+    def connection(self):
+        return self
+
+
 class Cli:
     """Runs `hubbub` in a folder of its own, with the test's environment."""
 

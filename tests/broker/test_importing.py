@@ -7,22 +7,23 @@ from hubbub.wire import PROTOCOL
 from hubbub.wire.records import bodies
 from hubbub_broker import verbs
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.requests import Request
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.settings import Settings
+from tests.support import LocalPeer
 
 
-class Caller:
+class Caller(LocalPeer):
     def __init__(self, broker):
         self.broker = broker
 
-    def reply(self, peer, ref, error, result):
+    def reply(self, ref, error, result):
         self.outcome = error["code"] if error else "ok"
         return True
 
     def __call__(self, verb, identity=None, **arguments):
         frame = msgpack.packb([PROTOCOL, 1, verb, {"channel": "notes", **arguments}])
-        self.broker.receive(Request(self, b"peer", identity), frame)
+        self.identity = identity
+        self.broker.receive(self, frame)
         self.broker.commit()
         return self.outcome
 

@@ -14,22 +14,24 @@ from hubbub_broker.core.parking import (
 from hubbub_broker.core.requests import Park
 
 
-def park(parking, topic, timeout, size=1, peer=None):
-    request = SimpleNamespace(size=size, origin=None, peer=peer or object())
-    parking.add(request, Park(topic, timeout, otherwise=timeout), now=0)
+def park(parking, wait_key, timeout, size=1, peer=None):
+    request = SimpleNamespace(size=size, peer=SimpleNamespace(connection=peer or object()))
+    parking.add(request, Park(wait_key, timeout, otherwise=timeout), now=0)
     return request
 
 
-def answer_first(parking, topic):
-    return parking.remove(topic, parking.first(topic)[0])[0]
+def answer_first(parking, wait_key):
+    parked = parking.first(wait_key)
+    parking.remove(parked)
+    return parked.request
 
 
-def test_a_topic_s_requests_are_served_in_the_order_they_came():
+def test_a_wait_key_s_requests_are_served_in_the_order_they_came():
     parking = Parking()
     first, _, second = park(parking, "a", 9), park(parking, "b", 1), park(parking, "a", 1)
     assert answer_first(parking, "a") is first
     assert answer_first(parking, "a") is second
-    assert (parking.first("a"), parking.topics, parking.count) == (None, ["b"], 1)
+    assert (parking.first("a"), parking.polled_keys(), parking.count) == (None, ["b"], 1)
 
 
 def test_a_request_expires_once_at_its_deadline_unless_it_was_answered():
@@ -39,8 +41,17 @@ def test_a_request_expires_once_at_its_deadline_unless_it_was_answered():
         park(parking, "a", timeout)
     answer_first(parking, "a")
     assert list(parking.expired(1.99)) == []
-    assert [result for _, result in parking.expired(3)] == [2, 3]
+    assert [each.park.otherwise for each in parking.expired(3)] == [2, 3]
     assert (list(parking.expired(99)), parking.count) == ([], 0)
+
+
+def test_the_requests_of_an_ended_connection_are_forgotten():
+    parking = Parking()
+    park(parking, "a", 1, peer=b"gone")
+    park(parking, "b", 1, peer=b"gone")
+    staying = park(parking, "a", 1)
+    parking.forget(b"gone")
+    assert [each.request for each in parking.expired(1)] == [staying]
 
 
 def test_nobody_waits_for_ever():
@@ -71,4 +82,4 @@ def test_answered_requests_leave_no_growing_trace():
         park(parking, "a", 9)
         answer_first(parking, "a")
     assert len(parking._deadlines) < 2000
-    assert list(parking.expired(9)) == [(patient, 5)]
+    assert [(each.request, each.park.otherwise) for each in parking.expired(9)] == [(patient, 5)]

@@ -10,15 +10,15 @@ from hubbub.apps.nats_link import outbound
 from hubbub.errors import OutcomeUnknown
 from hubbub_broker import verbs
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.requests import Request
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.settings import Settings
 from hubbub_broker.sharing import outbox
+from tests.support import LocalPeer
 
 RUN = {"alias": "ada", "key": b"run"}
 
 
-class Fleet:
+class Fleet(LocalPeer):
     """One shared channel of a broker that has no sockets."""
 
     def __init__(self, broker):
@@ -27,14 +27,15 @@ class Fleet:
         self.outbox = broker.shares.get("fleet").outbox
         self._copied = 0
 
-    def reply(self, peer, ref, error, result):
+    def reply(self, ref, error, result):
         self._answer = error or result
         return True
 
     def call(self, verb, **arguments):
         self._answer = None
         frame = msgpack.packb([1, 1, verb, {"channel": "fleet", **arguments}])
-        self.broker.receive(Request(None if verb == "publish" else self, b"", None), frame)
+        self.is_publisher = verb == "publish"
+        self.broker.receive(self, frame)
         self.broker.commit()
         return self._answer
 

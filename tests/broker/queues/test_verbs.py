@@ -6,18 +6,18 @@ import pytest
 from hubbub.wire import PROTOCOL
 from hubbub_broker import verbs
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.requests import Request
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.settings import Settings
+from tests.support import LocalPeer
 
 
-class Peer:
+class Peer(LocalPeer):
     def __init__(self, broker):
         self.broker = broker
         self.replies = []
         self.is_alive = True
 
-    def reply(self, peer, ref, error, result):
+    def reply(self, ref, error, result):
         if self.is_alive:
             self.replies.append(error or result)
         return self.is_alive
@@ -25,7 +25,7 @@ class Peer:
     def call(self, verb, **arguments):
         """Return the reply, or None if the request is parked."""
         frame = msgpack.packb((PROTOCOL, 1, verb, {"channel": "q", **arguments}))
-        self.broker.receive(Request(self, b"", None), frame)
+        self.broker.receive(self, frame)
         self.broker.commit()
         return self.replies.pop() if self.replies else None
 

@@ -17,6 +17,7 @@ from hubbub_broker.core.broker import Broker
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.server import TICK_SECONDS
 from hubbub_broker.settings import Settings
+from tests.support import LocalPeer
 
 DAY = 86_400
 
@@ -50,11 +51,10 @@ def path_of(descriptor):
     return next(str(x) for x in paths if os.path.samestat(x.stat(), os.fstat(descriptor)))
 
 
-class Rig:
+class Rig(LocalPeer):
     """It is also the broker's one peer, and stands in for a client's session."""
 
-    alias = alias_key = identity = gate = connection = None
-    is_publisher = False
+    alias = alias_key = None
 
     def __init__(self, monkeypatch):
         verbs.register_all()

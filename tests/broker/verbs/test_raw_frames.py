@@ -21,7 +21,7 @@ from tests.clients.library.harness import fails, texts
         ([msgpack.packb([1, "7", "info", {}])], "bad_request"),
         ([msgpack.packb([1, 7, "info", {1: 2}])], "bad_request"),
         ([b"\x91" * 5000 + b"\xc0"], "bad_request"),
-        ([b"", msgpack.packb([1, 7, "info", {}])], "bad_request"),
+        ([b"no delimiter follows", msgpack.packb([1, 7, "info", {}])], "bad_request"),
         ([msgpack.packb([2, 7, "anything"])], "protocol"),
         ([msgpack.packb([1, 7, "levitate", {}])], "unsupported"),
         ([msgpack.packb([1, 7, "info", {"colour": 1}])], "unsupported"),

@@ -13,11 +13,13 @@ with hubbub.connect("bob").subscribe("talk") as subscription:
 
 def test_who_counts_connections_and_leaves_lurkers_out(join, channel):
     ada = join("ada")
-    ada.subscribe(channel)
-    ada.subscribe(channel)
-    join("pat").subscribe(channel, human=True)
-    join().subscribe(channel)
-    join("eve").subscribe([channel, f"{channel}.lurked"], lurk=True)
+    _held = [
+        ada.subscribe(channel),
+        ada.subscribe(channel),
+        join("pat").subscribe(channel, human=True),
+        join().subscribe(channel),
+        join("eve").subscribe([channel, f"{channel}.lurked"], lurk=True),
+    ]
     roster = ada.who(channel)
     assert roster == {
         "channel": channel,
@@ -50,10 +52,10 @@ def test_verbose_shows_how_far_each_reader_has_got(join, channel):
 def test_a_send_that_may_not_be_heard_warns(connect):
     ada = connect("ada")
     assert ada.send("advice", "x").warning == "channel has no subscribers"
-    ada.subscribe("advice")
+    _own = ada.subscribe("advice")
     assert ada.send("advice", "x").warning == "only you are subscribed"
     assert "did you mean 'advice'?" in ada.send("advise", "x").warning
-    connect("reviewer").subscribe("advice")
+    _other = connect("reviewer").subscribe("advice")
     assert ada.send("advice", "@Reviewer").warning is None
     for receipt in (ada.send("advice", "x", to="reveiwer"), ada.send("advice", "@reveiwer")):
         assert "never been seen" in receipt.warning

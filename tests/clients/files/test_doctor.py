@@ -6,8 +6,8 @@ import pytest
 
 from hubbub.apps import doctor
 from hubbub.apps.cli.common import connect as new_session
-from hubbub.apps.doctor import brokers
 from hubbub.apps.doctor.advice import advise
+from hubbub.core.retry import Retry
 from hubbub.home import Home
 from hubbub.steps import run
 from hubbub.wire.records import seal
@@ -54,7 +54,7 @@ def test_reports_who_is_connected_and_this_user_s_other_brokers(cli, connect, ho
 
 def test_a_frozen_broker_is_named_with_its_pid(connect, home, monkeypatch):
     pid = connect().info()["pid"]
-    monkeypatch.setattr(brokers, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(Retry, "patience", 0.2)
     os.kill(pid, signal.SIGSTOP)
     report = doctor.examine(Home(home), verify=False)
     assert (report["broker"]["state"], report["broker"]["alive"]) == ("unresponsive", True)

@@ -6,3 +6,4 @@ from tests.clients.library.harness import (  # noqa: F401
     python,
     shared_home,
 )
+from tests.clients.library.proxy import proxy  # noqa: F401

@@ -1,90 +1,18 @@
 """What a client makes of connections that a proxy cuts at the worst moment."""
 
-import contextlib
-import os
-import select
-import socket
-import tempfile
-import threading
-
 import msgpack
 import pytest
 
 import hubbub
-from hubbub.core.session import Session
-from hubbub.home import ROLES, Home
+from hubbub.core.retry import PATIENCE_SECONDS, Retry
 from hubbub.verbs import publish
 from tests.clients.library.harness import fails, numbers, receive, texts
 from tests.support import until
 
 
-class Proxy:
-    """A home whose sockets lead to another home's broker.
-
-    A connection that carries the bytes `fatal` is cut: either before they reach the broker, or as
-    the broker answers them. That happens `cuts` times.
-    """
-
-    def __init__(self, folder, target):
-        self.home, self._target = folder, Home(target)
-        self.fatal, self.cuts, self.delivers = None, 0, True
-        self._listeners, self._peers, self._doomed = {}, {}, set()
-        self._running = True
-        os.mkdir(Home(folder).socket_folder())
-        for role in ROLES:
-            listener = socket.create_server(Home(folder).socket(role), family=socket.AF_UNIX)
-            self._listeners[listener] = role
-        self._thread = threading.Thread(target=self._serve)
-        self._thread.start()
-
-    def cut(self, fatal, *, delivers, cuts=1):
-        self.fatal, self.delivers, self.cuts = fatal, delivers, cuts
-
-    def _serve(self):
-        while self._running:
-            for ready in select.select([*self._listeners, *self._peers], [], [], 0.01)[0]:
-                if ready in self._listeners:
-                    client, broker = ready.accept()[0], socket.socket(socket.AF_UNIX)
-                    broker.connect(self._target.socket(self._listeners[ready]))
-                    self._peers |= {client: broker, broker: client}
-                elif ready in self._peers and not self._forward(ready):
-                    for end in (ready, self._peers[ready]):
-                        del self._peers[end]
-                        end.close()
-
-    def _forward(self, source):
-        with contextlib.suppress(ConnectionError):
-            data = source.recv(1 << 16)
-            if not data or source in self._doomed:
-                return False
-            if self.cuts and self.fatal in data:
-                self.cuts -= 1
-                if not self.delivers:
-                    return False
-                self._doomed.add(self._peers[source])
-            self._peers[source].sendall(data)
-            return True
-        return False
-
-    def close(self):
-        self._running = False
-        self._thread.join()
-        for each in [*self._listeners, *self._peers]:
-            each.close()
-
-
 @pytest.fixture
 def direct(join):
     return join("bob")
-
-
-@pytest.fixture
-def proxy(direct, shared_home):
-    with (
-        tempfile.TemporaryDirectory(dir="/tmp") as folder,  # short enough for a socket's path
-        contextlib.closing(Proxy(folder, shared_home)) as proxy,
-    ):
-        yield proxy
 
 
 @pytest.fixture
@@ -95,7 +23,7 @@ def ada(proxy, front):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    return lambda: monkeypatch.setitem(Session.call.__kwdefaults__, "patience", 0.1)
+    return lambda: monkeypatch.setattr(Retry, "patience", 0.1)
 
 
 @pytest.mark.parametrize("delivers", [True, False])
@@ -113,7 +41,7 @@ def test_a_send_that_is_never_answered_has_an_unknown_outcome(
     with fails("outcome_unknown", kind=hubbub.OutcomeUnknown) as caught:
         ada.send(channel, "precious", key="k")
     assert not isinstance(caught.value, hubbub.Refused)
-    monkeypatch.setitem(Session.call.__kwdefaults__, "patience", 30)
+    monkeypatch.setattr(Retry, "patience", PATIENCE_SECONDS)
     proxy.cuts = 0
     assert ada.send(channel, "precious", key="k").id == 1
     assert texts(direct.pull(channel)) == ["precious"]

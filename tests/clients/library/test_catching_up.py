@@ -46,9 +46,9 @@ def test_a_page_that_was_asked_for_ahead_is_not_asked_for_again(
     bob, starts = join("bob"), []
     subscription, call = bob.subscribe(channel, since=0), bob._session.call
 
-    def noting_starts(verb, arguments, **options):
+    def noting_starts(verb, arguments, *rest, **options):
         starts.append(arguments.get("since"))
-        return call(verb, arguments, **options)
+        return call(verb, arguments, *rest, **options)
 
     monkeypatch.setattr(bob._session, "call", noting_starts)
     received = receive(subscription, HALF)

@@ -1,9 +1,17 @@
+import asyncio
+import signal
 import time
+from collections import Counter
 
 import pytest
 
+import hubbub.aio
+from hubbub_broker.settings import Settings
 from tests.clients.library.harness import fails, in_thread, numbers, texts
-from tests.support import until
+from tests.support import DEADLINE, until
+
+# Whoever leaves `who` this soon was not merely timed out of it.
+BEFORE_A_LEASE = Settings().presence_lease * 2 / 3
 
 
 def waiting(hub, channels, **options):
@@ -120,3 +128,73 @@ def test_closing_the_client_from_elsewhere_ends_a_wait(agent, channel):
     ada.close()
     with fails("client_closed"):
         result()
+
+
+def test_waits_keep_their_connections_and_cost_one_request_a_message(front, proxy, join, channel):
+    ada, bob = front("ada", home=proxy.home, autostart=False), join("bob")
+    assert ada.wait(channel, timeout=0).timed_out
+    connections, requests = proxy.connections(), Counter(proxy.verbs())
+    for text in numbers(3):
+        bob.send(channel, text)
+        assert texts(ada.wait(channel)) == [text]
+    for text in numbers(3, 3):
+        result = in_thread(ada.wait, channel)
+        until(lambda: bob.who(channel)["count"])
+        bob.send(channel, text)
+        assert texts(result()) == [text]
+    assert proxy.connections() == connections
+    assert Counter(proxy.verbs()) - requests == {"wait": 6}
+
+
+@pytest.mark.parametrize("for_me", [False, True])
+def test_an_agent_between_two_waits_is_not_listening(agent, channel, for_me):
+    ada, bob = agent("ada"), agent("bob")
+    for text in ("@ada one", "@ada two"):
+        result = waiting(ada, channel, for_me=for_me)
+        assert bob.send(channel, text).recipients == 1
+        assert texts(result()) == [text]
+        assert bob.who(channel)["count"] == 0
+    assert ada.wait(channel, timeout=0.02, for_me=for_me).timed_out
+    assert bob.send(channel, "anybody?").recipients == 0
+
+
+def test_a_cancelled_wait_leaves_and_loses_nothing(transport, join, shared_home, channel):
+    bob = join("bob")
+
+    async def cancel_and_wait_again():
+        async with await hubbub.aio.connect("ada", home=shared_home) as ada:
+            await ada.wait(channel, timeout=0)
+            task = asyncio.create_task(ada.wait(channel, timeout=None))
+            await asyncio.to_thread(until, lambda: bob.who(channel)["count"])
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            await asyncio.to_thread(until, lambda: not bob.who(channel)["count"], BEFORE_A_LEASE)
+            bob.send(channel, "later")
+            return await ada.wait(channel)
+
+    assert texts(asyncio.run(cancel_and_wait_again())) == ["later"]
+
+
+IS_INTERRUPTED = """
+import signal, sys, hubbub
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with hubbub.connect("ada", home=sys.argv[1]) as hub:
+    hub.wait(sys.argv[2], timeout=0)
+    try:
+        hub.wait(sys.argv[2], timeout=None)
+    except KeyboardInterrupt:
+        input()
+    print(hub.wait(sys.argv[2]).messages[0].text)
+"""
+
+
+def test_an_interrupted_wait_leaves_and_loses_nothing(
+    transport, join, python, shared_home, channel
+):
+    bob, ada = join("bob"), python(IS_INTERRUPTED, shared_home, channel)
+    until(lambda: bob.who(channel)["count"])
+    ada.send_signal(signal.SIGINT)
+    until(lambda: not bob.who(channel)["count"], BEFORE_A_LEASE)
+    bob.send(channel, "later")
+    assert ada.communicate("\n", timeout=DEADLINE) == ("later\n", "")
