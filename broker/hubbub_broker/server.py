@@ -30,7 +30,7 @@ class Server:
         self._lock = lock
         verbs.register_all()
         self.broker = broker = Broker(disk, settings)
-        self._loop = loop = Loop()
+        self._loop = loop = Loop(broker.write_marks)
         self._socket_folder = home.socket_folder()
         self._socket_paths = paths = self._prepare_socket_paths()
         broker.endpoints = {role: f"ipc://{paths[role]}" for role in ROLES}

@@ -117,8 +117,7 @@ def _verb(
     async def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if blocks:
             return await run(steps(client._session, *args, **kwargs))
-        async with client._requests:
-            return await run(steps(client._session, *args, **kwargs))
+        return await client._request(steps(client._session, *args, **kwargs))
 
     return method
 
@@ -141,9 +140,21 @@ class Client:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._is_requesting = False
+        self._further_requests = asyncio.Semaphore(_REQUESTS_AT_ONCE - 1)
         self._shifts: set[Shift] = set()
         flush_when_dropped(self, session)
+
+    async def _request(self, steps: Steps[R]) -> R:
+        """Run steps that the broker answers at once. A lone request is spared the semaphore."""
+        if self._is_requesting:
+            async with self._further_requests:
+                return await run(steps)
+        self._is_requesting = True
+        try:
+            return await run(steps)
+        finally:
+            self._is_requesting = False
 
     @property
     def alias(self) -> str | None:

@@ -15,51 +15,61 @@ Ready = TypeVar("Ready")
 
 SPIN_SECONDS = 0.0003
 # A wait that slept includes the waking, which spinning would have saved.
-_SHORT_WAIT_SECONDS = 2 * SPIN_SECONDS
+SHORT_WAIT_SECONDS = 2 * SPIN_SECONDS
 # A yield to a busy neighbour loses the core for a whole time slice, whereas a sleeper would have
-# been woken ahead of it. After such a loss, spinning rests for many times as long.
-_LOST_CORE_SECONDS = 0.001
+# been woken ahead of it. After such a loss, spinning rests for many times as long, and longer
+# still if it loses the core again soon after a rest.
+LOST_CORE_SECONDS = 0.001
 _REST_FACTOR = 20
+_SOON_AGAIN_SECONDS = 0.01
 _LONGEST_REST_SECONDS = 1.0
 _LONGEST_POLL_SECONDS = 3600.0
+
+
+class _Rest:
+    """A busy machine is busy for all of a process's spinners, so they rest together."""
+
+    until = 0.0
+    factor = _REST_FACTOR
+
+    def begin(self, now: float, lost_seconds: float) -> None:
+        is_again = now - self.until < _SOON_AGAIN_SECONDS
+        self.factor = min(self.factor * 4, _REST_FACTOR * 64) if is_again else _REST_FACTOR
+        self.until = now + min(lost_seconds * self.factor, _LONGEST_REST_SECONDS)
+
+
+rest = _Rest()
 
 
 class Spinner(Generic[Ready]):
     """Waits on `poll(milliseconds)`, which returns what is ready. Times are on `time.monotonic`."""
 
-    __slots__ = ("_rests_until", "_was_short", "poll")
+    __slots__ = ("poll", "was_short")
 
     def __init__(self, poll: Callable[[int], Ready]) -> None:
         self.poll = poll
-        self._was_short = False
-        self._rests_until = 0.0
-
-    def spin_until(self, now: float) -> float:
-        """For a wait that begins now."""
-        return now + SPIN_SECONDS if self._was_short and now >= self._rests_until else now
-
-    def spin(self, now: float) -> tuple[Ready, float]:
-        """Take one turn. Return what is ready, and the time."""
-        sched_yield()
-        ready = self.poll(0)
-        if (lost := monotonic() - now) > _LOST_CORE_SECONDS:
-            self._rests_until = now + min(lost * _REST_FACTOR, _LONGEST_REST_SECONDS)
-        return ready, now + lost
-
-    def slept(self, waited_seconds: float) -> None:
-        self._was_short = waited_seconds < _SHORT_WAIT_SECONDS
+        self.was_short = False
 
     def wait(self, deadline: float) -> Ready:
         """Block until something is ready, or return `poll`'s nothing at the deadline."""
+        poll = self.poll
         began = now = monotonic()
-        spin_until = self.spin_until(now)
-        while now < spin_until and now < deadline:
-            ready, now = self.spin(now)
-            if ready:
-                return ready
+        if self.was_short and now >= rest.until:
+            spin_until = now + SPIN_SECONDS
+            while now < spin_until and now < deadline:
+                sched_yield()
+                ready = poll(0)
+                before, now = now, monotonic()
+                if now - before > LOST_CORE_SECONDS:
+                    rest.begin(before, now - before)
+                if ready:
+                    return ready
         while True:
-            ready = self.poll(ceil(min(max(deadline - now, 0), _LONGEST_POLL_SECONDS) * 1000))
+            seconds = deadline - now
+            if seconds > _LONGEST_POLL_SECONDS:
+                seconds = _LONGEST_POLL_SECONDS
+            ready = poll(ceil(seconds * 1000) if seconds > 0 else 0)
             now = monotonic()
             if ready or now >= deadline:
-                self.slept(now - began)
+                self.was_short = now - began < SHORT_WAIT_SECONDS
                 return ready

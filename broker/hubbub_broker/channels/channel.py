@@ -66,8 +66,8 @@ class Channel:
         self.ledger = self._load_ledger(accounted)
         self._replay()
         self._loaded_upto = self.head
-        self.fit_segments()
-        self.meta.on_update = self.fit_segments
+        self._follow_meta()
+        self.meta.on_update = self._follow_meta
         self.is_loaded = True  # until the store lets go of this object
         self.is_settled = self.ids.is_at_rest and not self._worth_saving()
         self.used_at = 0.0
@@ -111,6 +111,12 @@ class Channel:
 
     def expiry_times(self) -> Iterator[float]:
         return self.retention.expiry_times([segment.index for segment in self.log.segments])
+
+    def _follow_meta(self) -> None:
+        meta = self.meta
+        # No setting of a plain channel can refuse a send, or have it go another way.
+        self.is_plain = not (meta.get("archived") or meta.get("shared") or meta.get("max_turns"))
+        self.fit_segments()
 
     def fit_segments(self) -> None:
         """Keep segments small and young enough for retention to have whole ones to delete."""

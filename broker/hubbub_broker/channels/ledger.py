@@ -24,7 +24,7 @@ class Ledger:
         self.turns = 0
         self.turns_from = turns_from
         # Both oldest first.
-        self._keys: OrderedDict[tuple[str, Key], tuple[int, int, int]] = OrderedDict()
+        self.keys: OrderedDict[tuple[str, Key], tuple[int, int, int]] = OrderedDict()
         self.speakers: OrderedDict[str, tuple[str, int, int]] = OrderedDict()  # alias, id, ts
 
     def record(
@@ -44,10 +44,10 @@ class Ledger:
         if len(self.speakers) > MAX_SPEAKERS:
             self.speakers.popitem(last=False)
         if key is not None:
-            known = len(self._keys)
-            self._keys[speaker, key] = (seq, first_id, ts)
-            self._keys.move_to_end((speaker, key))
-            if len(self._keys) > known:
+            known = len(self.keys)
+            self.keys[speaker, key] = (seq, first_id, ts)
+            self.keys.move_to_end((speaker, key))
+            if len(self.keys) > known:
                 self._forget_old_keys(ts)
         if first_id > self.turns_from:
             self.turns = turns_after(self.turns, len(texts), extras)
@@ -58,21 +58,21 @@ class Ledger:
 
     def _forget_old_keys(self, now: int) -> None:
         oldest_kept = now - KEY_WINDOW_SECONDS * 1000
-        while len(self._keys) > MAX_KEYS or next(iter(self._keys.values()))[2] < oldest_kept:
-            self._keys.popitem(last=False)
+        while len(self.keys) > MAX_KEYS or next(iter(self.keys.values()))[2] < oldest_kept:
+            self.keys.popitem(last=False)
 
     def keyed(self, speaker: str, key: Key) -> tuple[int, int, int] | None:
         """The seq, first id and time of the newest batch stored under a key."""
-        return self._keys.get((speaker, key))
+        return self.keys.get((speaker, key))
 
     @property
     def key_count(self) -> int:
-        return len(self._keys)
+        return len(self.keys)
 
     @property
     def entry_count(self) -> int:
         """What its memory is proportional to."""
-        return len(self._keys) + len(self.speakers)
+        return len(self.keys) + len(self.speakers)
 
     def last_id_by_another(self, speaker: str) -> int:
         for key in reversed(self.speakers):
@@ -89,7 +89,7 @@ class Ledger:
             "topic": self.topic,
             "turns": self.turns,
             "turns_from": self.turns_from,
-            "keys": list(self._keys.items()),
+            "keys": list(self.keys.items()),
             "speakers": list(self.speakers.items()),
         }
 
@@ -97,7 +97,7 @@ class Ledger:
     def load(cls, saved: dict[str, Any]) -> "Ledger":
         ledger = cls(saved["topic"], saved["turns_from"])
         ledger.upto, ledger.turns = saved["upto"], saved["turns"]
-        ledger._keys.update((tuple(key), tuple(entry)) for key, entry in saved["keys"])
+        ledger.keys.update((tuple(key), tuple(entry)) for key, entry in saved["keys"])
         ledger.speakers.update((key, tuple(entry)) for key, entry in saved["speakers"])
         return ledger
 

@@ -60,6 +60,7 @@ class Broker:
         self._sync_each_commit = settings.fsync == "always"
         self._staged: dict[str, Channel] = {}
         self._staged_bytes = 0
+        self._unmarked: set[Channel] = set()
         self._answers: list[Answer] = []
         self._woken: OrderedDict[Hashable, None] = OrderedDict()
         # By channel, the wait keys to wake when it gets a message.
@@ -69,8 +70,7 @@ class Broker:
         """Handle one frame. The caller must `commit` before it next waits."""
         request = Request(peer)
         try:
-            request.decode(frame)
-            verb = request.verb
+            verb = request.decode(frame)
             if peer.identity is not None:
                 _check_remote(request, peer.identity)
             if peer.is_publisher != (verb.name == "publish"):
@@ -84,12 +84,13 @@ class Broker:
             self.commit()
         if park := self._run(request):
             self._park(request, park)
-        self._staged_bytes += request.size
-        if not verb.batched or self._staged_bytes > _STAGED_BYTES:
-            self.commit()
+        if self._answers:
+            self._staged_bytes += request.size
+            if not verb.batched or self._staged_bytes > _STAGED_BYTES:
+                self.commit()
 
     def _run(self, request: Request) -> Park | None:
-        """Call the handler and queue its answer, unless it asks to wait."""
+        """Call the handler and answer, unless it asks to wait."""
         try:
             result = request.verb.handler(self, request, **request.arguments)
         except Exception as error:
@@ -97,7 +98,10 @@ class Broker:
             return None
         if type(result) is Park:
             return result
-        self._answers.append((request, None, result))
+        if self._answers or self._staged or self._sync_each_commit or request.peer.is_publisher:
+            self._answers.append((request, None, result))
+        elif not request.peer.reply(request.ref, None, result) and request.undo is not None:
+            _attempt(request.undo, None)
         return None
 
     def _park(self, request: Request, park: Park) -> None:
@@ -175,23 +179,47 @@ class Broker:
                 written = []
         seconds = monotonic() - began
         for channel, batches in written:
-            body = batches if len(batches) <= INLINE_BYTES else msgpack.packb(channel.head)
-            for gate in self.gates:
-                gate.fan_out(channel.prefix, body)
+            self._announce(channel, batches, seconds)
         for request, refusal, result in answers:
             failure = None if refusal is None else encode_error(refusal)
             peer = request.peer
             delivered = peer.is_publisher or peer.reply(request.ref, failure, result)
             if request.undo is not None and (failure or not delivered):
                 _attempt(request.undo, refusal)
-        # Nobody waits for the rest, so it comes after the replies.
-        for channel, batches in written:
-            channel.ids.mark()
-            self.metrics.count_commit(seconds, len(batches))
-            if waiting := self.presence.roster(channel.name).waiting:
-                self._woken.update(waiting)
-            if self._woken_by:
-                self._woken.update(dict.fromkeys(self._woken_by.pop(channel.name, ())))
+
+    @property
+    def can_commit_alone(self) -> bool:
+        """Whether a send has no fsync to share, and nothing staged to wait behind."""
+        return not (self._sync_each_commit or self._answers or self._staged or self.disk.failure)
+
+    def commit_alone(self, channel: Channel) -> None:
+        """`commit_staged` for the one batch that a handler has staged while `can_commit_alone`."""
+        began = monotonic()
+        try:
+            batch = channel.write()
+        except OSError as error:
+            self.store.unload(channel)
+            raise storage_error(error) from None
+        self._announce(channel, batch, monotonic() - began)
+
+    def _announce(self, channel: Channel, batches: bytes, write_seconds: float) -> None:
+        """Tell a channel's subscribers, and those who wait, of batches that are stored."""
+        body = batches if len(batches) <= INLINE_BYTES else msgpack.packb(channel.head)
+        for gate in self.gates:
+            gate.fan_out(channel.prefix, body)
+        if waiting := self.presence.roster(channel.name).waiting:
+            self._woken.update(waiting)
+        if self._woken_by:
+            self._woken.update(dict.fromkeys(self._woken_by.pop(channel.name, ())))
+        self._unmarked.add(channel)
+        self.metrics.count_commit(write_seconds, len(batches))
+
+    def write_marks(self) -> None:
+        """Note the ids given out in a burst. Called before the loop sleeps, and at each tick."""
+        while self._unmarked:
+            channel = self._unmarked.pop()
+            if channel.is_loaded:
+                channel.ids.mark()
 
     def _take_back(self, written: list[tuple[Channel, bytes]], error: OSError) -> HubbubError:
         """Batches whose fsync failed must not be read, though they may turn up after a reboot."""
@@ -229,6 +257,7 @@ class Broker:
 
     def tick(self, now: float) -> None:
         """Everything that happens with time rather than on request."""
+        self.write_marks()
         _attempt(self.store.tick, now)
         _attempt(self.shares.tick, now)
         self.disk.tick(now)

@@ -98,7 +98,7 @@ class Request:
         # cannot be delivered, with None.
         self.undo: Callable[[HubbubError | None], None] | None = None
 
-    def decode(self, frame: bytes) -> None:
+    def decode(self, frame: bytes) -> Verb:
         """Fill in the request, or refuse it. `ref` is set first, so that a refusal can carry it."""
         self.size = size = len(frame)
         try:
@@ -124,6 +124,7 @@ class Request:
         except KeyError:
             raise _unsupported(f"the verb {name!r:.80}") from None
         self._check_arguments(verb)
+        return verb
 
     def _refuse_form(self, fields: Any) -> NoReturn:
         if type(fields) is list and [*map(type, fields[:2])] == [int, int]:

@@ -32,13 +32,19 @@ class SelectorPoller:
 class Loop:
     """Owned by the server, and shared by its gates."""
 
-    def __init__(self, poller: SelectorPoller | None = None) -> None:
+    def __init__(self, before_sleep: Callable[[], None], poller: SelectorPoller | None = None) -> None:
+        self._before_sleep = before_sleep
         self._poller = poller or getattr(select, "epoll", SelectorPoller)()
-        poll = self._poller.poll
-        self._spinner = Spinner(lambda milliseconds: poll(milliseconds / 1000, _EVENTS_PER_TURN))
+        self._spinner = Spinner(self._poll)
         self._handlers: dict[int, Callable[[], None]] = {}
         # Handlers that may have work left which no descriptor will announce. It is an ordered set.
         self.unfinished: dict[Callable[[], None], None] = {}
+
+    def _poll(self, milliseconds: int) -> list[tuple[int, int]]:
+        if not milliseconds:
+            return self._poller.poll(0, _EVENTS_PER_TURN)
+        self._before_sleep()
+        return self._poller.poll(milliseconds / 1000, _EVENTS_PER_TURN)
 
     def watch(self, descriptor: int, events: int, handler: Callable[[], None]) -> None:
         """Call the handler while the descriptor is ready for the events. With none, stop."""

@@ -38,6 +38,15 @@ def send(
 ) -> dict[str, Any] | Park:
     speaker = alias_key(alias)
     check_batch(request.size, texts, extras, key)
+    target = broker.store.find(channel)
+    if target and target.is_plain and if_last is None and not if_caught_up:
+        known = target.ledger.keys.get((speaker, key))
+        if (known is None or seq > known[0]) and broker.can_commit_alone:
+            if extras:
+                check_replies(target, extras)
+            first_id = target.stage(now_ms(), alias, key, seq, texts, extras)
+            broker.commit_alone(target)
+            return receipt(broker, target, speaker, first_id, extras, verbose=verbose)
     target = find_target(broker, channel, extras, create=create and not if_last)
     first_id = None
     if key is not None and (known := target.ledger.keyed(speaker, key)) and seq <= known[0]:

@@ -2,21 +2,27 @@
 
 import asyncio
 import math
+import types
+from collections.abc import Generator
+from os import sched_yield
 from time import monotonic
+from typing import Any
 
+from hubbub.spinning import LOST_CORE_SECONDS, SHORT_WAIT_SECONDS, SPIN_SECONDS, rest
 from hubbub.steps import Steps, T, Watch
 
 
-async def run(steps: Steps[T]) -> T:
-    """Drive steps to their result. Cancellation is thrown into them."""
+@types.coroutine
+def run(steps: Steps[T]) -> Generator[Any, None, T]:
+    """Await this to drive steps to their result. Cancellation is thrown into them."""
     try:
         effect = next(steps)
         while True:
             try:
                 if isinstance(effect, tuple):
-                    outcome = await _wait(*effect)
+                    outcome = yield from _wait(*effect)
                 else:
-                    outcome = await asyncio.to_thread(effect)
+                    outcome = yield from asyncio.to_thread(effect).__await__()
             except BaseException as error:
                 effect = steps.throw(error)
             else:
@@ -26,16 +32,23 @@ async def run(steps: Steps[T]) -> T:
         return result
 
 
-async def _wait(watch: Watch, deadline: float) -> bool:
+def _wait(watch: Watch, deadline: float) -> Generator[Any, None, bool]:
+    """`Spinner.wait` for a task. Other tasks run at each turn of the spin."""
     began = now = monotonic()
-    spin_until = min(watch.spin_until(now), deadline)
-    while now < spin_until:
-        await asyncio.sleep(0)  # other tasks go on meanwhile
-        ready, now = watch.spin(monotonic())
-        if ready:
-            return True
-    is_ready = await _sleep(watch, deadline)
-    watch.slept(monotonic() - began)
+    if watch.was_short and now >= rest.until:
+        spin_until = now + SPIN_SECONDS
+        while now < spin_until and now < deadline:
+            yield  # as `asyncio.sleep(0)` does
+            before = monotonic()
+            sched_yield()
+            ready = watch.poll(0)
+            now = monotonic()
+            if now - before > LOST_CORE_SECONDS:
+                rest.begin(before, now - before)
+            if ready:
+                return True
+    is_ready = yield from _sleep(watch, deadline).__await__()
+    watch.was_short = monotonic() - began < SHORT_WAIT_SECONDS
     return is_ready
 
 

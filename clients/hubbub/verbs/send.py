@@ -37,9 +37,8 @@ def send(
     `if_caught_up` and `if_last` raise Unread, with up to `max_bytes` of what was missed, if someone
     else has written after the stored cursor or after that id. `verbose` fills `Receipt.aliases`.
     """
-    extra = make_extra(text, data, in_reply_to, to, summary, done, human)
     arguments: dict[str, Any] = {"texts": [text]}
-    if extra:
+    if extra := make_extra(text, data, in_reply_to, to, summary, done, human):
         arguments["extras"] = [extra]
     if verbose:
         arguments["verbose"] = True
@@ -67,10 +66,17 @@ def send_many(
         if len(data) != len(texts):
             raise bad_request(f"there are {len(texts)} texts but {len(data)} data values")
     arguments: dict[str, Any] = {"texts": texts}
-    if data is not None or any(not isinstance(text, str) or "@" in text for text in texts):
+    if data is not None or _may_mention(texts):
         values = [None] * len(texts) if data is None else data
         arguments["extras"] = list(map(make_extra, texts, values))
     return store(session, channel, arguments, key)
+
+
+def _may_mention(texts: list[str]) -> bool:
+    try:
+        return "@" in "".join(texts)
+    except TypeError:
+        return True  # so that `make_extra` names the one that is no text
 
 
 def done(
@@ -121,7 +127,8 @@ def store(
 ) -> Steps[Receipt]:
     """Make a `send` request. `arguments` holds its `texts` and any options."""
     arguments["channel"] = channel = channel_name(channel)
-    arguments["alias"] = arguments.get("alias") or session.speaker()
+    if "alias" not in arguments:
+        arguments["alias"] = session.alias or session.speaker()
     if key is not None:
         arguments["key"] = key
     if session.publisher is not None and channel in session.publisher.runs:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 _MORE, _LONG, _COMMAND = 1, 2, 4
 _SHORT_HEADS = [bytes((0, size)) for size in range(256)]
 _long_head = struct.Struct(">BQ").pack
+_read_long_head = struct.Struct(">BQ").unpack_from
 _MECHANISM = b"NULL".ljust(20, b"\0")
 
 GREETING = (b"\xff" + bytes(8) + b"\x7f\x03\x00" + _MECHANISM).ljust(64, b"\0")
@@ -100,6 +101,14 @@ class Parser:
             if not self._is_greeted:
                 self._check_greeting(data)
                 data = data[len(GREETING) :]
+        elif (size := len(data)) > 9 and not self._envelope:
+            # Nearly every read brings exactly one message of one frame.
+            if data[0] == 0 and data[1] == size - 2 <= self.max_frame_bytes:
+                self.items.append(data[2:])
+                return
+            if _read_long_head(data) == (_LONG, size - 9) and size <= self.max_frame_bytes:
+                self.items.append(data[9:])
+                return
         position, available = 0, len(data)
         while position < available:
             flags = data[position]
