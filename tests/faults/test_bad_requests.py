@@ -1,6 +1,7 @@
 """Whatever arrives on a socket, the broker answers or ignores it, and stays the same process."""
 
 import contextlib
+import functools
 import itertools
 
 import msgpack
@@ -12,7 +13,15 @@ from hubbub.wire.zmtp import encode_frame
 from hubbub_broker.core.requests import VERBS
 from hubbub_broker.unpacking import MAX_VALUES
 from tests.soak import bad_requests
-from tests.soak.peers import MORE, SOCKET_TYPES, Peer, peak_megabytes, request, unexpected_failures
+from tests.soak.peers import (
+    GATES,
+    MORE,
+    SOCKET_TYPES,
+    Peer,
+    peak_megabytes,
+    request,
+    unexpected_failures,
+)
 
 
 @pytest.fixture
@@ -24,15 +33,20 @@ def hub(connect, home):
     assert unexpected_failures(home) == []
 
 
+@pytest.fixture(params=GATES)
+def dial(request, hub, home):
+    return functools.partial(Peer, home, gate=request.param)
+
+
 @pytest.fixture
-def peer(hub, home):
-    with Peer(home) as peer:
+def peer(dial):
+    with dial() as peer:
         yield peer
 
 
-def test_every_kind_of_value_in_every_field_is_answered(hub, home, peer):
+def test_every_kind_of_value_in_every_field_is_answered(hub, dial, peer):
     surprises = set()
-    with Peer(home, "subscribe") as subscriber:
+    with dial("subscribe") as subscriber:
         subscriber.send(b"\x01" + token_prefix(bad_requests.TOKEN))
         subscriber.receive()
         for verb, cases in itertools.groupby(bad_requests.misfilled(), lambda case: case[0]):
@@ -42,7 +56,8 @@ def test_every_kind_of_value_in_every_field_is_answered(hub, home, peer):
             hub.send(bad_requests.CHANNEL, "text")
             for _, field, value, frame in cases:
                 error, _ = peer.call(frame)
-                is_wrong_type = type(value) not in VERBS[verb].types[field]
+                is_left_out = value is None and field not in VERBS[verb].required
+                is_wrong_type = type(value) not in VERBS[verb].types[field] and not is_left_out
                 code = error and error["code"]
                 if code == "internal" or (is_wrong_type and code != "bad_request"):
                     surprises.add((verb, field, code))
@@ -63,16 +78,18 @@ def test_a_request_of_several_frames_is_refused_and_the_next_is_served(peer):
     assert peer.call(request("info"))[0] is None
 
 
-def test_a_multipart_message_that_ends_in_a_known_subscription_is_harmless(hub, home):
-    with Peer(home, "subscribe") as subscriber:
+def test_a_multipart_message_that_ends_in_a_known_subscription_is_harmless(hub, dial):
+    with dial("subscribe") as subscriber:
         subscriber.write(encode_frame(b"\x01a") + MORE + b"\x01x" + encode_frame(b"\x01a"))
-        with hub.subscribe("c"):  # its echo comes through the same queue
+        subscriber.send(b"\x01" + token_prefix("token"))
+        assert subscriber.receive() == token_prefix("token")
+        with hub.subscribe("c"):
             assert hub.who("c")["subscribers"] == ["ada"]
 
 
 @pytest.mark.parametrize("role", SOCKET_TYPES)
-def test_a_peer_that_speaks_another_protocol_is_cut_off(hub, home, role):
-    with Peer(home, role, greet=False) as stranger:
+def test_a_peer_that_speaks_another_protocol_is_cut_off(dial, role):
+    with dial(role, greet=False) as stranger:
         stranger.write(b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"GET / HTTP/1.1\r\n\r\n" * 9)
         with contextlib.suppress(ConnectionResetError):
             while stranger.socket.recv(1024):
@@ -85,8 +102,8 @@ def test_a_request_past_the_limit_is_told_the_limit(peer):
 
 
 @pytest.mark.parametrize("role", SOCKET_TYPES)
-def test_a_frame_far_past_the_limit_ends_its_connection_unread(hub, home, role):
-    with Peer(home, role) as peer, pytest.raises(ConnectionError):
+def test_a_frame_far_past_the_limit_ends_its_connection_unread(dial, role):
+    with dial(role) as peer, pytest.raises(ConnectionError):
         peer.write(b"\x02" + (2 * MAX_BATCH_BYTES).to_bytes(8))
         while True:
             peer.receive()

@@ -6,7 +6,7 @@ import pytest
 import hubbub
 from hubbub.wire import MAX_TOPIC_LENGTH, channel_prefix, token_prefix
 from hubbub_broker.channels.cursors import MAX_READERS
-from tests.soak.peers import Peer, request
+from tests.soak.peers import GATES, Peer, request
 
 
 def test_a_topic_has_a_limit(connect):
@@ -30,9 +30,10 @@ def test_a_channel_forgets_the_cursors_that_have_been_idle_longest(home, connect
     assert connect(f"a{MAX_READERS - 1}").pull("c").messages == []
 
 
-def test_a_large_message_fans_out_as_its_id(home, connect):
+@pytest.mark.parametrize("gate", GATES)
+def test_a_large_message_fans_out_as_its_id(home, connect, gate):
     hub = connect("ada")
-    with Peer(home, "subscribe") as subscriber:
+    with Peer(home, "subscribe", gate=gate) as subscriber:
         for topic in (channel_prefix("c"), token_prefix("token")):
             subscriber.send(b"\x01" + topic)
         subscriber.receive()

@@ -4,14 +4,15 @@ import subprocess
 import pytest
 
 from tests.soak import load
-from tests.soak.peers import Peer, limited_broker
+from tests.soak.peers import GATES, Peer, limited_broker
 from tests.support import DEADLINE, HUBBUB
 
 
 # The soak also runs each of the other kinds by itself.
+@pytest.mark.parametrize("gate", GATES)
 @pytest.mark.parametrize("kind", [load.MIXED, "large_replies", "refused_publishes"])
-def test_sixteen_bad_clients_neither_stop_nor_swell_the_broker(home, kind):
-    _, faults = load.run_one(home, kind, rounds=4, seed=1)
+def test_sixteen_bad_clients_neither_stop_nor_swell_the_broker(home, gate, kind):
+    _, faults = load.run_one(home, gate, kind, rounds=4, seed=1)
     assert faults == []
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import hubbub
-from hubbub.home import ROLES, Home, _check_ours
+from hubbub.home import DIRECT, ROLES, Home, _check_ours
 from tests.support import end_broker
 
 
@@ -26,7 +26,7 @@ def test_nothing_in_a_home_is_open_to_others_whatever_the_umask(home, cli):
         ["close", "gone"],
     ):
         cli(*arguments, umask=0)
-    assert all((home / "run" / role).is_socket() for role in ROLES)
+    assert all((home / "run" / role).is_socket() for role in (DIRECT, *ROLES))
     assert open_to_others(home) == {}
     cli("stop", umask=0)
     assert open_to_others(home) == {}

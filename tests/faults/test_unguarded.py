@@ -6,16 +6,16 @@ import sys
 import pytest
 
 from tests.soak import load
-from tests.soak.peers import Peer, limited_broker
+from tests.soak.peers import ZEROMQ, Peer, limited_broker
 
 
 def use_up_descriptors(home, stack):
     for _ in range(200):
-        stack.enter_context(Peer(home))
+        stack.enter_context(Peer(home, gate=ZEROMQ))
 
 
 def never_end_a_message(home, stack):
-    peer = stack.enter_context(Peer(home))
+    peer = stack.enter_context(Peer(home, gate=ZEROMQ))
     part = b"\x03" + (1 << 20).to_bytes(8) + bytes(1 << 20)  # a long frame, with more to follow
     for _ in range(600):
         peer.write(part)
@@ -48,5 +48,5 @@ def test_nothing_acknowledged_is_lost(home, connect, overload):
 
 
 def test_a_flood_of_subscriptions_loses_nothing(home):
-    _, faults = load.run_one(home, load.UNGUARDED, rounds=2, seed=1)
+    _, faults = load.run_one(home, ZEROMQ, load.UNGUARDED, rounds=2, seed=1)
     assert faults == []

@@ -92,6 +92,18 @@ def subscriptions(name, rounds, dice):
         yield "subscribe", b"".join(encode_frame(b"\x01" + dice.randbytes(79)) for _ in range(100))
 
 
+def endless_multipart(name, rounds, dice):
+    for _ in range(rounds):
+        role, size = dice.choice([*SOCKET_TYPES]), dice.choice([0, 200, MIB])
+        part = b"\x03" + size.to_bytes(8) + bytes(size)  # a long frame, with more to follow
+        yield role, part * (2 * MIB // len(part))
+
+
+def unfinished_frames(name, rounds, dice):
+    size = min(16, rounds) * MIB
+    yield dice.choice([*SOCKET_TYPES]), encode_frame(bytes(size))[:-1]
+
+
 def parked_requests(name, rounds, dice):
     for _ in range(rounds * 100):
         yield _framed("flush", channel=name, alias=name, key=dice.randbytes(10), seq=1, timeout=60)
@@ -125,6 +137,8 @@ KINDS = {
         wrong_types,
         junk,
         subscriptions,
+        endless_multipart,
+        unfinished_frames,
         parked_requests,
         aliases_and_keys,
         channels,

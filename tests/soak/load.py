@@ -2,15 +2,24 @@
 
 import contextlib
 import itertools
+import os
 import random
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import hubbub
-from hubbub.transport import Disconnected
+from hubbub.home import DIRECT
 from tests.soak.bad_clients import ARCHIVED, KINDS, LARGE, MEDIUM, MIB
-from tests.soak.peers import Peer, limited_broker, peak_megabytes, request, unexpected_failures
+from tests.soak.peers import (
+    GATES,
+    Peer,
+    limited_broker,
+    peak_megabytes,
+    request,
+    unexpected_failures,
+)
 from tests.support import DEADLINE, until
 
 CLIENTS = 16
@@ -18,14 +27,16 @@ MOST_MEGABYTES = 400
 MIXED = "mixed"
 # libzmq cannot guard against many of these at once: see docs/reliability.md.
 UNGUARDED = "subscriptions"
-_BREAK_FRAMING = ("junk", "oversize")
+# libzmq holds all that these send, so they are set on the direct gate alone.
+_DIRECT_ONLY = ("endless_multipart", "unfinished_frames")
+_BREAK_FRAMING = ("junk", "oversize", *_DIRECT_ONLY)
 
 
 class BadClient:
     """Keeps its connections open, and so its replies unread, until it is closed."""
 
-    def __init__(self, home, name):
-        self._home, self._name = home, name
+    def __init__(self, home, gate, name):
+        self._home, self._gate, self._name = home, gate, name
         self._peers = {}
         self.markers = []
 
@@ -42,9 +53,9 @@ class BadClient:
     def _write(self, role, data):
         try:
             if role not in self._peers:
-                self._peers[role] = Peer(self._home, role)
+                self._peers[role] = Peer(self._home, role, gate=self._gate)
             self._peers[role].write(data)
-        except (ConnectionError, FileNotFoundError, Disconnected):
+        except (ConnectionError, FileNotFoundError):
             if role in self._peers:  # being cut off is a fair answer
                 self._peers.pop(role).socket.close()
 
@@ -54,8 +65,9 @@ class BadClient:
 
 
 class GoodClient:
-    def __init__(self, home):
-        self.hub = hubbub.connect("good", home=home, autostart=False)
+    def __init__(self, home, gate):
+        with mock.patch.dict(os.environ, HUBBUB_TRANSPORT="local" if gate == DIRECT else "zmq"):
+            self.hub = hubbub.connect("good", home=home, autostart=False)
         self.hub.send(LARGE, "x" * MIB)
         self.hub.send(MEDIUM, "x" * 8000)
         self.hub.open(ARCHIVED)
@@ -79,12 +91,12 @@ class GoodClient:
         return self.hub.pull(channel, since=0).messages
 
 
-def _besiege(home, good, kinds, rounds, seed, stack):
+def _besiege(home, gate, good, kinds, rounds, seed, stack):
     bad, plays = [], []
     with ThreadPoolExecutor(CLIENTS) as threads:
         for number, kind in zip(range(CLIENTS), itertools.cycle(kinds)):
             name = f"bad{number}"
-            bad.append(stack.enter_context(contextlib.closing(BadClient(home, name))))
+            bad.append(stack.enter_context(contextlib.closing(BadClient(home, gate, name))))
             script = KINDS[kind](name, rounds, random.Random(f"{seed} {name}"))
             plays.append(threads.submit(bad[-1].play, script, marked=kind not in _BREAK_FRAMING))
         while not all(each.done() for each in plays):
@@ -99,16 +111,20 @@ def _besiege(home, good, kinds, rounds, seed, stack):
     return good.seconds
 
 
-def run_one(home, kind, *, rounds, seed):
+def _kinds_for(gate):
+    return [kind for kind in KINDS if gate == DIRECT or kind not in _DIRECT_ONLY]
+
+
+def run_one(home, gate, kind, *, rounds, seed):
     """Return the figures and the faults of one kind of bad client, or of all kinds `mixed`."""
-    if kind == UNGUARDED:
-        return _run_unguarded(home, rounds, seed)
-    kinds = list(KINDS) if kind == MIXED else [kind]
+    if kind == UNGUARDED and gate != DIRECT:
+        return _run_unguarded(home, gate, rounds, seed)
+    kinds = _kinds_for(gate) if kind == MIXED else [kind]
     with limited_broker(home) as broker, contextlib.ExitStack() as stack:
         try:
-            good = GoodClient(home)
+            good = GoodClient(home, gate)
             stack.enter_context(good.hub)
-            seconds = _besiege(home, good, kinds, rounds, seed, stack)
+            seconds = _besiege(home, gate, good, kinds, rounds, seed, stack)
         except (AssertionError, OSError, hubbub.HubbubError) as error:
             return {}, [f"{kind}: {error!r}; the broker's exit status is {broker.poll()}"]
         megabytes = round(peak_megabytes(broker.pid))
@@ -118,14 +134,14 @@ def run_one(home, kind, *, rounds, seed):
     return {"peak_mb": megabytes, "slowest_s": round(max(seconds), 2)}, faults
 
 
-def _run_unguarded(home, rounds, seed):
+def _run_unguarded(home, gate, rounds, seed):
     """The broker may swell, stall or die. It must keep what it has acknowledged."""
     with limited_broker(home) as broker:
-        good = GoodClient(home)
+        good = GoodClient(home, gate)
         good.work()
         try:
             with good.hub, contextlib.ExitStack() as stack:
-                seconds = _besiege(home, good, [UNGUARDED], rounds, seed, stack)
+                seconds = _besiege(home, gate, good, [UNGUARDED], rounds, seed, stack)
             megabytes = round(peak_megabytes(broker.pid))
             figures = {"peak_mb": megabytes, "slowest_s": round(max(seconds), 2)}
         except (OSError, hubbub.HubbubError) as error:
@@ -138,10 +154,12 @@ def _run_unguarded(home, rounds, seed):
 
 
 def run(folder, *, kinds, rounds, seed):
-    figures, faults = {}, []
-    for kind in kinds:
-        figures[kind], found = run_one(folder / kind, kind, rounds=rounds, seed=seed)
-        faults += found
-        if not found:
-            shutil.rmtree(folder / kind)  # it may hold gigabytes
+    figures, faults = {gate: {} for gate in GATES}, []
+    for gate, kind in itertools.product(GATES, kinds):
+        if kind == MIXED or kind in _kinds_for(gate):
+            home = folder / f"{gate}-{kind}"
+            figures[gate][kind], found = run_one(home, gate, kind, rounds=rounds, seed=seed)
+            faults += [f"{gate} gate, {fault}" for fault in found]
+            if not found:
+                shutil.rmtree(home)  # it may hold gigabytes
     return figures, faults

@@ -12,12 +12,18 @@ from pathlib import Path
 import msgpack
 import psutil
 
-from hubbub.home import Home
+from hubbub.home import DIRECT, Home
 from hubbub.wire import PROTOCOL, zmtp
 from tests.support import DEADLINE, broker_pid, until
 
+ZEROMQ = "zeromq"
+GATES = [DIRECT, ZEROMQ]
 SOCKET_TYPES = {"verbs": b"DEALER", "publish": b"PUB", "subscribe": b"SUB"}
 MORE = b"\x01"  # the flags of a frame that is not the last of its message
+
+
+def opening(role):
+    return zmtp.GREETING + zmtp.ready_command(SOCKET_TYPES[role])
 
 
 def request(verb, **arguments):
@@ -27,19 +33,22 @@ def request(verb, **arguments):
 class Peer:
     """It reads only when told to."""
 
-    def __init__(self, home, role="verbs", *, greet=True):
+    def __init__(self, home, role="verbs", *, gate=DIRECT, greet=True):
         self.socket = socket.socket(socket.AF_UNIX)
         self._parser = zmtp.Parser()
         try:
-            self.socket.connect(Home(home).socket(role))
+            self.socket.connect(Home(home).socket(DIRECT if gate == DIRECT else role))
             self.socket.settimeout(DEADLINE)
             if greet:
-                self.write(zmtp.GREETING + zmtp.ready_command(SOCKET_TYPES[role]))
-                while not self._parser.ready:
-                    self._read()
+                self.greet(role)
         except OSError:
             self.socket.close()
             raise
+
+    def greet(self, role):
+        with contextlib.suppress(ConnectionError):  # what the broker has sent says why
+            self.write(opening(role))
+        assert self.receive().name == b"READY"
 
     def write(self, data):
         self.socket.sendall(data)
@@ -53,9 +62,13 @@ class Peer:
         self._parser.feed(data)
 
     def receive(self):
-        while not self._parser.frames:
+        """Return the next message or command. The broker's refusal is raised."""
+        while not self._parser.items:
             self._read()
-        return self._parser.frames.popleft()
+        item = self._parser.items.popleft()
+        if isinstance(item, zmtp.Command) and item.name == b"ERROR":
+            raise ConnectionRefusedError(item.data[1:].decode())
+        return item
 
     def reply(self):
         """Return the error and the result of the next reply."""

@@ -5,6 +5,7 @@ every ZeroMQ binding through libzmq. All of them carry the same frames.
 """
 
 from hubbub.wire import MAX_BATCH_BYTES
+from hubbub.wire.zmtp import MAX_ENVELOPE_FRAME_BYTES, MAX_ENVELOPE_FRAMES
 
 # A longer frame ends its connection. Up to here the sender gets a reply that says what is wrong.
 MAX_FRAME_BYTES = MAX_BATCH_BYTES + (1 << 20)
@@ -31,9 +32,17 @@ def has_room_for_reply(size: int, unsent_to_peer: int, unsent_to_all: int) -> bo
     return unsent_to_peer <= MAX_UNSENT_BYTES_PER_PEER and unsent_to_all <= MAX_UNSENT_BYTES
 
 
-def is_envelope(frames: list[bytes]) -> bool:
-    """REQ sockets and proxies put routing ids, and then an empty frame, before a request."""
-    return not frames or (all(frames[:-1]) and not frames[-1])
+def envelope_of(frames: list[bytes]) -> list[bytes]:
+    """REQ sockets and proxies put routing ids, and then an empty frame, before a request.
+
+    A refusal needs the envelope too, because a REQ socket discards a reply that lacks it.
+    """
+    for count, frame in enumerate(frames[:-1], 1):
+        if count > MAX_ENVELOPE_FRAMES or len(frame) > MAX_ENVELOPE_FRAME_BYTES:
+            break
+        if not frame:
+            return frames[:count]
+    return []
 
 
 def is_whole_prefix(subscription: bytes) -> bool:

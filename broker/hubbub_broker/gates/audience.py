@@ -17,6 +17,10 @@ class Audience(Generic[Subscriber]):
         # The lengths of the subscriptions that are not the whole prefix of a channel or token.
         self._partial_lengths: Counter[int] = Counter()
 
+    @property
+    def distinct_subscriptions(self) -> int:
+        return len(self._subscribers)
+
     def add(self, subscription: bytes, subscriber: Subscriber) -> None:
         if subscription not in self._subscribers:
             self._subscribers[subscription] = {}
@@ -32,11 +36,13 @@ class Audience(Generic[Subscriber]):
             return False
         del self._subscribers[subscription]
         if not is_whole_prefix(subscription):
-            self._partial_lengths -= Counter([len(subscription)])
+            self._partial_lengths[len(subscription)] -= 1
+            if not self._partial_lengths[len(subscription)]:
+                del self._partial_lengths[len(subscription)]
         return True
 
     def of(self, prefix: bytes, body: bytes) -> Iterable[Subscriber] | None:
-        """Each subscriber of the frame `prefix + body`, once. False if there is none."""
+        """Each subscriber of the frame `prefix + body`, once. None or empty if there is none."""
         if not self._partial_lengths:
             return self._subscribers.get(prefix)
         frame = prefix + body

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import socket
 from collections import Counter, deque
@@ -36,6 +37,9 @@ _SUBSCRIBE, _CANCEL = b"\x01", b"\x00"
 _SUBSCRIPTION_COMMANDS = {b"SUBSCRIBE": _SUBSCRIBE, b"CANCEL": _CANCEL}
 # Twice what a listener needs for the most channels that it may follow.
 MAX_SUBSCRIPTIONS = 2000
+# Twice the most channels that a home may have. Past it, a connection may still have a few.
+MAX_DISTINCT_SUBSCRIPTIONS = 200_000
+_ASSURED_SUBSCRIPTIONS = 64
 # Clients count on this: a subscriber that is fewer frames behind has missed none.
 _ASSURED_FRAMES = 32
 _MAX_UNREAD_FRAMES = 4096
@@ -148,11 +152,12 @@ class Connection:
         elif isinstance(item, bytes):
             self._change_subscription(item[:1], item[1:])
         elif self._acts_as == b"ROUTER":
-            *envelope, frame = item
-            if gates.is_envelope(envelope):
-                self._shared.broker.receive(Enveloped(self, zmtp.encode_envelope(envelope)), frame)
+            envelope = gates.envelope_of(item)
+            peer = Enveloped(self, zmtp.encode_envelope(envelope))
+            if len(item) == len(envelope) + 1:
+                self._shared.broker.receive(peer, item[-1])
             else:
-                self.reply(None, gates.NOT_ONE_FRAME, None)
+                peer.reply(None, gates.NOT_ONE_FRAME, None)
 
     def _obey(self, command: Command) -> None:
         if command.name == b"READY" and self._acts_as is None:
@@ -174,10 +179,7 @@ class Connection:
 
     def _change_subscription(self, change: bytes, prefix: bytes) -> None:
         if change == _SUBSCRIBE and prefix not in self._subscriptions:
-            if len(prefix) >= gates.MAX_SUBSCRIPTION_BYTES:
-                raise ProtocolError(f"a subscription has {len(prefix):,} bytes")
-            if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
-                raise ProtocolError(f"a connection may have {MAX_SUBSCRIPTIONS:,} subscriptions")
+            self._check_room_for(prefix)
             self._subscriptions.add(prefix)
             self._shared.audience.add(prefix, self)
             if token := token_in(prefix):
@@ -186,6 +188,16 @@ class Connection:
             self._subscriptions.remove(prefix)
             if self._shared.audience.remove(prefix, self) and (token := token_in(prefix)):
                 self._shared.broker.token_gone(self.gate, token)
+
+    def _check_room_for(self, prefix: bytes) -> None:
+        if len(prefix) >= gates.MAX_SUBSCRIPTION_BYTES:
+            limit = gates.MAX_SUBSCRIPTION_BYTES - 1
+            raise ProtocolError(f"a subscription has {len(prefix):,} bytes; the limit is {limit}")
+        held, in_all = len(self._subscriptions), self._shared.audience.distinct_subscriptions
+        if held >= MAX_SUBSCRIPTIONS:
+            raise ProtocolError(f"a connection may have {MAX_SUBSCRIPTIONS:,} subscriptions")
+        if held >= _ASSURED_SUBSCRIPTIONS and in_all >= MAX_DISTINCT_SUBSCRIPTIONS:
+            raise ProtocolError(f"the broker has {in_all:,} different subscriptions already")
 
     def reply(
         self, ref: Any, error: dict[str, Any] | None, result: Any, envelope: bytes = b""
@@ -239,7 +251,10 @@ class Connection:
         except BlockingIOError:
             return
         except OSError:
-            written = self._unsent_bytes  # the peer is gone, which the next read will show
+            # Half a frame may have gone out, so nothing may follow. The next read finds the end.
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+            written = self._unsent_bytes
         self._count_unsent(-written)
         while unsent and written >= len(unsent[0]):
             written -= len(unsent.popleft())

@@ -19,7 +19,6 @@ import msgpack
 import zmq
 
 from hubbub.wire import token_in
-from hubbub.wire.zmtp import MAX_ENVELOPE_FRAME_BYTES, MAX_ENVELOPE_FRAMES
 from hubbub_broker import gates
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.gates.loop import READ, Loop
@@ -145,15 +144,13 @@ class ZeromqGate:
         self._loop.unfinished[self._readers[socket]] = None
 
     def _take_request(self, frames: list[bytes], identity: str | None) -> None:
-        routing_id, *envelope, frame = frames
-        if not envelope or (
-            gates.is_envelope(envelope)
-            and len(envelope) <= MAX_ENVELOPE_FRAMES
-            and max(map(len, envelope)) <= MAX_ENVELOPE_FRAME_BYTES
-        ):
-            self._broker.receive(ZeromqPeer(self, routing_id, envelope, identity, False), frame)
+        routing_id = frames.pop(0)
+        envelope = gates.envelope_of(frames) if len(frames) > 1 else ()
+        peer = ZeromqPeer(self, routing_id, envelope, identity, False)
+        if len(frames) == len(envelope) + 1:
+            self._broker.receive(peer, frames[-1])
         else:
-            ZeromqPeer(self, routing_id, (), identity, False).reply(None, gates.NOT_ONE_FRAME, None)
+            peer.reply(None, gates.NOT_ONE_FRAME, None)
 
     def _take_publish(self, frames: list[bytes], identity: str | None) -> None:
         if len(frames) == 1:

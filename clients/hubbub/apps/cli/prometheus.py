@@ -14,6 +14,9 @@ _OF_BROKER = {
     "descriptor_limit": ("max_fds", "The limit on open file descriptors."),
     "disk_free_bytes": ("disk_free_bytes", "Free space on the home's disk."),
     "committed_bytes": ("committed_bytes_total", "Bytes appended to logs."),
+    "refused_connections": ("refused_connections_total", "Connections ended for breaking a bound."),
+    "dropped_replies": ("dropped_replies_total", "Replies dropped for peers that do not read."),
+    "dropped_frames": ("dropped_frames_total", "Fan-out frames dropped for slow subscribers."),
 }
 _OF_CHANNEL = {
     "messages": ("channel_messages", "Messages stored."),
@@ -34,7 +37,8 @@ def exposition(stats: dict[str, Any]) -> str:
 
 def _broker(stats: dict[str, Any]) -> Iterator[str]:
     for field, (name, help) in _OF_BROKER.items():
-        yield _family(name, help, [("", stats[field])])
+        if field in stats:  # an older broker lacks some
+            yield _family(name, help, [("", stats[field])])
     started, failing = stats["started_at"] / 1000, int(stats["fsync_error"] is not None)
     yield _family("start_time_seconds", "When the broker started.", [("", started)])
     yield _family("fsync_failing", "1 while sends are refused for a failed fsync.", [("", failing)])
