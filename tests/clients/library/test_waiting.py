@@ -198,3 +198,18 @@ def test_an_interrupted_wait_leaves_and_loses_nothing(
     until(lambda: not bob.who(channel)["count"], BEFORE_A_LEASE)
     bob.send(channel, "later")
     assert ada.communicate("\n", timeout=DEADLINE) == ("later\n", "")
+
+
+def test_a_wait_leaves_though_its_time_ends_between_two_rounds(configure, connect):
+    configure("presence_lease = 3")  # so that the broker ends a round after one second
+    bob = connect("bob")
+
+    async def wait_in_a_loop_that_stalls():
+        async with await hubbub.aio.connect("ada") as ada:
+            task = asyncio.create_task(ada.wait("talk", timeout=1.2))
+            await asyncio.to_thread(until, lambda: bob.who("talk")["count"])
+            time.sleep(1.2)
+            assert (await task).timed_out
+            assert bob.who("talk")["subscribers"] == []
+
+    asyncio.run(wait_in_a_loop_that_stalls())
