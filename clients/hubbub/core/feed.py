@@ -57,6 +57,7 @@ class Feed:
         human: bool = False,
         lurk: bool = False,
         reads: bool = True,  # whether `who` counts what this feed passes as read
+        resume: Mapping[str, object] | None = None,  # the `created_at` of channels joined before
     ) -> None:
         self.ready: deque[Message | Gap] = deque()
         # By channel: the id after which the feed began, and the last id that it has dealt with.
@@ -70,6 +71,7 @@ class Feed:
         self.readers = dict.fromkeys(stored_channels(session, starts), self.reader)
         self._session = session
         self._starts = dict(starts)
+        self._resume = resume
         self._presence = {"alias": session.alias, "human": human, "lurk": lurk, "reads": reads}
         self._channel_of = {channel_prefix(channel): channel for channel in starts}
         self._behind: dict[str, int] = {}  # the head of each channel that has more in its log
@@ -87,7 +89,7 @@ class Feed:
         self._session.close_with_session(self)
         self._busy = True
         try:
-            while not self.joined:
+            while self._link is None:
                 with contextlib.suppress(Disconnected):  # the broker restarted just now
                     yield from self._connect(math.inf)
         except BaseException:
@@ -146,6 +148,16 @@ class Feed:
     @property
     def is_caught_up(self) -> bool:
         return not self._behind
+
+    @property
+    def is_connected(self) -> bool:
+        return self._link is not None
+
+    def leave(self, channel: str) -> None:
+        """Stop following a channel. The next `fill` tells the broker."""
+        del self.positions[channel]
+        self._behind.pop(channel, None)
+        self._renew_at = 0.0
 
     def _take(self, frame: bytes, now: float) -> None:
         self._frames_since_check += 1
@@ -227,7 +239,7 @@ class Feed:
             arguments["resume"] = {name: self.joined[name]["created_at"] for name in self.positions}
             arguments["stored"] = list(self.readers)
         else:
-            arguments["channels"] = self._starts
+            arguments["channels"], arguments["resume"] = self._starts, self._resume
         try:
             retry = listen_until(deadline) if self.joined else READ
             reply = yield from self._session.call("attach", arguments, retry)

@@ -3,7 +3,7 @@
 Anything that may wait is a generator, typed `Steps[Result]`, that yields one of two effects:
 
 - `(watch, deadline)`: resume me with a true value once the watch is ready, or a false one at the
-  deadline;
+  deadline. A `Signal` from another thread or task may stand in for the watch;
 - a function: call it where blocking is harmless, and resume me with its result.
 
 `run` below performs effects by blocking, and `hubbub.aio` performs them on an event loop, so each
@@ -17,6 +17,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from hubbub.spinning import Spinner
+from hubbub.steps.signals import Signal
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ class Watch(Spinner[list[tuple[int, int]]]):
         super().__init__(poller.poll)
 
 
-Effect = tuple[Watch, float] | Callable[[], Any]
+Effect = tuple[Watch | Signal, float] | Callable[[], Any]
 Steps = Generator[Effect, Any, T]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from hubbub.spinning import LOST_CORE_SECONDS, SHORT_WAIT_SECONDS, SPIN_SECONDS, rest
 from hubbub.steps import Steps, T, Watch
+from hubbub.steps.signals import Signal
 
 
 @types.coroutine
@@ -32,8 +33,10 @@ def run(steps: Steps[T]) -> Generator[Any, None, T]:
         return result
 
 
-def _wait(watch: Watch, deadline: float) -> Generator[Any, None, bool]:
+def _wait(watch: Watch | Signal, deadline: float) -> Generator[Any, None, bool]:
     """`Spinner.wait` for a task. Other tasks run at each turn of the spin."""
+    if isinstance(watch, Signal):
+        return (yield from _sleep_until_set(watch, deadline).__await__())
     began = now = monotonic()
     if watch.was_short and now >= rest.until:
         spin_until = now + SPIN_SECONDS
@@ -72,6 +75,18 @@ async def _sleep(watch: Watch, deadline: float) -> bool:
                 timer.cancel()
     await asyncio.sleep(0)  # a caller that polls must not starve other tasks
     return bool(watch.poll(0))
+
+
+async def _sleep_until_set(signal: Signal, deadline: float) -> bool:
+    loop = asyncio.get_running_loop()
+    woken = loop.create_future()
+    signal.on_set = lambda: loop.call_soon_threadsafe(_settle, woken, True)
+    try:
+        while not signal.is_set and (seconds := deadline - monotonic()) > 0:
+            await asyncio.wait([woken], timeout=None if seconds == math.inf else seconds)
+    finally:
+        signal.on_set = None
+    return signal.is_set
 
 
 def _settle(woken: asyncio.Future[bool], ready: bool) -> None:

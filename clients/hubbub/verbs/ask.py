@@ -9,7 +9,8 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from hubbub.core import log
-from hubbub.core.feed import Feed, deadline_after
+from hubbub.core.feed import deadline_after
+from hubbub.core.replies import Replies, in_turn
 from hubbub.core.session import Session
 from hubbub.errors import Timeout, bad_request
 from hubbub.message import Message
@@ -112,27 +113,29 @@ def converse(
     if resume is not None:
         if text is not None or to or data is not None:
             raise bad_request("resume waits for a question already asked; give no text, to or data")
-        addressees = yield from _addressees_of(session, channel, resume)
+        addressees = yield from in_turn(session, _addressees_of(session, channel, resume))
     else:
         if not to or (text is None and data is None):
             raise bad_request("a question needs a text, and `to` must name who is to answer it")
         extra = make_extra(text or "", data, to=to) or {}
         extra["ask"] = True
-    feed = Feed(session, {channel: resume or "now"}, include_own=True, reads=False)
-    # Joining first makes the asker present by the time that anyone can answer.
-    yield from feed.open()
+    replies = Replies(session, channel)
     try:
+        # Joining first makes the asker present by the time that anyone can answer.
+        yield from replies.join()
         if resume is not None:
             exchange, warning = Exchange(resume, asker, addressees), None
         else:
-            receipt = yield from store(session, channel, {"texts": [text or ""], "extras": [extra]})
+            arguments = {"texts": [text or ""], "extras": [extra]}
+            receipt = yield from in_turn(session, store(session, channel, arguments))
             exchange, warning = Exchange(receipt.id, asker, extra["to"]), receipt.warning
             if on_sent is not None:
                 on_sent(receipt)
-        yield from _follow(feed, exchange, deadline, heed_others)
+        replies.expect(None if heed_others else [exchange.id], exchange.id, is_old=bool(resume))
+        yield from _follow(replies, exchange, deadline, heed_others)
     finally:
-        feed.close()
-    question = exchange.question if feed.is_caught_up else None
+        replies.close()
+    question = exchange.question if replies.is_caught_up else None
     return Outcome(exchange.id, exchange.reply, question, None if exchange.reply else warning)
 
 
@@ -148,13 +151,14 @@ def _addressees_of(session: Session, channel: str, id: int) -> Steps[list[str]]:
     return asked.to
 
 
-def _follow(feed: Feed, exchange: Exchange, deadline: float, heed_others: bool) -> Steps[None]:
-    while (yield from feed.fill(deadline)):
-        while feed.ready:
-            if isinstance(entry := feed.ready.popleft(), Message):
-                exchange.see(entry)
-        if exchange.reply:
-            return
+def _follow(
+    replies: Replies, exchange: Exchange, deadline: float, heed_others: bool
+) -> Steps[None]:
+    while True:
+        for message in (yield from replies.receive(deadline)):
+            exchange.see(message)
         # Further back in the log, a question may have an answer that is yet to be read.
-        if feed.is_caught_up and ((heed_others and exchange.question) or monotonic() >= deadline):
+        if exchange.reply or (heed_others and exchange.question and replies.is_caught_up):
+            return
+        if monotonic() >= deadline and not replies.has_backlog:
             return

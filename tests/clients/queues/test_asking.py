@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hubbub
+from tests.clients.library.harness import fails, in_thread, output_of
 from tests.support import DEADLINE, kill_broker, until
 
 
@@ -65,6 +66,137 @@ def test_asyncio():
             return (await asking).data
 
     assert asyncio.run(main()) == 4
+
+
+def asking(hub, bo, channel, timeout=DEADLINE):
+    """Start an ask. Once it is stored, return its id and a function that waits for the reply."""
+    head = bo.pull(channel, since=0).cursor
+    reply = in_thread(hub.ask, channel, "well?", to="bo", timeout=timeout)
+    return until(lambda: bo.pull(channel, since=head).messages)[0].id, reply
+
+
+def present(hub, channel):
+    return hub.who(channel)["subscribers"]
+
+
+def test_an_asker_is_present_in_a_channel_until_its_last_ask_there_ends(transport, connect):
+    ada, bo = connect("ada"), connect("bo")
+    asks = [(channel, *asking(ada, bo, channel)) for channel in "aabc"]
+    while asks:
+        assert all(present(bo, channel) == ["ada"] for channel, _, _ in asks)
+        channel, id, reply = asks.pop(0)
+        bo.send(channel, f"{channel}{id}", in_reply_to=id)
+        assert reply().text == f"{channel}{id}"
+        if channel not in [each[0] for each in asks]:
+            until(lambda channel=channel: not present(bo, channel), timeout=5)
+
+
+def test_asks_that_come_and_go_do_not_disturb_one_that_stays(connect):
+    ada, bo = connect("ada"), connect("bo")
+    id, reply = asking(ada, bo, "stays")
+    for number in range(20):
+        with fails("timeout", kind=hubbub.Timeout):
+            ada.ask(f"c{number % 3}", "well?", to="bo", timeout=0)
+        assert present(bo, "stays") == ["ada"]
+    bo.send("stays", "yes", in_reply_to=id)
+    assert reply().text == "yes"
+
+
+def test_resume_finds_a_reply_that_a_shared_feed_has_passed(connect):
+    ada, bo = connect("ada"), connect("bo")
+    id, reply = asking(ada, bo, "c")
+    for _ in range(20):
+        earlier = unanswered(ada, "bo")
+        bo.send("c", "late", in_reply_to=earlier)
+        assert ada.ask("c", resume=earlier, timeout=0).in_reply_to == earlier
+    bo.send("c", "yes", in_reply_to=id)
+    assert reply().text == "yes"
+
+
+def test_asks_on_several_channels_ride_out_a_crash(connect, home):
+    ada, bo = connect("ada"), connect("bo")
+    asks = [(channel, *asking(ada, bo, channel)) for channel in "aab"]
+    kill_broker(home)
+    until(lambda: present(bo, "a") == present(bo, "b") == ["ada"])
+    for channel, id, reply in reversed(asks):
+        bo.send(channel, "yes", in_reply_to=id)
+        assert reply().in_reply_to == id
+
+
+def test_closing_a_channel_ends_only_its_own_asks_and_it_stays_closed(connect):
+    ada, bo = connect("ada"), connect("bo")
+    ended = [asking(ada, bo, "gone")[1] for _ in range(2)]
+    id, reply = asking(ada, bo, "stays")
+    bo.close_channel("gone")
+    unanswered(ada, "bo")
+    for each in ended:
+        with fails("closed", "channel 'gone' was"):
+            each()
+    assert "gone" not in str(bo.list())
+    bo.close_channel("c")
+    bo.send("stays", "yes", in_reply_to=id)
+    assert reply().text == "yes"
+    _, reply = asking(ada, bo, "stays")
+    bo.close_channel("stays")
+    with fails("closed", "'stays'"):
+        reply()
+
+
+def test_closing_the_client_ends_every_ask(transport, connect):
+    ada, bo = connect("ada"), connect("bo")
+    replies = [asking(ada, bo, channel, timeout=None)[1] for channel in "aab"]
+    ada.close()
+    for reply in replies:
+        with fails("client_closed"):
+            reply()
+    until(lambda: present(bo, "a") == present(bo, "b") == [])
+
+
+@pytest.mark.parametrize("turns", [0, 1, 3, 10, 100])
+def test_cancelled_asks_leave_the_others_to_go_on(join, channel, shared_home, turns):
+    bo = join("bo")
+
+    async def main():
+        async with hubbub.aio.connect("ada", home=shared_home) as ada:
+            names = [f"{channel}-{number}" for number in range(10)]
+            *cancelled, last = [asyncio.create_task(ada.ask(name, "?", to="bo")) for name in names]
+            for task in cancelled:
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                task.cancel()
+            page = await asyncio.to_thread(bo.wait, names[-1], since=0, timeout=DEADLINE)
+            await asyncio.to_thread(until, lambda: not any(present(bo, c) for c in names[:-1]), 5)
+            bo.send(names[-1], "yes", in_reply_to=page.messages[0].id)
+            assert (await last).text == "yes"
+            assert all(task.cancelled() for task in cancelled)
+
+    asyncio.run(main())
+
+
+def test_a_forked_child_asks_while_its_parent_does(python, connect):
+    program = """
+import os, threading, warnings, hubbub
+warnings.simplefilter("ignore", DeprecationWarning)
+hub = hubbub.connect("ada")
+def ask(text):
+    os.write(1, hub.ask("c", text, to="bo").text.encode() + b" ")
+parent = threading.Thread(target=ask, args=["parent"])
+parent.start()
+hub.wait("go", since=0)
+if not os.fork():
+    ask("child")
+    os._exit(0)
+os.wait()
+parent.join()
+"""
+    bo = connect("bo")
+    with bo.subscribe("c") as questions:
+        process = python(program)
+        first = questions.recv(DEADLINE)
+        bo.send("go", "fork")
+        for question in (questions.recv(DEADLINE), first):
+            bo.send("c", question.text, in_reply_to=question.id)
+    assert sorted(output_of(process).split()) == ["child", "parent"]
 
 
 def test_a_ring_of_askers_does_not_stall(cli, connect):

@@ -1,0 +1,1 @@
+from tests.clients.library.harness import channel, join, python, shared_home  # noqa: F401
