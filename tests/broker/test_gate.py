@@ -15,7 +15,7 @@ from hubbub.wire.zmtp import encode_frame
 from hubbub_broker import gates
 from hubbub_broker.gates.direct import DirectGate
 from hubbub_broker.gates.large_frames import LargeFrames
-from hubbub_broker.gates.loop import Loop
+from hubbub_broker.gates.loop import Loop, SelectorPoller
 from hubbub_broker.gates.subscribers import MAX_SUBSCRIBED_BYTES, Subscribers
 from hubbub_broker.gates.zeromq import ZeromqGate
 from hubbub_broker.verbs.presence import MAX_CHANNELS_PER_LISTENER
@@ -28,10 +28,10 @@ MIB = 1 << 20
 class Bench:
     """One gate, with peers to dial it, and a record of what it has passed on to the broker."""
 
-    def __init__(self, home, kind, stack):
+    def __init__(self, home, kind, poller, stack):
         self.kind, self._home, self._stack = kind, home, stack
         self.senders, self.tokens, self.departures = [], set(), 0
-        self.loop = stack.enter_context(contextlib.closing(Loop()))
+        self.loop = stack.enter_context(contextlib.closing(Loop(lambda: None, poller)))
         self._thread = stack.enter_context(ThreadPoolExecutor(1))
         broker = SimpleNamespace(
             receive=lambda peer, frame: self.senders.append(peer),
@@ -73,13 +73,14 @@ class Bench:
         return peer, self.senders.pop()
 
 
-@pytest.fixture(params=GATES)
+@pytest.fixture(params=[*GATES, "direct-without-epoll"])
 def bench(request, home):
+    kind, poller = (request.param, None) if request.param in GATES else (DIRECT, SelectorPoller())
     home.mkdir()
     with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
         patch.chdir(home)  # the sockets' paths are short, wherever the home is
         patch.setattr(Home, "socket", lambda _, role: role)
-        yield Bench(home, request.param, stack)
+        yield Bench(home, kind, poller, stack)
 
 
 def replies_accepted(sender, size, most):

@@ -76,7 +76,7 @@ def direct_connection(data):
     answers.feed(zmtp.GREETING)
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
-    with ours, contextlib.closing(Loop()) as loop:
+    with ours, contextlib.closing(Loop(lambda: None)) as loop:
         shared = Shared(None, loop, broker, Audience(), Counter())
         Connection(theirs, shared)
         with contextlib.suppress(ConnectionError):
