@@ -118,6 +118,7 @@ class Rig(LocalPeer):
     def commit(self):
         """Return the (error, result) of each queued request."""
         self.broker.commit()
+        self.broker.write_marks()  # as the server does before it sleeps
         replies, self._replies = self._replies, []
         return replies
 

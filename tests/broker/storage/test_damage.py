@@ -184,3 +184,15 @@ def test_a_closed_channel_keeps_its_ids_through_damage_and_lookalike_names(rig, 
     flip(home / "retired/a", -8)
     rig.restart()
     assert rig.send("a", "three") == rig.send("a.tmp", "three") == 3
+
+
+def test_the_ids_of_a_burst_that_a_stop_ends_stay_spent(rig, home):
+    rig.start(home).send("a", "early")
+    [segment] = rig.segments("a")
+    before_burst = segment.stat().st_size
+    rig.queue("send", channel="a", alias="ada", texts=["last"])
+    rig.broker.commit()
+    rig.stop()
+    os.truncate(segment, before_burst)
+    [(_, receipt)] = rig.restart().commit()
+    assert (receipt["id"], rig.send("a", "next")) == (2, 3)
