@@ -171,7 +171,8 @@ def test_only_the_subscriber_with_too_many_subscriptions_is_dropped(bench):
 
 @pytest.mark.parametrize("role", ["verbs", "publish"])
 def test_costly_frames_end_a_turn_early(bench, monkeypatch, role):
-    monkeypatch.setattr(gates, "TURN_SECONDS", -1)  # as if each frame took longer than a turn
+    limit = "CONNECTION_TURN_SECONDS" if bench.kind == DIRECT else "TURN_SECONDS"
+    monkeypatch.setattr(gates, limit, -1)  # as if each frame took longer than a turn
     bench.dial(role).write(encode_frame(b"request") * 100)
     turns = []
     bench.serve_until(lambda: turns.append(len(bench.senders)) or turns[-1] == 100)

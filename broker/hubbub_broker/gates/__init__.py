@@ -11,8 +11,10 @@ from hubbub.wire.zmtp import MAX_ENVELOPE_FRAME_BYTES, MAX_ENVELOPE_FRAMES
 MAX_FRAME_BYTES = MAX_BATCH_BYTES + (1 << 20)
 MAX_SUBSCRIPTION_BYTES = 80
 BACKLOG = 4096
-# A turn with one socket ends after this long, so that commits and other sockets do not wait.
+# A turn with one of libzmq's sockets ends after this long, so that others do not wait.
 TURN_SECONDS = 0.05
+# Each connection to the direct gate has a turn of its own, and a request waits for all of them.
+CONNECTION_TURN_SECONDS = 0.002
 
 # A reply up to this size is small. Small ones are dropped when a peer has this many unread.
 SMALL_REPLY_BYTES = 8 << 10

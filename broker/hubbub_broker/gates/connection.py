@@ -109,7 +109,7 @@ class Connection:
                 parser.feed(data)
                 if parser.missing_bytes > FREE_BYTES or self._has_large_frame:
                     self._ask_for_memory()
-            turn_ends = monotonic() + gates.TURN_SECONDS if len(items) > 1 else 0.0
+            turn_ends = monotonic() + gates.CONNECTION_TURN_SECONDS if len(items) > 1 else 0.0
             while items:
                 item = items.popleft()
                 if type(item) is bytes and self._sends_requests:
