@@ -8,6 +8,7 @@ from time import monotonic
 
 from hubbub.errors import HubbubError
 from hubbub.home import DIRECT, ROLES, Home
+from hubbub.memory import keep_freed_buffers
 from hubbub_broker import verbs
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.files.disk import Disk
@@ -28,6 +29,7 @@ class Server:
     def __init__(self, home: Home, lock: int, settings: Settings, disk: Disk) -> None:
         self._home = home
         self._lock = lock
+        keep_freed_buffers()
         verbs.register_all()
         self.broker = broker = Broker(disk, settings)
         self._loop = loop = Loop(broker.write_marks)

@@ -214,7 +214,7 @@ class Client:
         shift = Shift(self._session, channel, group, lease, max_attempts)
         self._shifts.add(shift)
         try:
-            while job := await run(shift.take(Job, timeout)):
+            while job := shift.take_spare(Job) or await run(shift.take(Job, timeout)):
                 yield job
         except Refused as refusal:
             if refusal.code not in ENDINGS:

@@ -173,7 +173,7 @@ class Client:
         shift = Shift(self._session, channel, group, lease, max_attempts)
         self._shifts.add(shift)
         try:
-            while job := run(shift.take(Job, timeout)):
+            while job := shift.take_spare(Job) or run(shift.take(Job, timeout)):
                 yield job
         except Refused as refusal:
             if refusal.code not in ENDINGS:

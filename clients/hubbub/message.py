@@ -77,7 +77,7 @@ class Gap(NamedTuple):
 
 
 # The constructor that NamedTuple writes is Python code, and several times slower.
-_new: Any = tuple.__new__
+new_tuple: Any = tuple.__new__
 
 
 def decode_batches(
@@ -104,9 +104,9 @@ def decode_batches(
             continue
         if count == 1:
             row = (first_id, channel, sender, texts[0], ts, extras and extras[0])
-            messages.append(_new(Message, row))
+            messages.append(new_tuple(Message, row))
         else:
             ids, extras = range(first_id, since + 1), extras or repeat(None)
             rows = zip(ids, repeat(channel), repeat(sender), texts, repeat(ts), extras)
-            messages += map(_new, repeat(Message), rows)
+            messages += map(new_tuple, repeat(Message), rows)
     return messages, missing, since

@@ -34,6 +34,8 @@ _WORTH_SAVING_BYTES = 64 << 10
 _REPLAY_BYTES = 1 << 20
 _REBUILD_BYTES = 32 << 20
 _MAX_LOSSES = 256
+_KEPT_BATCH_BYTES = 4096
+_NO_BATCH = (-1, -1, b"")
 
 _pack = msgpack.Packer().pack
 
@@ -61,6 +63,8 @@ class Channel:
         if not self.ids.is_at_rest:
             self._note_unsynced()
         self.staged: list[bytes] = []
+        # A small batch that was written last, with the ids before it and at its end.
+        self.newest: tuple[int, int, bytes] = _NO_BATCH
         self._unsaved_batches = self._unsaved_bytes = self._saved_upto = 0
         self._checkpointing = False
         self.ledger = self._load_ledger(accounted)
@@ -114,6 +118,7 @@ class Channel:
 
     def _follow_meta(self) -> None:
         meta = self.meta
+        self.newest = _NO_BATCH  # retention may have just removed it
         # No setting of a plain channel can refuse a send, or have it go another way.
         self.is_plain = not (meta.get("archived") or meta.get("shared") or meta.get("max_turns"))
         self.fit_segments()
@@ -162,6 +167,14 @@ class Channel:
         self._unsaved_batches += len(staged)
         self._unsaved_bytes += len(batches)
         return batches
+
+    def note_written(self, first_id: int, last_id: int, batch: bytes) -> None:
+        """What `write` notes, for one batch that a shortcut has appended to the log."""
+        size = len(batch)
+        self.is_settled = False
+        self._unsaved_batches += 1
+        self._unsaved_bytes += size
+        self.newest = (first_id - 1, last_id, batch) if size <= _KEPT_BATCH_BYTES else _NO_BATCH
 
     def read(self, since: int, max_bytes: int, limit: int | None = None) -> tuple[bytes, int]:
         """Return batches after `since`, and the id up to which they account for everything."""

@@ -46,6 +46,20 @@ class Cursors:
         changes[key] = (alias, cursor, followed, reader, now_ms())
         self.journal.update_or_remember(changes)
 
+    def advance(self, alias: str, reader: bytes, cursor: int, head: int) -> bool:
+        """The usual step of a blocking reader that holds the cursor. False if it is any other."""
+        key = alias_key(alias)
+        _, stored, followed, holder, _ = self.journal.values[key]
+        if holder != reader or not stored < cursor <= head or len(self.journal.values) >= MAX_READERS:
+            return False
+        self.journal.update({key: (alias, cursor, followed, reader, now_ms())})
+        return True
+
+    def is_held_by(self, key: str, reader: bytes | None) -> bool:
+        """`key` is an alias's key."""
+        saved = self.journal.get(key)
+        return saved is not None and saved[3] == reader
+
     def check_reader(self, alias: str, reader: bytes, channel: str) -> Place:
         """Return the alias's place, unless another reader has taken it."""
         place = self.place(alias)

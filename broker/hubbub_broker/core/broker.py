@@ -1,6 +1,7 @@
 """Runs verbs, and holds the one commit path: write, fsync if asked, fan out, reply.
 
 Nobody hears of a change before it is stored, since replies and fan-out both wait for `commit`.
+The usual forms of the busiest requests have shortcuts, in `verbs.shortcuts`, that keep this order.
 """
 
 import logging
@@ -9,7 +10,7 @@ from collections.abc import Callable, Hashable
 from time import monotonic
 from typing import Any
 
-import msgpack
+from msgpack import packb, unpackb
 
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused
 from hubbub.wire import token_prefix
@@ -23,7 +24,8 @@ from hubbub_broker.core.parking import Parking
 from hubbub_broker.core.peers import REVOKED, Gate, Peer
 from hubbub_broker.core.presence import Listener, Presence
 from hubbub_broker.core.publish_runs import Runs
-from hubbub_broker.core.requests import Park, Request
+from hubbub_broker.core.requests import Park, Request, shortcut_for
+from hubbub_broker.unpacking import TRUSTED_BYTES
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.keyring import Keyring
 from hubbub_broker.settings import Settings
@@ -68,6 +70,19 @@ class Broker:
 
     def receive(self, peer: Peer, frame: bytes) -> None:
         """Handle one frame. The caller must `commit` before it next waits."""
+        if not (self._answers or self._woken or self._sync_each_commit or self.disk.failure):
+            try:
+                if len(frame) <= TRUSTED_BYTES and peer.identity is None and not peer.is_publisher:
+                    protocol, ref, name, arguments = unpackb(frame)
+                    types = map(type, (protocol, ref, *arguments.values()))
+                    shortcut = shortcut_for(protocol, name, *arguments, *types)
+                    if shortcut is not None and shortcut(self, peer, ref, **arguments):
+                        return
+            except Exception:
+                pass  # the general path meets the same fault, and explains it
+        self._receive_any(peer, frame)
+
+    def _receive_any(self, peer: Peer, frame: bytes) -> None:
         request = Request(peer)
         try:
             verb = request.decode(frame)
@@ -80,17 +95,16 @@ class Broker:
             if not peer.is_publisher:
                 peer.reply(request.ref, encode_error(refusal), None)
             return
-        if not verb.batched and self._answers:
+        if not verb.batched:
             self.commit()
         if park := self._run(request):
-            self._park(request, park)
-        if self._answers:
-            self._staged_bytes += request.size
-            if not verb.batched or self._staged_bytes > _STAGED_BYTES:
-                self.commit()
+            self.park(request, park)
+        self._staged_bytes += request.size
+        if not verb.batched or self._staged_bytes > _STAGED_BYTES:
+            self.commit()
 
     def _run(self, request: Request) -> Park | None:
-        """Call the handler and answer, unless it asks to wait."""
+        """Call the handler and queue its answer, unless it asks to wait."""
         try:
             result = request.verb.handler(self, request, **request.arguments)
         except Exception as error:
@@ -98,13 +112,10 @@ class Broker:
             return None
         if type(result) is Park:
             return result
-        if self._answers or self._staged or self._sync_each_commit or request.peer.is_publisher:
-            self._answers.append((request, None, result))
-        elif not request.peer.reply(request.ref, None, result) and request.undo is not None:
-            _attempt(request.undo, None)
+        self._answers.append((request, None, result))
         return None
 
-    def _park(self, request: Request, park: Park) -> None:
+    def park(self, request: Request, park: Park) -> None:
         if park.timeout <= 0:
             self._time_out(request, park)
             return
@@ -124,8 +135,8 @@ class Broker:
             self._answers.append((request, None, outcome))
 
     def expire_parked(self, now: float) -> None:
-        for _, request, park in self.parking.expired(now):
-            self._time_out(request, park)
+        for request in self.parking.expired(now):
+            self._time_out(request, request.park)
 
     def will_write(self, channel: Channel) -> None:
         """Say that batches are about to be staged in a channel. Refused if the disk is failing."""
@@ -150,11 +161,16 @@ class Broker:
 
     def _run_woken(self) -> None:
         wait_key = next(iter(self._woken))
-        parked = self.parking.first(wait_key)
-        if parked is None or self._run(parked.request):
-            del self._woken[wait_key]
-        else:
-            self.parking.remove(parked)
+        request = self.parking.first(wait_key)
+        if request is not None and (self._resume(request) or not self._run(request)):
+            if self.parking.remove(request):
+                return  # the next one under this key has its turn
+        del self._woken[wait_key]
+
+    def _resume(self, request: Request) -> bool:
+        """Answer a parked request by its shortcut, if it has one and that applies."""
+        shortcut = request.park.shortcut
+        return shortcut is not None and not self._answers and shortcut()
 
     def commit_staged(self) -> None:
         """The commit path. A batched handler may call it, to read what has been staged."""
@@ -179,40 +195,26 @@ class Broker:
                 written = []
         seconds = monotonic() - began
         for channel, batches in written:
-            self._announce(channel, batches, seconds)
+            body = batches if len(batches) <= INLINE_BYTES else packb(channel.head)
+            for gate in self.gates:
+                gate.fan_out(channel.prefix, body)
         for request, refusal, result in answers:
             failure = None if refusal is None else encode_error(refusal)
             peer = request.peer
             delivered = peer.is_publisher or peer.reply(request.ref, failure, result)
             if request.undo is not None and (failure or not delivered):
                 _attempt(request.undo, refusal)
+        for channel, batches in written:
+            self.note_commit(channel, len(batches), seconds)
 
-    @property
-    def can_commit_alone(self) -> bool:
-        """Whether a send has no fsync to share, and nothing staged to wait behind."""
-        return not (self._sync_each_commit or self._answers or self._staged or self.disk.failure)
-
-    def commit_alone(self, channel: Channel) -> None:
-        """`commit_staged` for the one batch that a handler has staged while `can_commit_alone`."""
-        began = monotonic()
-        try:
-            batch = channel.write()
-        except OSError as error:
-            self.store.unload(channel)
-            raise storage_error(error) from None
-        self._announce(channel, batch, monotonic() - began)
-
-    def _announce(self, channel: Channel, batches: bytes, write_seconds: float) -> None:
-        """Tell a channel's subscribers, and those who wait, of batches that are stored."""
-        body = batches if len(batches) <= INLINE_BYTES else msgpack.packb(channel.head)
-        for gate in self.gates:
-            gate.fan_out(channel.prefix, body)
-        if waiting := self.presence.roster(channel.name).waiting:
+    def note_commit(self, channel: Channel, size: int, write_seconds: float) -> None:
+        """All that follows a commit and that no reply needs to wait for."""
+        self._unmarked.add(channel)
+        self.metrics.count_commit(write_seconds, size)
+        if waiting := self.presence.waiting.get(channel.name):
             self._woken.update(waiting)
         if self._woken_by:
             self._woken.update(dict.fromkeys(self._woken_by.pop(channel.name, ())))
-        self._unmarked.add(channel)
-        self.metrics.count_commit(write_seconds, len(batches))
 
     def write_marks(self) -> None:
         """Note the ids given out in a burst. Called before the loop sleeps, and at each tick."""

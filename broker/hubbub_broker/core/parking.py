@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from collections import defaultdict
 
 from hubbub.errors import Refused
 from hubbub_broker.core.requests import Park, Request
@@ -16,19 +16,13 @@ MAX_PARKED_BYTES = 64 << 20
 LONGEST_WAIT_SECONDS = 20.0
 
 
-class Parked(NamedTuple):
-    number: int
-    request: Request
-    park: Park
-
-
 class Parking:
     """Owned by the broker, which runs the requests again."""
 
     def __init__(self) -> None:
-        self._by_number: dict[int, Parked] = {}
-        self._by_wait_key: dict[Hashable, dict[int, Parked]] = {}
-        self._by_connection: dict[Hashable, dict[int, Parked]] = {}
+        self._by_number: dict[int, Request] = {}
+        self._by_wait_key: defaultdict[Hashable, dict[int, Request]] = defaultdict(dict)
+        self._by_connection: defaultdict[Hashable, dict[int, Request]] = defaultdict(dict)
         # This heap holds numbers and not requests, because answered ones stay in it for a while.
         self._deadlines: list[tuple[float, int]] = []
         self.next_deadline = math.inf  # no request is due before this
@@ -47,50 +41,50 @@ class Parking:
 
     def add(self, request: Request, park: Park, now: float) -> None:
         connection = request.peer.connection
-        count = len(self._by_number)
+        count, size = len(self._by_number), self._bytes + request.size
         if (
             count >= MAX_PARKED
-            or len(self._by_connection.get(connection, ())) >= MAX_PARKED_PER_PEER
-            or self._bytes + request.size > MAX_PARKED_BYTES
+            or size > MAX_PARKED_BYTES
+            or len(of_peer := self._by_connection[connection]) >= MAX_PARKED_PER_PEER
         ):
             raise Refused("busy", f"{count:,} requests are waiting already; try again")
-        if len(self._deadlines) > 2 * count + 64:
-            self._deadlines = sorted(each for each in self._deadlines if each[1] in self._by_number)
-        number = next(self._numbers)
-        parked = self._by_number[number] = Parked(number, request, park)
-        self._by_wait_key.setdefault(park.wait_key, {})[number] = parked
-        self._by_connection.setdefault(connection, {})[number] = parked
-        heapq.heappush(self._deadlines, (now + min(park.timeout, LONGEST_WAIT_SECONDS), number))
-        self.next_deadline = self._deadlines[0][0]
-        self._bytes += request.size
+        request.park, self._bytes = park, size
+        request.number = number = next(self._numbers)
+        self._by_number[number] = of_peer[number] = request
+        self._by_wait_key[park.wait_key][number] = request
+        deadlines = self._deadlines
+        if len(deadlines) > 2 * count + 64:
+            deadlines[:] = sorted(each for each in deadlines if each[1] in self._by_number)
+        heapq.heappush(deadlines, (now + min(park.timeout, LONGEST_WAIT_SECONDS), number))
+        self.next_deadline = deadlines[0][0]
 
-    def first(self, wait_key: Hashable) -> Parked | None:
+    def first(self, wait_key: Hashable) -> Request | None:
         queue = self._by_wait_key.get(wait_key)
         return next(iter(queue.values())) if queue else None
 
-    def remove(self, parked: Parked) -> None:
-        number, request, park = parked
-        del self._by_number[number]
-        _discard(self._by_wait_key, park.wait_key, number)
-        _discard(self._by_connection, request.peer.connection, number)
+    def remove(self, request: Request) -> bool:
+        """Return whether others wait under the same key."""
+        number, wait_key = request.number, request.park.wait_key
+        connection = request.peer.connection
+        queue, of_peer = self._by_wait_key[wait_key], self._by_connection[connection]
+        del self._by_number[number], queue[number], of_peer[number]
         self._bytes -= request.size
+        if not of_peer:
+            del self._by_connection[connection]
+        if queue:
+            return True
+        del self._by_wait_key[wait_key]
+        return False
 
     def forget(self, connection: Hashable) -> None:
         """Drop the requests of a connection that has ended."""
-        for parked in list(self._by_connection.get(connection, {}).values()):
-            self.remove(parked)
+        for request in list(self._by_connection.get(connection, {}).values()):
+            self.remove(request)
 
-    def expired(self, now: float) -> Iterator[Parked]:
+    def expired(self, now: float) -> Iterator[Request]:
         """Take out the requests whose time is up."""
         while self._deadlines and self._deadlines[0][0] <= now:
-            if parked := self._by_number.get(heapq.heappop(self._deadlines)[1]):
-                self.remove(parked)
-                yield parked
+            if request := self._by_number.get(heapq.heappop(self._deadlines)[1]):
+                self.remove(request)
+                yield request
         self.next_deadline = self._deadlines[0][0] if self._deadlines else math.inf
-
-
-def _discard(groups: dict[Hashable, dict[int, Parked]], key: Hashable, number: int) -> None:
-    group = groups[key]
-    del group[number]
-    if not group:
-        del groups[key]

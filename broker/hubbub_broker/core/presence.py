@@ -27,11 +27,10 @@ class Listener:
 class Roster:
     """The listeners of one channel. Counts are kept up, so a send costs the same in a crowd."""
 
-    __slots__ = ("count", "count_of", "listeners", "waiting")
+    __slots__ = ("count", "count_of", "listeners")
 
     def __init__(self) -> None:
         self.listeners: dict[str, Listener] = {}  # by token
-        self.waiting: dict[str, None] = {}  # the tokens of the listeners that wait
         # Lurkers are in neither count. The second is by alias key.
         self.count = 0
         self.count_of: dict[str | None, int] = {}
@@ -55,6 +54,8 @@ class Presence:
         self.tokens: dict[str, Gate] = {}  # each with the gate that its subscriber came by
         self.listeners: dict[str, Listener] = {}  # by token
         self.by_reader: dict[bytes | None, Listener] = {}
+        # By channel, the tokens of the listeners that wait. Each is an ordered set.
+        self.waiting: dict[str, dict[str, None]] = {}
         self._rosters: dict[str, Roster] = {}
 
     def roster(self, channel: str) -> Roster:
@@ -76,7 +77,7 @@ class Presence:
                 roster = self._rosters[channel] = Roster()
             roster.listeners[token] = listener
             if listener.waits:
-                roster.waiting[token] = None
+                self.waiting.setdefault(channel, {})[token] = None
             if not listener.lurk:
                 roster.count += 1
                 roster.count_of[key] = roster.count_of.get(key, 0) + 1
@@ -92,9 +93,11 @@ class Presence:
             roster = self._rosters[channel]
             if len(roster.listeners) == 1:
                 del self._rosters[channel]
+                self.waiting.pop(channel, None)
                 continue
             del roster.listeners[token]
-            roster.waiting.pop(token, None)
+            if listener.waits:
+                del self.waiting[channel][token]
             if not listener.lurk:
                 roster.count -= 1
                 roster.count_of[key] -= 1

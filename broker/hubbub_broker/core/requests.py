@@ -12,6 +12,7 @@ import types
 import typing
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from msgpack import unpackb
@@ -34,6 +35,8 @@ class Park(NamedTuple):
     # The result or the error if the timeout ends first, or a function that gives it then.
     otherwise: Any
     polls: bool = True  # whether to run the handler at each tick too
+    # Tried before the handler on waking. It returns whether it has replied.
+    shortcut: Callable[[], bool] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +79,41 @@ def verb(
     return register
 
 
+_SHORTCUTS: dict[str, tuple[Callable[..., bool], inspect.Signature]] = {}
+
+
+def shortcut(name: str) -> Callable[[Handler], Handler]:
+    """Register a function that is tried before a verb's handler, if its arguments fit exactly.
+
+    It is called as `function(broker, peer, ref, **arguments)`, and returns whether it has dealt
+    with the request. Only the types of its arguments have been checked. If it returns False or
+    raises, the handler runs, so it must then have changed nothing that the handler would not.
+    """
+
+    def register(function: Handler) -> Handler:
+        _SHORTCUTS[name] = function, inspect.signature(function, eval_str=True)
+        return function
+
+    return register
+
+
+@lru_cache(maxsize=128)
+def shortcut_for(protocol: int, name: str, *form: Any) -> Callable[..., bool] | None:
+    """`form` is the arguments' names, then the types of the protocol, the ref and the arguments."""
+    count = len(form) // 2 - 1
+    if protocol != PROTOCOL or name not in _SHORTCUTS or form[count : count + 2] != (int, int):
+        return None
+    function, signature = _SHORTCUTS[name]
+    types = dict(zip(form[:count], form[count + 2 :], strict=True))
+    try:
+        signature.bind(None, None, None, **types)
+    except TypeError:
+        return None
+    parameters = signature.parameters
+    fits = all(kind in _wire_types(parameters[each].annotation) for each, kind in types.items())
+    return function if fits else None
+
+
 def _wire_types(annotation: Any) -> frozenset[type]:
     is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
     options = typing.get_args(annotation) if is_union else [annotation]
@@ -86,9 +124,13 @@ def _wire_types(annotation: Any) -> frozenset[type]:
 class Request:
     """One frame from a peer, from its arrival until its reply."""
 
-    __slots__ = ("arguments", "peer", "progress", "ref", "size", "undo", "verb")
+    __slots__ = ("arguments", "number", "park", "peer", "progress", "ref", "size", "undo", "verb")
     verb: Verb
     arguments: dict[str, Any]
+    size: int
+    # These two are set when it is parked.
+    park: Park
+    number: int
 
     def __init__(self, peer: Peer) -> None:
         self.peer = peer

@@ -93,7 +93,7 @@ class Disk:
 
     def append(self, path: str, data: bytes, end: int) -> None:
         """Write at `end`, the file's size. On failure the file is left at that size."""
-        descriptor = self._descriptor(path, create=True)
+        descriptor = self._descriptors.get(path) or self._descriptor(path, create=True)
         if not end:
             self.note_unsynced(parent_of(path))
         self.unsynced.setdefault(path, end)

@@ -42,6 +42,17 @@ class Journal:
 
     def update(self, changes: dict[str, Any]) -> None:
         """Store the changes. If that fails, nothing changes in memory either."""
+        if self._size > self._compact_at or not self._has_written or self._disk.failure:
+            self._prepare_to_write()
+        size = self._size
+        record = seal(changes) if size else FILE_HEADER + seal(changes)
+        self._disk.append(self.path, record, size)
+        self._size = size + len(record)
+        self._apply(changes)
+        if self.on_update:
+            self.on_update()
+
+    def _prepare_to_write(self) -> None:
         self._disk.check_sound()
         if self._size > self._compact_at:
             self._compact()
@@ -50,12 +61,6 @@ class Journal:
             self._disk.note_unsynced(self.path, 0)
             self._disk.note_unsynced(parent_of(self.path))
             self._has_written = True
-        record = seal(changes) if self._size else FILE_HEADER + seal(changes)
-        self._disk.append(self.path, record, self._size)
-        self._size += len(record)
-        self._apply(changes)
-        if self.on_update:
-            self.on_update()
 
     def update_or_remember(self, changes: dict[str, Any]) -> None:
         """For changes whose loss does no harm, so that reads go on when the disk is full."""

@@ -7,6 +7,8 @@ import math
 import socket
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from time import monotonic
 from typing import Any
@@ -14,7 +16,7 @@ from typing import Any
 import msgpack
 
 from hubbub.wire import token_in, zmtp
-from hubbub.wire.zmtp import READ_BYTES, Command, ProtocolError, encode_frame
+from hubbub.wire.zmtp import READ_BYTES, Command, ProtocolError, encode_frame, whole_frame
 from hubbub_broker import gates
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.peers import Gate
@@ -33,6 +35,7 @@ _COUNTERPARTS = {
     b"XSUB": b"XPUB",
 }
 _SUBSCRIBE, _CANCEL = b"\x01", b"\x00"
+_REQUEST_START = b"\x94"  # a msgpack array of four
 # ZMTP 3.1 sends these commands where 3.0 sends messages.
 _SUBSCRIPTION_COMMANDS = {b"SUBSCRIBE": _SUBSCRIBE, b"CANCEL": _CANCEL}
 # Twice what a listener needs for the most channels that it may follow.
@@ -78,7 +81,8 @@ class Connection:
         self.gate = shared.gate
         self.is_publisher = False
         self._acts_as: bytes | None = None  # known once the peer's READY has come
-        self._sends_requests = False
+        self._is_between_requests = False
+        self._take_frame: Callable[[bytes], None] = self._take_other
         self._parser = zmtp.Parser(gates.MAX_FRAME_BYTES)
         self._subscriptions: set[bytes] = set()
         self._has_large_frame = self._is_held_back = False
@@ -96,14 +100,33 @@ class Connection:
         self._shared.loop.watch(self._socket.fileno(), events, self._serve)
 
     def _serve(self) -> None:
-        """Write what is waiting, read once, and hand the requests to the broker."""
+        """Read once. The usual read brings one whole request, which needs no parser."""
+        if self._unsent or not self._is_between_requests:
+            self._serve_any(None)
+            return
+        try:
+            data = self._socket.recv(READ_BYTES)
+            if frame := whole_frame(data):
+                self._take_frame(frame)
+            else:
+                self._serve_any(data)
+        except BlockingIOError:
+            pass
+        except ProtocolError as error:
+            self.refuse(str(error))
+        except OSError:
+            self.close()
+
+    def _serve_any(self, data: bytes | None) -> None:
+        """Write what is waiting, read unless `data` was read, and hand requests to the broker."""
         if self._unsent:
             self._flush()
         parser = self._parser
         items = parser.items
         try:
             if not items and not self._is_held_back:
-                data = self._socket.recv(READ_BYTES)
+                if data is None:
+                    data = self._socket.recv(READ_BYTES)
                 if not data:
                     raise ConnectionResetError
                 parser.feed(data)
@@ -112,8 +135,8 @@ class Connection:
             turn_ends = monotonic() + gates.CONNECTION_TURN_SECONDS if len(items) > 1 else 0.0
             while items:
                 item = items.popleft()
-                if type(item) is bytes and self._sends_requests:
-                    self._shared.broker.receive(self, item)
+                if type(item) is bytes:
+                    self._take_frame(item)
                 else:
                     self._take_other(item)
                 if items and monotonic() > turn_ends:
@@ -125,6 +148,7 @@ class Connection:
             self.refuse(str(error))
         except OSError:
             self.close()
+        self._is_between_requests = parser.is_between_messages
 
     def _ask_for_memory(self) -> None:
         """Stop reading a large frame for which there is no room yet."""
@@ -149,9 +173,7 @@ class Connection:
             self._obey(item)
         elif self._acts_as is None:
             raise ProtocolError("a message came before READY")
-        elif isinstance(item, bytes):
-            self._change_subscription(item[:1], item[1:])
-        elif self._acts_as == b"ROUTER":
+        elif self._acts_as == b"ROUTER" and isinstance(item, list):
             envelope = gates.envelope_of(item)
             peer = Enveloped(self, zmtp.encode_envelope(envelope))
             if len(item) == len(envelope) + 1:
@@ -172,10 +194,19 @@ class Connection:
             raise ProtocolError(f"the broker has no counterpart to {socket_type!r:.40}")
         self._acts_as = _COUNTERPARTS[socket_type]
         self.is_publisher = self._acts_as == b"XSUB"
-        self._sends_requests = self._acts_as != b"XPUB"
+        if self._acts_as == b"XPUB":
+            self._take_frame = partial(self._take_from_subscriber, Unanswered(self))
+        else:
+            self._take_frame = partial(self._shared.broker.receive, self)
         self.write(zmtp.ready_command(self._acts_as))
         if self.is_publisher:
             self.write(encode_frame(_SUBSCRIBE))  # a publisher sends only what is subscribed to
+
+    def _take_from_subscriber(self, peer: Unanswered, frame: bytes) -> None:
+        if frame.startswith(_REQUEST_START):
+            self._shared.broker.receive(peer, frame)
+        else:
+            self._change_subscription(frame[:1], frame[1:])
 
     def _change_subscription(self, change: bytes, prefix: bytes) -> None:
         if change == _SUBSCRIBE and prefix not in self._subscriptions:
@@ -286,6 +317,21 @@ class Connection:
         for prefix in list(self._subscriptions):
             self._change_subscription(_CANCEL, prefix)
         shared.broker.peer_gone(self)
+        del self._take_frame  # it refers to this connection, which would then await a collection
+
+
+class Unanswered:
+    """A subscriber that sends a request, such as a `commit`. It gets no reply."""
+
+    identity = None
+    is_publisher = False
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.gate = connection.gate
+
+    def reply(self, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
+        return False
 
 
 class Enveloped:

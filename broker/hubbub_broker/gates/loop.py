@@ -61,9 +61,9 @@ class Loop:
             self.unfinished.clear()
             for handler in handlers:
                 handler()
-            ready = self._poller.poll(0, _EVENTS_PER_TURN)
-        else:
-            ready = self._spinner.wait(deadline)
+            deadline = 0
+        # The spinner begins by offering the core to others, which must not delay what is ready.
+        ready = self._poller.poll(0, _EVENTS_PER_TURN) or self._spinner.wait(deadline)
         for descriptor, _ in ready:
             # A handler stops watching only its own descriptor, so each of these is still known.
             self._handlers[descriptor]()

@@ -25,7 +25,8 @@ class Log:
     def __init__(self, disk: Disk, folder: str, segment_bytes: int) -> None:
         self._disk = disk
         self._folder = folder
-        self._segment_bytes = self._roll_at = segment_bytes
+        self._segment_bytes = segment_bytes
+        self.roll_at = segment_bytes  # the size at which the newest segment takes no more
         files = set(os.listdir(folder))
         for name in filter(_INDEX_NAME.fullmatch, files):
             if (segment := name.replace(".idx", ".log")) not in files:
@@ -49,11 +50,11 @@ class Log:
 
     def limit_segments(self, segment_bytes: int) -> None:
         self._segment_bytes = segment_bytes
-        self._roll_at = self._roll_at and segment_bytes
+        self.roll_at = self.roll_at and segment_bytes
 
     def roll(self) -> None:
         """Have the next append begin a new segment."""
-        self._roll_at = 0
+        self.roll_at = 0
 
     def note_unsynced(self) -> None:
         """Have the next fsync cover all that no index file vouches for."""
@@ -87,12 +88,12 @@ class Log:
 
     def append(self, batches: bytes) -> None:
         """Write whole batches: all of them or, on an error, none."""
-        if self.segments and self.segments[-1].index.size < self._roll_at:
+        if self.segments and self.segments[-1].index.size < self.roll_at:
             return self.segments[-1].append(batches)
         first_id = batch_head(batches, 0)[1]
         segment = Segment(self._disk, f"{self._folder}/{first_id:020}.log")
         segment.append(batches)
-        self._roll_at = self._segment_bytes
+        self.roll_at = self._segment_bytes
         return self.segments.append(segment)
 
     def take_back(self, batches: bytes) -> None:

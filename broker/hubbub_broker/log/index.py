@@ -31,19 +31,23 @@ class Index:
 
     def add(self, batches: bytes) -> None:
         """Take note of batches that follow what is covered."""
-        start, offset, end = self.size, 0, len(batches)
+        offset, end = 0, len(batches)
         while offset < end:
             size, first_id, count, ts = batch_head(batches, offset)
-            # A large batch starts a block, so that reading its small neighbour is cheap.
-            if start + offset >= self._next_block_at or size >= BLOCK_BYTES:
-                self._ids.append(first_id)
-                self._positions.append(start + offset)
-                self._next_block_at = start + offset + BLOCK_BYTES
-                self.first_ts = self.first_ts or ts
+            self.add_batch(size, first_id, count, ts)
             offset += size
-            self.count += count
-            self.last_id, self.last_ts = first_id + count - 1, ts
-        self.size += end
+
+    def add_batch(self, size: int, first_id: int, count: int, ts: int) -> None:
+        position = self.size
+        # A large batch starts a block, so that reading its small neighbour is cheap.
+        if position >= self._next_block_at or size >= BLOCK_BYTES:
+            self._ids.append(first_id)
+            self._positions.append(position)
+            self._next_block_at = position + BLOCK_BYTES
+            self.first_ts = self.first_ts or ts
+        self.size = position + size
+        self.count += count
+        self.last_id, self.last_ts = first_id + count - 1, ts
 
     def span(self, first_id: int, last_id: int | None, max_bytes: int) -> tuple[int, int, int]:
         """Where the blocks to read start, where the last of them starts, and where they end."""

@@ -57,6 +57,10 @@ class Entry(NamedTuple):
     reason: str | None = None  # why the last attempt failed
 
 
+# The constructor that NamedTuple writes is Python code, and several times slower.
+_new: Any = tuple.__new__
+
+
 class Group:
     def __init__(
         self,
@@ -169,6 +173,32 @@ class Group:
         else:
             self._end(id, Entry(DONE, attempt, worker))
         return id
+
+    def may_swap(self, token: str, now_ms: int) -> int:
+        """The id of a job on its first attempt that a token holds, if no old job needs a worker.
+
+        The result is 0 otherwise. This is the condition for `swap`.
+        """
+        id = int(token.partition(".")[0])
+        entry = self._held[id]
+        ends = self._lease_ends
+        if entry.attempt != 1 or ends[0][0] <= now_ms or self.by_state[RETURNED]:
+            return 0
+        is_known = id > self.totals.forgotten_upto and compare_digest(token, self.token(id, 1))
+        return id if is_known else 0
+
+    def swap(
+        self, done_id: int, id: int, worker: str | None, lease_ms: int, now_ms: int, request: RequestId
+    ) -> None:
+        """`ack` one job and `hold` a new one, in one step."""
+        secret, max_attempts, _, done, dead, expired, forgotten_upto = self.totals
+        totals = _new(Totals, (secret, max_attempts, id, done + 1, dead, expired, forgotten_upto))
+        entry = _new(Entry, (HELD, 1, worker, lease_ms, now_ms + lease_ms, request, None))
+        name = self.name
+        self._save({name: totals, f"{name}/{done_id}": None, f"{name}/{id}": entry})
+        self.totals = totals
+        self._apply(done_id, None)
+        self._apply(id, entry)
 
     def nack(self, token: str, now_ms: int, request: RequestId | None) -> tuple[int, bool]:
         """Give a job back. Return its id, and whether that was its last attempt."""

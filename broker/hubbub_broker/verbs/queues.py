@@ -19,7 +19,7 @@ from hubbub_broker.queues.group import DEAD, HELD, RETURNED, Entry, Group, Reque
 from hubbub_broker.queues.windows import Row, Windows
 
 # A group's secret names it here: no other group has it, not even after a reset of the channel.
-_windows = Windows()
+windows = Windows()
 
 _NOTHING_WAITING = {"caught_up": True}
 _STILL_LOOKING = {"caught_up": False}
@@ -68,7 +68,7 @@ def claim(
         if ack is not None and queue.next_attempt(row[0]) >= queue.totals.max_attempts:
             return _STILL_LOOKING
         queue.hold(row[0], request.peer.identity or alias, lease_ms, now, request_id)
-        request.undo = partial(_put_back, broker, channel, name, row[0])
+        request.undo = partial(put_back, broker, channel, name, row[0])
         return _job(queue, row)
     if id is not None or queue.totals.position < source.log.last_id:
         return _STILL_LOOKING
@@ -101,7 +101,7 @@ def _new_group(channel: Channel, name: str) -> Group:
 def _next_row(channel: Channel, queue: Group) -> Row | None:
     """The first job past the group's position, if one window of the log reaches it."""
     position = queue.totals.position
-    window = _windows.after(queue.totals.secret, channel.log, position)
+    window = windows.after(queue.totals.secret, channel.log, position)
     place = bisect_right(window.ids, position)
     if place < len(window.rows):
         return window.rows[place]
@@ -111,7 +111,7 @@ def _next_row(channel: Channel, queue: Group) -> Row | None:
 
 
 def _row_of(channel: Channel, queue: Group, id: int) -> Row | None:
-    window = _windows.after((queue.totals.secret, "again"), channel.log, id - 1)
+    window = windows.after((queue.totals.secret, "again"), channel.log, id - 1)
     place = bisect_right(window.ids, id - 1)
     return window.rows[place] if window.ids[place : place + 1] == [id] else None
 
@@ -121,7 +121,7 @@ def _job(queue: Group, row: Row) -> dict[str, Any]:
     return {"message": row, "attempt": attempt, "token": queue.token(row[0], attempt)}
 
 
-def _put_back(broker: Broker, channel: str, group: str, id: int, _: HubbubError | None) -> None:
+def put_back(broker: Broker, channel: str, group: str, id: int, _: HubbubError | None) -> None:
     queues_of(broker.store.get(channel)).groups[group].put_back(id)
     broker.wake(_topic(channel, group))
 
@@ -133,7 +133,7 @@ def unclaim(
     """Undo the claim that had this `key` and `seq`, for a job that no worker has been shown."""
     queue = queues_of(broker.store.get(channel)).groups.get(_group_name(group))
     if queue and (id := queue.held_for((key, seq))):
-        _put_back(broker, channel, queue.name, id, None)
+        put_back(broker, channel, queue.name, id, None)
 
 
 @verb("ack", batched=True)

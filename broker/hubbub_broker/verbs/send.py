@@ -38,15 +38,6 @@ def send(
 ) -> dict[str, Any] | Park:
     speaker = alias_key(alias)
     check_batch(request.size, texts, extras, key)
-    target = broker.store.find(channel)
-    if target and target.is_plain and if_last is None and not if_caught_up:
-        known = target.ledger.keys.get((speaker, key))
-        if (known is None or seq > known[0]) and broker.can_commit_alone:
-            if extras:
-                check_replies(target, extras)
-            first_id = target.stage(now_ms(), alias, key, seq, texts, extras)
-            broker.commit_alone(target)
-            return receipt(broker, target, speaker, first_id, extras, verbose=verbose)
     target = find_target(broker, channel, extras, create=create and not if_last)
     first_id = None
     if key is not None and (known := target.ledger.keyed(speaker, key)) and seq <= known[0]:
@@ -65,7 +56,7 @@ def send(
                 broker, request, target, (alias, key, seq, texts, extras)
             )
         first_id = append(broker, target, alias, key, seq, texts, extras)
-    return receipt(broker, target, speaker, first_id, extras, verbose=verbose)
+    return receipt(broker, target, speaker, first_id, extras, verbose)
 
 
 def find_target(broker: Broker, name: str, extras: Extras, *, create: bool = True) -> Channel:
@@ -153,7 +144,7 @@ def _first_attempt(
 
 
 def receipt(
-    broker: Broker, channel: Channel, speaker: str, first_id: int, extras: Extras, *, verbose: bool
+    broker: Broker, channel: Channel, speaker: str, first_id: int, extras: Extras, verbose: bool
 ) -> dict[str, Any]:
     roster = broker.presence.roster(channel.name)
     recipients = roster.count - roster.count_of.get(speaker, 0)

@@ -43,7 +43,8 @@ def wait(
         listener.waits = True
         joined = presence.join(broker, listener, channels, resume, stored or (), commit or {})
         held = [channel_name(name) for name, since in channels.items() if since == "stored"]
-        waiter = Waiter(broker, listener, joined, [*held, *(stored or ())], max_bytes)
+        pages = {channel.name: page for channel, page in joined}
+        waiter = Waiter(broker, listener, pages, [*held, *(stored or ())], max_bytes)
         sources = [channel for channel, _ in joined]
     skipped = None if include_own else waiter.listener.alias_key
     for channel in sources:
@@ -68,13 +69,13 @@ class Waiter:
         self,
         broker: Broker,
         listener: Listener,
-        joined: list[tuple[Channel, dict[str, Any]]],
+        pages: Pages,
         held: list[str],
         max_bytes: int,
     ) -> None:
         self._broker = broker
         self.listener = listener
-        self.pages = {channel.name: page for channel, page in joined}
+        self.pages = pages
         self._held = held  # the channels that it reads by stored cursor
         self._max_bytes = max_bytes
 
@@ -96,6 +97,8 @@ class Waiter:
         pages, room = {}, MAX_PAGE_BYTES
         for channel in sources:
             page = pages[channel.name] = self.pages[channel.name]
+            if stay:
+                page["stays"] = True
             if room > 0:
                 fill_page(page, channel, self._max_bytes, None)
                 room -= len(page["batches"])

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from time import monotonic
 from typing import Any
 
-import msgpack
+from msgpack import Packer, unpackb
 
 from hubbub.core import log, tokens
 from hubbub.core.ahead import Ahead
@@ -22,10 +22,12 @@ from hubbub.core.cursors import Start, all_closed, stored_channels
 from hubbub.core.retry import GRACE_SECONDS, PAUSE_SECONDS, READ, listen_until, raise_unless_away
 from hubbub.core.session import KEY_BYTES, Session
 from hubbub.errors import Refused, Unavailable, bad_request, closed
-from hubbub.message import Gap, Message, decode_batches
+from hubbub.memory import keep_freed_buffers
+from hubbub.message import Gap, Message, decode_batches, new_tuple
+from hubbub.wire.names import alias_key
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected, Link
-from hubbub.wire import channel_prefix
+from hubbub.wire import PROTOCOL, channel_prefix
 from hubbub.wire.records import batch_head
 
 # The broker drops only for a subscriber that is more than this many frames behind.
@@ -33,7 +35,7 @@ _BURST_FRAMES = 32
 _QUIET_SECONDS = 0.25
 _QUICK_READER_SECONDS = 0.25
 _RECORD_START = 0x93
-# Small enough that malloc reuses a page's buffers, instead of faulting in new memory each time.
+# Small enough that the broker can hand a whole page to the socket, and go on.
 PAGE_BYTES = 96 << 10
 
 
@@ -79,6 +81,7 @@ class Feed:
         self._read_at = -math.inf
         self._link: Link | None = None
         self._token = ""
+        self._pack = Packer(buf_size=1024).pack
         self._renew_at = self._check_at = math.inf
         self._frames_since_check = 0
         self._busy = False  # while the consumer may be using the link
@@ -126,6 +129,8 @@ class Feed:
                         self._renew_at = now
                     elif now < self._renew_at:
                         return False
+                    if ready and now < self._renew_at:
+                        return True
                     if now >= self._renew_at:
                         yield from self._attach(deadline)
                     if not ready and now >= deadline + GRACE_SECONDS:
@@ -153,6 +158,27 @@ class Feed:
     def is_connected(self) -> bool:
         return self._link is not None
 
+    def tell_cursor(self, channel: str, cursor: int) -> bool:
+        """Move a stored cursor without waiting for an answer. Return whether that was possible.
+
+        It is possible only when nothing is waiting to be read. If a newer reader has taken the
+        cursor, the broker's word of that then comes before any further message.
+        """
+        link = self._link
+        if link is None or not link.is_direct or self.ready or self._behind:
+            return False
+        if link.has_unread or link.readable.poll(0):
+            return False
+        alias, reader = self._session.alias, self.reader
+        arguments = {"channel": channel, "alias": alias, "cursor": cursor, "reader": reader}
+        try:
+            if link.write(self._pack((PROTOCOL, 0, "commit", arguments))):
+                return True
+        except Disconnected:
+            pass
+        self._hang_up()
+        return False
+
     def leave(self, channel: str) -> None:
         """Stop following a channel. The next `fill` tells the broker."""
         del self.positions[channel]
@@ -169,10 +195,20 @@ class Feed:
         if position is None:
             if not channel:
                 self._renew_at = now  # the broker has news, which `attach` gives
-        elif frame[body] != _RECORD_START:
-            if (head := msgpack.unpackb(frame[body:])) > position:
+            return
+        if frame[body] != _RECORD_START:
+            if (head := unpackb(frame[body:])) > position:
                 self._behind[channel] = head
-        elif (first_id := batch_head(frame, body)[1]) > position + 1:
+            return
+        size, first_id, count, ts = batch_head(frame, body)
+        if first_id == position + 1 and count == 1 and body + size == len(frame):
+            # Nearly every frame is the next message, alone.
+            _, _, _, sender, _, _, texts, extras = unpackb(frame[body:])[1]
+            self.positions[channel] = first_id
+            if alias_key(sender) != self.skip_sender:
+                row = (first_id, channel, sender, texts[0], ts, extras and extras[0])
+                self.ready.append(new_tuple(Message, row))
+        elif first_id > position + 1:
             self._behind[channel] = first_id
         else:
             messages, missing, last_id = decode_batches(
@@ -195,6 +231,7 @@ class Feed:
             yield from self._read_log(next(iter(self._behind)), deadline)
 
     def _read_log(self, channel: str, deadline: float) -> Steps[None]:
+        keep_freed_buffers()
         since, now = self.positions[channel], monotonic()
         # Only a reader that comes straight back is read ahead for, so that no reply is stale.
         is_quick, self._read_at = now - self._read_at < _QUICK_READER_SECONDS, now

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from hubbub.core import cursors, log, tokens
 from hubbub.core.cursors import Start
@@ -18,13 +18,66 @@ from hubbub.core.retry import (
     raise_unless_away,
 )
 from hubbub.core.session import KEY_BYTES, Session, WaitLink
-from hubbub.errors import Refused, Unavailable
+from hubbub.errors import HubbubError, Refused, Unavailable
+from hubbub.message import decode_batches
+from hubbub.results import Page
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected
 
 # The broker answers within this long, whatever the timeout.
 _ROUND_SECONDS = 20.0
 _FULL_ROUND = Retry(repeats=False, listens=True, patience=_ROUND_SECONDS + GRACE_SECONDS)
+
+
+class FirstRound(NamedTuple):
+    """A round that `wait_again` made, and that did not end in the usual way."""
+
+    wait_link: WaitLink
+    origins: dict[str, int]
+    outcome: dict[str, Any] | HubbubError
+
+
+def wait_again(session: Session, channel: object, deadline: float) -> Steps[Page | FirstRound | None]:
+    """The usual turn of a loop of waits on one channel: one request, which brings the news.
+
+    The result is None if this is no such turn. `LongPoll` takes over from a `FirstRound`.
+    """
+    if not isinstance(channel, str) or (cursor := session.shown.get(channel)) is None:
+        return None
+    if (wait_link := session.take_wait_link()) is None:
+        return None
+    seconds = max(deadline - monotonic(), 0.0)
+    arguments = {
+        "token": wait_link.token,
+        "alias": session.alias,
+        "reader": wait_link.reader,
+        "channels": {channel: "stored"},
+        "commit": {channel: cursor},
+        "timeout": seconds,
+    }
+    try:
+        pages = yield from session.call("wait", arguments, _round_of(seconds))
+    except HubbubError as error:
+        return FirstRound(wait_link, {channel: cursor}, error)
+    except BaseException:
+        wait_link.link.close()
+        raise
+    page = pages[channel]
+    since, head = page["since"], page["head"]
+    if page["upto"] == head and "stays" not in page:
+        messages, missing, last_id = decode_batches(channel, page["batches"], since, session.alias_key)
+        if messages and not missing and last_id == head:
+            session.shown[channel] = wait_link.cursors[channel] = head
+            session.keep_wait_link(wait_link)
+            return Page(messages, {channel: head}, 0, [])
+    cursors.forget_shown(session, channel, cursor)
+    return FirstRound(wait_link, {channel: cursor}, pages)
+
+
+def _round_of(seconds: float) -> Retry:
+    if seconds >= _ROUND_SECONDS:
+        return _FULL_ROUND
+    return Retry(repeats=False, listens=True, patience=seconds + GRACE_SECONDS)
 
 
 class LongPoll:
@@ -37,7 +90,9 @@ class LongPoll:
         include_own: bool,
         human: bool,
         max_bytes: int | None,
+        first_round: FirstRound | None,
     ) -> None:
+        self._first_round = first_round
         self._session = session
         self._starts = starts
         self._include_own, self._human, self._max_bytes = include_own, human, max_bytes
@@ -48,6 +103,7 @@ class LongPoll:
         self.positions: dict[str, int] = {}
         self.warnings: list[str] = []
         self.reader = b""
+        self.stays = False  # whether the last answer left the caller in `who`
         self._created_at: dict[str, int] = {}
         self._wait_link: WaitLink | None = None
         # From when the origins are known, a broker that is away is waited for and is no error.
@@ -84,6 +140,12 @@ class LongPoll:
                 yield from pause(PAUSE_SECONDS)
 
     def _ask(self, deadline: float, stay: bool) -> Steps[dict[str, Any]]:
+        if self._first_round is not None:
+            (self._wait_link, self.origins, outcome), self._first_round = self._first_round, None
+            self.reader, self.has_begun = self._wait_link.reader, True
+            if isinstance(outcome, HubbubError):
+                raise outcome
+            return outcome
         session = self._session
         wait_link = self._wait_link or session.take_wait_link()
         if wait_link is None:
@@ -114,8 +176,7 @@ class LongPoll:
         if self.has_begun:
             seconds = max(deadline - monotonic(), 0)
             arguments["timeout"] = seconds
-            is_long = seconds >= _ROUND_SECONDS
-            retry = _FULL_ROUND if is_long else Retry(False, False, True, seconds + GRACE_SECONDS)
+            retry = _round_of(seconds)
         pages: dict[str, Any] = yield from session.call("wait", arguments, retry)
         if "commit" in arguments:
             for name, cursor in shown.items():
@@ -160,6 +221,7 @@ class LongPoll:
         chunks = {}
         for name, page in pages.items():
             chunk = chunks[name] = log.decode(name, page, self.skip_sender)
+            self.stays = "stays" in page
             if is_first:
                 self.origins[name], self._created_at[name] = chunk.since, page["created_at"]
             if chunk.warning:
@@ -190,5 +252,5 @@ class LongPoll:
         if self._wait_link is None or cursors_reached is None:
             self.hang_up()
         else:
-            self._wait_link.cursors = cursors_reached
+            self._wait_link.cursors = dict(cursors_reached)
             self._session.keep_wait_link(self._wait_link)

@@ -126,7 +126,7 @@ class Session:
                     if not link.write(frame):
                         yield from link.drain(deadline)
                     was_sent = True
-                    reply = link.read(False)
+                    reply = None if link.is_direct else link.read(False)
                     while reply is None:
                         if not (yield link.readable, deadline):
                             raise Disconnected(f"it gave no answer in {retry.patience:g} s")
@@ -174,7 +174,8 @@ class Session:
             except IndexError:
                 return None
             try:
-                wait_link.link.read(bool(wait_link.link.readable.poll(0)))
+                if wait_link.link.readable.poll(0):
+                    wait_link.link.read(True)
             except Disconnected:
                 wait_link.link.close()
             else:

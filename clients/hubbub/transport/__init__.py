@@ -16,6 +16,11 @@ class Link(Protocol):
     """
 
     readable: Watch
+    is_direct: bool  # whether it leads to the broker's direct gate
+
+    @property
+    def has_unread(self) -> bool:
+        """Whether `read` may have a frame that `readable` will not announce."""
 
     def write(self, frame: bytes) -> bool:
         """Hand over a frame. If the result is False, `drain` must follow."""

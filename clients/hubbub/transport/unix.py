@@ -4,13 +4,15 @@ It spares a local client libzmq's I/O thread, two wake-ups a message, and the im
 """
 
 import contextlib
+import os
 import socket
 
+from hubbub.home import DIRECT
 from hubbub.steps import Steps, Watch
 from hubbub.steps.forks import watch_for_fork
 from hubbub.transport import Disconnected
 from hubbub.wire import zmtp
-from hubbub.wire.zmtp import READ_BYTES, encode_frame
+from hubbub.wire.zmtp import READ_BYTES, encode_frame, whole_frame
 
 _SOCKET_TYPES = {"verbs": b"DEALER", "publish": b"PUB", "subscribe": b"SUB"}
 
@@ -23,7 +25,12 @@ class UnixLink:
         self._unwritten = memoryview(b"")
         self._is_ready = self._is_closed = False
         self.readable = Watch(connection.fileno())
+        self.is_direct = os.path.basename(connection.getpeername()) == DIRECT
         watch_for_fork(self)
+
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._items)
 
     def handshake(self, role: str, deadline: float) -> Steps[None]:
         # A broker that turns us away has hung up already, and what it sent says why.
@@ -70,6 +77,8 @@ class UnixLink:
         if is_readable:
             try:
                 data = self._socket.recv(READ_BYTES)
+                if not self._items and not self._parser.missing_bytes and (frame := whole_frame(data)):
+                    return frame
                 if not data:
                     raise Disconnected("it closed the connection")
                 self._parser.feed(data)

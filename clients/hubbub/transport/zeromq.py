@@ -40,6 +40,9 @@ class HandshakeFailed(Disconnected):
 
 
 class ZeromqLink:
+    is_direct = False
+    has_unread = True  # libzmq's descriptor announces only changes
+
     def __init__(self, endpoint: str, role: str, keys: CurveKeys | None) -> None:
         self._endpoint = endpoint
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()

@@ -18,7 +18,7 @@ from hubbub.core.retry import (
 )
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Refused, Unavailable
-from hubbub.message import Message
+from hubbub.message import Message, new_tuple
 from hubbub.steps import Steps, pause
 from hubbub.verbs.read import check_count
 from hubbub.wire.jobs import MAX_JOBS_LISTED, is_job
@@ -37,7 +37,7 @@ class JobCore:
     def __init__(self, session: Session, channel: str, group: str, reply: dict[str, Any]) -> None:
         id, sender, text, ts, extra = reply["message"]
         self._session = session
-        self.message = Message(id, channel, sender, text, ts, extra)
+        self.message: Message = new_tuple(Message, (id, channel, sender, text, ts, extra))
         self.group = group
         self.attempt: int = reply["attempt"]
         self.token: str = reply["token"]

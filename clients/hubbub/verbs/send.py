@@ -38,7 +38,10 @@ def send(
     else has written after the stored cursor or after that id. `verbose` fills `Receipt.aliases`.
     """
     arguments: dict[str, Any] = {"texts": [text]}
-    if extra := make_extra(text, data, in_reply_to, to, summary, done, human):
+    has_fields = to or done or human or not (data is in_reply_to is summary is None)
+    if (has_fields or type(text) is not str or "@" in text) and (
+        extra := make_extra(text, data, in_reply_to, to, summary, done, human)
+    ):
         arguments["extras"] = [extra]
     if verbose:
         arguments["verbose"] = True

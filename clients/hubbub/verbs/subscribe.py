@@ -55,14 +55,13 @@ class SubscriptionCore:
     def _recv(self, timeout: float | None) -> Steps[Message]:
         deadline, feed = deadline_after(timeout), self._feed
         self._note_given()
+        is_told = False
         if feed.readers:
-            try:
-                # As the reader, so that once superseded it cannot work through a backlog in memory.
-                yield from cursors.commit_shown(
-                    self._session, feed.readers, LISTEN_BRIEFLY, feed.reader
-                )
-            except Unavailable as cause:  # the feed waits for the broker, and the next call commits
-                raise_unless_away(cause)
+            channel, shown = self._last_channel, self._session.shown
+            if timeout != 0 and len(feed.readers) == 1 and channel in feed.readers and (cursor := shown.get(channel)):
+                is_told = feed.tell_cursor(channel, cursor)
+            if not is_told:
+                yield from self._commit()
         while feed.ready or (yield from feed.fill(deadline)):
             entry = feed.ready.popleft()
             if isinstance(entry, Message):
@@ -73,7 +72,17 @@ class SubscriptionCore:
             self._last_channel = entry.channel
             self._cursors[entry.channel] = entry.last
             self.gaps.append(entry)
+        if is_told:
+            yield from self._commit()  # the caller may now count on the cursor having moved
         raise Timeout("timeout", f"no message came in {timeout:g} s")
+
+    def _commit(self) -> Steps[None]:
+        feed = self._feed
+        try:
+            # As the reader, so that once superseded it cannot work through a backlog in memory.
+            yield from cursors.commit_shown(self._session, feed.readers, LISTEN_BRIEFLY, feed.reader)
+        except Unavailable as cause:  # the feed waits for the broker, and the next call commits
+            raise_unless_away(cause)
 
     def _close(self, clean: bool) -> Steps[None]:
         self._feed.close()

@@ -6,7 +6,7 @@ from hubbub.core import cursors, log
 from hubbub.core.cursors import Channels, Since
 from hubbub.core.feed import deadline_after
 from hubbub.core.log import Chunk
-from hubbub.core.long_poll import LongPoll
+from hubbub.core.long_poll import LongPoll, wait_again
 from hubbub.core.retry import listen_until, raise_unless_away
 from hubbub.core.session import Session
 from hubbub.errors import Refused, Unavailable
@@ -35,10 +35,16 @@ def wait(
     unread message as usual, and `Page.for_me` lists the ids that are for this alias.
     """
     deadline = deadline_after(timeout)
+    first_round = None
+    if since == "stored" and limit is max_bytes is None and not (for_me or include_own or human):
+        again = yield from wait_again(session, channels, deadline)
+        if isinstance(again, Page):
+            return again
+        first_round = again
     check_budget(limit, max_bytes)
     starts = cursors.starts_by_channel(channels, since, "stored")
     addressee = _Addressee(session, deadline) if for_me else None
-    poll = LongPoll(session, starts, include_own, human, max_bytes)
+    poll = LongPoll(session, starts, include_own, human, max_bytes, first_round)
     page = None
     try:
         while page is None:
@@ -47,6 +53,8 @@ def wait(
                     chunks = yield from poll.next(deadline, False)
                     if chunks is not None and not _ends_wait(chunks, deadline):
                         continue
+                    if poll.stays and chunks is not None:
+                        yield from poll.leave()
                 else:
                     chunks = yield from addressee.await_waker(poll)
                 if chunks is None:

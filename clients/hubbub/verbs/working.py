@@ -6,7 +6,7 @@ back, at no cost in attempts, if the loop ends, the client closes, or it is not 
 
 import threading
 from time import monotonic, sleep
-from typing import Any, NamedTuple
+from typing import Any
 
 from hubbub.core.retry import WRITE
 from hubbub.core.session import Session
@@ -22,10 +22,8 @@ _SPARE_SECONDS = 0.05
 _SHORTEST_LEASE_SECONDS = 1.0  # of which a spare's wait is a small part
 
 
-class _Spare(NamedTuple):
-    claim: dict[str, Any]
-    reply: dict[str, Any]
-    came_at: float
+# The claim's arguments, its reply, and when that came.
+_Spare = tuple[dict[str, Any], dict[str, Any], float]
 
 
 class Shift(Claims):
@@ -46,20 +44,25 @@ class Shift(Claims):
         self._spare: _Spare | None = None
         self._is_watched = False
 
-    def take(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
+    def take_spare(self, job_type: type[J]) -> J | None:
+        """Begin a turn of the loop, with the job claimed ahead. After None, call `take`."""
         now = monotonic()
         was_quick = self._acked is self._current and now - self._began_at < _QUICK_SECONDS
         self._quick_turns = self._quick_turns + 1 if was_quick else 0
         with self._lock:
             # The watcher is frozen whenever the loop is, and the lease runs on.
-            if self._spare and now - self._spare.came_at >= _SPARE_SECONDS:
+            if self._spare and now - self._spare[2] >= _SPARE_SECONDS:
                 self._drop_spare()
             spare, self._spare, self._current = self._spare, None, None
-        if spare:
-            job: J | None = job_type(self.session, self.channel, self.group, spare.reply)
-        else:
-            yield from self.hand_back()
-            job = yield from self.next(job_type, timeout)
+        if spare is None:
+            return None
+        self._current = job = job_type(self.session, self.channel, self.group, spare[1])
+        job._finish, self._began_at = self._ack, now
+        return job
+
+    def take(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
+        yield from self.hand_back()
+        job = yield from self.next(job_type, timeout)
         if job is not None:
             job._finish = self._ack
         self._current, self._began_at = job, monotonic()
@@ -67,21 +70,20 @@ class Shift(Claims):
 
     def _ack(self, job: JobCore) -> Steps[None]:
         is_first = job is self._current and job is not self._acked
-        may_claim = self._quick_turns >= _QUICK_TURNS and self._lease >= _SHORTEST_LEASE_SECONDS
-        if not (is_first and may_claim and (yield from self._ack_and_claim(job))):
+        reply = None
+        if is_first and self._quick_turns >= _QUICK_TURNS and self._lease >= _SHORTEST_LEASE_SECONDS:
+            claim = {**self.arguments, "ack": job.token}
+            try:
+                reply = yield from self._request(claim, WRITE)
+            except Refused:
+                pass  # perhaps only the claim was, which a plain ack will tell
+            else:
+                if "token" in reply and not self._keep(job, (claim, reply, monotonic())):
+                    yield from self.undo(claim)
+        if reply is None:
             yield from ack(self.session, self.channel, job.token, group=self.group)
         if is_first:
             self._acked = job
-
-    def _ack_and_claim(self, job: JobCore) -> Steps[bool]:
-        claim = self.arguments | {"ack": job.token}
-        try:
-            reply = yield from self._request(claim, WRITE)
-        except Refused:
-            return False  # perhaps only the claim was, which a plain ack will tell
-        if "token" in reply and not self._keep(job, _Spare(claim, reply, monotonic())):
-            yield from self.undo(claim)
-        return True
 
     def _keep(self, job: JobCore, spare: _Spare) -> bool:
         """False if the loop went on, or ended, without waiting for the job's `ack`."""
@@ -96,7 +98,7 @@ class Shift(Claims):
 
     def _drop_spare(self) -> None:
         if self._spare:
-            self._unwanted.append(self._spare.claim)
+            self._unwanted.append(self._spare[0])
             self._spare = None
 
     def _watch(self) -> None:

@@ -45,6 +45,16 @@ def encode_frame(body: bytes) -> bytes:
     return _SHORT_HEADS[size] + body if size < 256 else _long_head(_LONG, size) + body
 
 
+def whole_frame(data: bytes) -> bytes | None:
+    """The body, if `data` is exactly one message of one frame, as nearly every read is."""
+    try:
+        if data[0]:
+            return data[9:] if _read_long_head(data) == (_LONG, len(data) - 9) else None
+        return data[2:] if data[1] == len(data) - 2 else None
+    except (IndexError, struct.error):
+        return None
+
+
 def encode_envelope(frames: list[bytes]) -> bytes:
     """The frames that go before the last one of a message."""
     return b"".join(bytes((_MORE, len(frame))) + frame for frame in frames)
@@ -90,6 +100,11 @@ class Parser:
         self._envelope: list[bytes] = []
         self._is_greeted = False
 
+    @property
+    def is_between_messages(self) -> bool:
+        """Whether all that has come has been taken, so that the next byte begins a message."""
+        return not (self.items or self.missing_bytes or self._envelope)
+
     def feed(self, data: bytes) -> None:
         """`data` is not empty. After a ProtocolError, `items` has all that came before it."""
         if self.missing_bytes:
@@ -101,14 +116,6 @@ class Parser:
             if not self._is_greeted:
                 self._check_greeting(data)
                 data = data[len(GREETING) :]
-        elif (size := len(data)) > 9 and not self._envelope:
-            # Nearly every read brings exactly one message of one frame.
-            if data[0] == 0 and data[1] == size - 2 <= self.max_frame_bytes:
-                self.items.append(data[2:])
-                return
-            if _read_long_head(data) == (_LONG, size - 9) and size <= self.max_frame_bytes:
-                self.items.append(data[9:])
-                return
         position, available = 0, len(data)
         while position < available:
             flags = data[position]
