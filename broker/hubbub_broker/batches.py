@@ -2,12 +2,19 @@
 
 from hubbub.errors import bad_request, too_large
 from hubbub.wire import MAX_BATCH_MESSAGES, MAX_KEY_LENGTH, MAX_MESSAGE_BYTES, MAX_TOPIC_LENGTH
-from hubbub.wire.fields import Extra, check_extra, check_sizes
+from hubbub.wire.fields import FIELD_TYPES, Extra, check_extra, check_sizes
 from hubbub_broker.channels.ledger import Key
 
 Extras = list[Extra | None] | None
 
 _ONLY_TEXT = {str}
+
+
+def _drop_nil_fields(extra: Extra) -> None:
+    """Nil stands for a field that is not set. JavaScript sends it for undefined."""
+    for field in FIELD_TYPES:
+        if extra.get(field, "") is None:
+            del extra[field]
 
 
 def check_batch(size: int, texts: list[str], extras: Extras, key: Key | None) -> None:
@@ -23,6 +30,8 @@ def check_batch(size: int, texts: list[str], extras: Extras, key: Key | None) ->
             raise bad_request(f"there are {len(texts)} texts but {len(extras)} extras")
         for text, extra in zip(texts, extras, strict=True):
             if type(extra) is dict:
+                if None in extra.values():
+                    _drop_nil_fields(extra)
                 check_extra(extra)
                 if extra.get("kind") == "topic" and len(text) > MAX_TOPIC_LENGTH:
                     raise too_large("the topic", len(text), MAX_TOPIC_LENGTH, "characters")

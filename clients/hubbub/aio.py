@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+import math
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Sequence
 from contextlib import AbstractAsyncContextManager
+from time import monotonic
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from hubbub.blocking import close_client, flush_when_dropped
 from hubbub.core import cursors
-from hubbub.core.feed import Feed
-from hubbub.core.session import Session
+from hubbub.core.feed import Feed, deadline_after
+from hubbub.core.retry import SHORT_WAY_SECONDS, WRITE
+from hubbub.core.session import Connection, Session
 from hubbub.errors import Refused
 from hubbub.message import Message
+from hubbub.results import Receipt
 from hubbub.steps import Steps
-from hubbub.steps.eventloop import run
+from hubbub.steps.eventloop import run, wait
 from hubbub.verbs import admin, channels, queues, stats
 from hubbub.verbs import ask as asking
 from hubbub.verbs import grep as searching
@@ -61,12 +65,18 @@ class Subscription(SubscriptionCore):
 
     async def recv(self, timeout: float | None = None) -> Message:
         """Return the next message, or raise Timeout. Cancelling it loses nothing."""
-        quick = self._quick
-        if quick and type(quick[0]) is Message:
-            message: Message = quick.popleft()
-            self._given = message
+        for message in self._run:
             return message
-        return await run(self._recv(timeout))
+        deadline = math.inf if timeout is None else deadline_after(timeout)
+        if watch := self._begin_wait(timeout):
+            is_ready = False
+            try:
+                is_ready = await wait(watch, min(deadline, self._feed.wake_at))
+            finally:
+                given = self._end_wait(is_ready)
+            if given is not None:
+                return given
+        return await run(self._recv(deadline, timeout))
 
     def __aiter__(self) -> Self:
         return self
@@ -106,6 +116,21 @@ class Job(queues.JobCore):
         """Start the lease anew, by default at its last length."""
         channel = self.message.channel
         await run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
+
+
+async def _finish(
+    session: Session, connection: Connection, verb: str, arguments: dict[str, Any]
+) -> Any:
+    """Return the result of a write that `Session.begin` has sent."""
+    try:
+        if await wait(connection.readable, monotonic() + SHORT_WAY_SECONDS) and (
+            result := session.finish(connection)
+        ):
+            return result
+    except BaseException:
+        session.drop(connection)
+        raise
+    return await run(session.call(verb, arguments, WRITE, True, connection))
 
 
 def _verb(
@@ -148,8 +173,15 @@ class Client:
     async def _request(self, steps: Steps[R]) -> R:
         """Run steps that the broker answers at once. A lone request is spared the semaphore."""
         if self._is_requesting:
-            async with self._further_requests:
+            self._session.most_idle += 1
+            try:
+                await self._further_requests.acquire()
+            finally:
+                self._session.most_idle -= 1
+            try:
                 return await run(steps)
+            finally:
+                self._further_requests.release()
         self._is_requesting = True
         try:
             return await run(steps)
@@ -160,7 +192,54 @@ class Client:
     def alias(self) -> str | None:
         return self._session.alias
 
-    send = _verb(sending.send)
+    async def send(
+        self,
+        channel: str,
+        text: str = "",
+        *,
+        data: Any = None,
+        in_reply_to: int | None = None,
+        to: str | Sequence[str] | None = None,
+        summary: str | None = None,
+        done: bool = False,
+        human: bool = False,
+        key: str | None = None,
+        if_caught_up: bool = False,
+        if_last: int | None = None,
+        max_bytes: int | None = None,
+        verbose: bool = False,
+    ) -> Receipt:
+        """Store a message and return its receipt.
+
+        Sending again with the same `key` returns the first receipt's id and stores nothing.
+        `if_caught_up` and `if_last` raise Unread, with up to `max_bytes` of what was missed, if
+        someone else has written after the stored cursor or after that id. `verbose` fills
+        `Receipt.aliases`.
+        """
+        session = self._session
+        if summary is key is if_last is None and not (done or human or if_caught_up or verbose):
+            arguments = sending.usual_arguments(session, channel, text, data, in_reply_to, to)
+            if arguments and (connection := session.begin("send", arguments)):
+                reply = await _finish(session, connection, "send", arguments)
+                return Receipt(arguments["channel"], 1, reply)
+        steps = sending.send(
+            session,
+            channel,
+            text,
+            data=data,
+            in_reply_to=in_reply_to,
+            to=to,
+            summary=summary,
+            done=done,
+            human=human,
+            key=key,
+            if_caught_up=if_caught_up,
+            if_last=if_last,
+            max_bytes=max_bytes,
+            verbose=verbose,
+        )
+        return await self._request(steps)
+
     send_many = _verb(sending.send_many)
     done = _verb(sending.done)
     publish = _verb(publishing.publish)

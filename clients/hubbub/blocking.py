@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from time import monotonic
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from hubbub.core import cursors
-from hubbub.core.feed import Feed
-from hubbub.core.session import Session
+from hubbub.core.feed import Feed, deadline_after
+from hubbub.core.retry import SHORT_WAY_SECONDS, WRITE
+from hubbub.core.session import Connection, Session
 from hubbub.errors import Refused
 from hubbub.message import Message
+from hubbub.results import Receipt
 from hubbub.steps import Steps, run
 from hubbub.verbs import admin, channels, queues, stats
 from hubbub.verbs import ask as asking
@@ -35,24 +39,27 @@ class Subscription(SubscriptionCore):
 
     def recv(self, timeout: float | None = None) -> Message:
         """Return the next message, or raise Timeout."""
-        quick = self._quick
-        if quick and type(quick[0]) is Message:
-            message: Message = quick.popleft()
-            self._given = message
+        for message in self._run:
             return message
-        return run(self._recv(timeout))
+        deadline = math.inf if timeout is None else deadline_after(timeout)
+        if watch := self._begin_wait(timeout):
+            is_ready = False
+            try:
+                is_ready = bool(watch.wait(min(deadline, self._feed.wake_at)))
+            finally:
+                given = self._end_wait(is_ready)
+            if given is not None:
+                return given
+        return run(self._recv(deadline, timeout))
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Message:
-        quick = self._quick
-        if quick and type(quick[0]) is Message:
-            message: Message = quick.popleft()
-            self._given = message
+        for message in self._run:
             return message
         try:
-            return run(self._recv(None))
+            return self.recv()
         except Refused as refusal:
             if refusal.code in ENDINGS:
                 raise StopIteration from None
@@ -87,6 +94,19 @@ class Job(queues.JobCore):
         run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
 
 
+def _finish(session: Session, connection: Connection, verb: str, arguments: dict[str, Any]) -> Any:
+    """Return the result of a write that `Session.begin` has sent."""
+    try:
+        if connection.readable.wait(monotonic() + SHORT_WAY_SECONDS) and (
+            result := session.finish(connection)
+        ):
+            return result
+    except BaseException:
+        session.drop(connection)
+        raise
+    return run(session.call(verb, arguments, WRITE, True, connection))
+
+
 def _verb(
     steps: Callable[Concatenate[Session, P], Steps[R]],
 ) -> Callable[Concatenate[Client, P], R]:
@@ -119,7 +139,54 @@ class Client:
     def alias(self) -> str | None:
         return self._session.alias
 
-    send = _verb(sending.send)
+    def send(
+        self,
+        channel: str,
+        text: str = "",
+        *,
+        data: Any = None,
+        in_reply_to: int | None = None,
+        to: str | Sequence[str] | None = None,
+        summary: str | None = None,
+        done: bool = False,
+        human: bool = False,
+        key: str | None = None,
+        if_caught_up: bool = False,
+        if_last: int | None = None,
+        max_bytes: int | None = None,
+        verbose: bool = False,
+    ) -> Receipt:
+        """Store a message and return its receipt.
+
+        Sending again with the same `key` returns the first receipt's id and stores nothing.
+        `if_caught_up` and `if_last` raise Unread, with up to `max_bytes` of what was missed, if
+        someone else has written after the stored cursor or after that id. `verbose` fills
+        `Receipt.aliases`.
+        """
+        session = self._session
+        if summary is key is if_last is None and not (done or human or if_caught_up or verbose):
+            arguments = sending.usual_arguments(session, channel, text, data, in_reply_to, to)
+            if arguments and (connection := session.begin("send", arguments)):
+                reply = _finish(session, connection, "send", arguments)
+                return Receipt(arguments["channel"], 1, reply)
+        steps = sending.send(
+            session,
+            channel,
+            text,
+            data=data,
+            in_reply_to=in_reply_to,
+            to=to,
+            summary=summary,
+            done=done,
+            human=human,
+            key=key,
+            if_caught_up=if_caught_up,
+            if_last=if_last,
+            max_bytes=max_bytes,
+            verbose=verbose,
+        )
+        return run(steps)
+
     send_many = _verb(sending.send_many)
     done = _verb(sending.done)
     publish = _verb(publishing.publish)

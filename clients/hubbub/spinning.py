@@ -19,7 +19,7 @@ SHORT_WAIT_SECONDS = 2 * SPIN_SECONDS
 # A yield to a busy neighbour loses the core for a whole time slice, whereas a sleeper would have
 # been woken ahead of it. After such a loss, spinning rests for many times as long, and longer
 # still if it loses the core again soon after a rest.
-LOST_CORE_SECONDS = 0.001
+_LOST_CORE_SECONDS = 0.001
 _REST_FACTOR = 20
 _SOON_AGAIN_SECONDS = 0.01
 _LONGEST_REST_SECONDS = 1.0
@@ -50,25 +50,29 @@ class Spinner(Generic[Ready]):
         self.poll = poll
         self.was_short = False
 
+    def spin(self, now: float, until: float) -> Ready:
+        """Poll at least once, and until something is ready or the time has come."""
+        while True:
+            sched_yield()
+            ready = self.poll(0)
+            before, now = now, monotonic()
+            if now - before > _LOST_CORE_SECONDS:
+                rest.begin(before, now - before)
+            if ready or now >= until:
+                return ready
+
     def wait(self, deadline: float) -> Ready:
         """Block until something is ready, or return `poll`'s nothing at the deadline."""
-        poll = self.poll
         began = now = monotonic()
-        if self.was_short and now >= rest.until:
-            spin_until = now + SPIN_SECONDS
-            while now < spin_until and now < deadline:
-                sched_yield()
-                ready = poll(0)
-                before, now = now, monotonic()
-                if now - before > LOST_CORE_SECONDS:
-                    rest.begin(before, now - before)
-                if ready:
-                    return ready
+        if self.was_short and rest.until <= now < deadline - SPIN_SECONDS:
+            if ready := self.spin(now, now + SPIN_SECONDS):
+                return ready
+            now = monotonic()
         while True:
             seconds = deadline - now
             if seconds > _LONGEST_POLL_SECONDS:
                 seconds = _LONGEST_POLL_SECONDS
-            ready = poll(ceil(seconds * 1000) if seconds > 0 else 0)
+            ready = self.poll(ceil(seconds * 1000) if seconds > 0 else 0)
             now = monotonic()
             if ready or now >= deadline:
                 self.was_short = now - began < SHORT_WAIT_SECONDS

@@ -50,7 +50,11 @@ class Cursors:
         """The usual step of a blocking reader that holds the cursor. False if it is any other."""
         key = alias_key(alias)
         _, stored, followed, holder, _ = self.journal.values[key]
-        if holder != reader or not stored < cursor <= head or len(self.journal.values) >= MAX_READERS:
+        if (
+            holder != reader
+            or not stored < cursor <= head
+            or len(self.journal.values) >= MAX_READERS
+        ):
             return False
         self.journal.update({key: (alias, cursor, followed, reader, now_ms())})
         return True

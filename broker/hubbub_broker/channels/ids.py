@@ -5,7 +5,8 @@ Two facts are kept beside the log:
 - The *ceiling*, in the channel's `meta`, is durable before any id below it is given out. After
   power loss, ids resume there.
 - The *mark* is the next id, with the machine's boot id. It is never fsynced, so it is believed only
-  in the boot that wrote it. It spares a killed broker the jump to the ceiling.
+  in the boot that wrote it. It is written when a burst of sends ends, and at each tick during
+  one. It spares a killed broker the jump to the ceiling.
 
 With `fsync = "always"` the log itself is durable first, and no ceiling is raised. Nor is one for a
 shared channel, whose ids are its stream's.
@@ -102,6 +103,7 @@ class Ids:
     def lower_ceiling(self) -> None:
         """For when the whole log is durable: a reboot then leaves no gap."""
         if not self.is_at_rest:
+            self.mark()
             if self._durable_below <= MAX_ID:
                 self._durable_below = self._raise_at = 0
             self._stride = _FIRST_STRIDE

@@ -25,11 +25,11 @@ from hubbub_broker.core.peers import REVOKED, Gate, Peer
 from hubbub_broker.core.presence import Listener, Presence
 from hubbub_broker.core.publish_runs import Runs
 from hubbub_broker.core.requests import Park, Request, shortcut_for
-from hubbub_broker.unpacking import TRUSTED_BYTES
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.keyring import Keyring
 from hubbub_broker.settings import Settings
 from hubbub_broker.sharing.shares import Shares
+from hubbub_broker.unpacking import TRUSTED_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -162,10 +162,10 @@ class Broker:
     def _run_woken(self) -> None:
         wait_key = next(iter(self._woken))
         request = self.parking.first(wait_key)
-        if request is not None and (self._resume(request) or not self._run(request)):
-            if self.parking.remove(request):
-                return  # the next one under this key has its turn
-        del self._woken[wait_key]
+        is_answered = request and (self._resume(request) or not self._run(request))
+        # While others wait under the key, it stays woken, and the next of them has its turn.
+        if not (request and is_answered and self.parking.remove(request)):
+            del self._woken[wait_key]
 
     def _resume(self, request: Request) -> bool:
         """Answer a parked request by its shortcut, if it has one and that applies."""

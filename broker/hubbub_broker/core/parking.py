@@ -3,8 +3,8 @@
 import heapq
 import itertools
 import math
-from collections.abc import Hashable, Iterator
 from collections import defaultdict
+from collections.abc import Hashable, Iterator
 
 from hubbub.errors import Refused
 from hubbub_broker.core.requests import Park, Request

@@ -6,8 +6,8 @@ import contextlib
 import math
 import socket
 from collections import Counter, deque
-from dataclasses import dataclass, field
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from time import monotonic

@@ -32,7 +32,9 @@ class SelectorPoller:
 class Loop:
     """Owned by the server, and shared by its gates."""
 
-    def __init__(self, before_sleep: Callable[[], None], poller: SelectorPoller | None = None) -> None:
+    def __init__(
+        self, before_sleep: Callable[[], None], poller: SelectorPoller | None = None
+    ) -> None:
         self._before_sleep = before_sleep
         self._poller = poller or getattr(select, "epoll", SelectorPoller)()
         self._spinner = Spinner(self._poll)

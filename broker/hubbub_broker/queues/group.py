@@ -72,6 +72,7 @@ class Group:
         self.name = name
         self._save = save
         self.totals = Totals(*saved.get(name, [new_secret]))
+        self._signer = blake2s(key=self.totals.secret, digest_size=8)
         self._entries: dict[int, Entry] = {}
         self.by_state: dict[str, dict[int, Entry]] = {HELD: {}, RETURNED: {}, DONE: {}, DEAD: {}}
         self._held = self.by_state[HELD]
@@ -154,8 +155,9 @@ class Group:
 
     def token(self, id: int, attempt: int) -> str:
         claim = f"{id}.{attempt}"
-        signature = blake2s(claim.encode(), key=self.totals.secret, digest_size=8).hexdigest()
-        return f"{claim}.{signature}"
+        signer = self._signer.copy()
+        signer.update(claim.encode())
+        return f"{claim}.{signer.hexdigest()}"
 
     def ack(self, token: str, now_ms: int) -> int:
         """Finish a job, or find that this token has finished it. Return its id."""
@@ -174,31 +176,38 @@ class Group:
             self._end(id, Entry(DONE, attempt, worker))
         return id
 
-    def may_swap(self, token: str, now_ms: int) -> int:
-        """The id of a job on its first attempt that a token holds, if no old job needs a worker.
-
-        The result is 0 otherwise. This is the condition for `swap`.
-        """
-        id = int(token.partition(".")[0])
-        entry = self._held[id]
-        ends = self._lease_ends
-        if entry.attempt != 1 or ends[0][0] <= now_ms or self.by_state[RETURNED]:
-            return 0
-        is_known = id > self.totals.forgotten_upto and compare_digest(token, self.token(id, 1))
-        return id if is_known else 0
-
     def swap(
-        self, done_id: int, id: int, worker: str | None, lease_ms: int, now_ms: int, request: RequestId
-    ) -> None:
-        """`ack` one job and `hold` a new one, in one step."""
+        self,
+        token: str,
+        id: int,
+        worker: str | None,
+        lease_ms: int,
+        now_ms: int,
+        request: RequestId,
+    ) -> str | None:
+        """`ack` a job's first attempt and `hold` the next new job, in one step. Return its token.
+
+        The result is None, and nothing has changed, if there is any more to it than that.
+        """
         secret, max_attempts, _, done, dead, expired, forgotten_upto = self.totals
+        held, by_request, name = self._held, self._held_by_request, self.name
+        done_id = int(token.partition(".")[0])
+        old = held.get(done_id)
+        if old is None or old.attempt != 1 or done_id <= forgotten_upto or max_attempts == 1:
+            return None
+        if request in by_request or self.by_state[RETURNED] or self._lease_ends[0][0] <= now_ms:
+            return None
+        if not compare_digest(token, self.token(done_id, 1)):
+            return None
         totals = _new(Totals, (secret, max_attempts, id, done + 1, dead, expired, forgotten_upto))
         entry = _new(Entry, (HELD, 1, worker, lease_ms, now_ms + lease_ms, request, None))
-        name = self.name
         self._save({name: totals, f"{name}/{done_id}": None, f"{name}/{id}": entry})
         self.totals = totals
-        self._apply(done_id, None)
-        self._apply(id, entry)
+        del self._entries[done_id], held[done_id]
+        by_request.pop(old.request, None)
+        self._entries[id] = held[id] = entry
+        self._note_held(id, entry)
+        return self.token(id, 1)
 
     def nack(self, token: str, now_ms: int, request: RequestId | None) -> tuple[int, bool]:
         """Give a job back. Return its id, and whether that was its last attempt."""
@@ -281,12 +290,15 @@ class Group:
             return
         self._entries[id] = self.by_state[entry.state][id] = entry
         if entry.state == HELD:
-            self._held_by_request[entry.request] = id
-            heapq.heappush(self._lease_ends, (entry.lease_ends, id))
-            if len(self._lease_ends) > 2 * len(self._held) + 64:
-                self._lease_ends = sorted((x.lease_ends, held) for held, x in self._held.items())
+            self._note_held(id, entry)
         elif entry.state == RETURNED:
             heapq.heappush(self._returned, id)
+
+    def _note_held(self, id: int, entry: Entry) -> None:
+        self._held_by_request[entry.request] = id
+        heapq.heappush(self._lease_ends, (entry.lease_ends, id))
+        if len(self._lease_ends) > 2 * len(self._held) + 64:
+            self._lease_ends = sorted((x.lease_ends, held) for held, x in self._held.items())
 
 
 def bad_token(token: str, group: str) -> Refused:

@@ -123,7 +123,9 @@ def wait(
         _answer_wait(peer, ref, source, page)
         return True
     lease = broker.settings.presence_lease
-    listener = Listener(token, alias, speaker, [name], monotonic() + lease, False, False, reader, True)
+    listener = Listener(
+        token, alias, speaker, [name], monotonic() + lease, False, False, reader, True
+    )
     request = Request(peer)
     request.ref, request.verb, request.size = ref, VERBS["wait"], _WAIT_BYTES
     request.arguments = {"token": token, "channels": channels, "timeout": timeout}
@@ -181,19 +183,19 @@ def claim(
     source = broker.store.find(channel)
     if source is None or not source.is_plain or not 0 < lease <= MAX_LEASE_SECONDS:
         return False
-    queue, now, request_id = queues_of(source).groups[group], now_ms(), (key, seq)
-    secret, max_attempts, position, *_ = queue.totals
+    if len(key) > MAX_KEY_LENGTH or not 0 <= seq <= MAX_ID:
+        return False
     if alias is not None:
         alias_key(alias)
-    if len(key) > MAX_KEY_LENGTH or not 0 <= seq <= MAX_ID or queue.held_for(request_id):
+    queue = queues_of(source).groups[group]
+    position = queue.totals.position
+    if source.meta.get("expired_upto", 0) > position:
         return False
-    done_id = queue.may_swap(ack, now)
-    if not done_id or max_attempts == 1 or source.meta.get("expired_upto", 0) > position:
-        return False
-    window = windows.after(secret, source.log, position)
+    window = windows.after(queue.totals.secret, source.log, position)
     row = window.rows[bisect_right(window.ids, position)]
-    id = row[0]
-    queue.swap(done_id, id, alias, ceil(lease * 1000), now, request_id)
-    if not peer.reply(ref, None, {"message": row, "attempt": 1, "token": queue.token(id, 1)}):
-        put_back(broker, channel, group, id, None)
+    token = queue.swap(ack, row[0], alias, ceil(lease * 1000), now_ms(), (key, seq))
+    if token is None:
+        return False
+    if not peer.reply(ref, None, {"message": row, "attempt": 1, "token": token}):
+        put_back(broker, channel, group, row[0], None)
     return True

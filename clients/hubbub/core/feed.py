@@ -24,10 +24,10 @@ from hubbub.core.session import KEY_BYTES, Session
 from hubbub.errors import Refused, Unavailable, bad_request, closed
 from hubbub.memory import keep_freed_buffers
 from hubbub.message import Gap, Message, decode_batches, new_tuple
-from hubbub.wire.names import alias_key
-from hubbub.steps import Steps, pause
+from hubbub.steps import Steps, Watch, pause
 from hubbub.transport import Disconnected, Link
 from hubbub.wire import PROTOCOL, channel_prefix
+from hubbub.wire.names import alias_key
 from hubbub.wire.records import batch_head
 
 # The broker drops only for a subscriber that is more than this many frames behind.
@@ -36,7 +36,7 @@ _QUIET_SECONDS = 0.25
 _QUICK_READER_SECONDS = 0.25
 _RECORD_START = 0x93
 # Small enough that the broker can hand a whole page to the socket, and go on.
-PAGE_BYTES = 96 << 10
+PAGE_BYTES = 160 << 10
 
 
 def deadline_after(timeout: float | None) -> float:
@@ -62,6 +62,7 @@ class Feed:
         resume: Mapping[str, object] | None = None,  # the `created_at` of channels joined before
     ) -> None:
         self.ready: deque[Message | Gap] = deque()
+        self.has_gaps = False  # whether `ready` may hold one
         # By channel: the id after which the feed began, and the last id that it has dealt with.
         self.origins: dict[str, int] = {}
         self.positions: dict[str, int] = {}
@@ -82,7 +83,7 @@ class Feed:
         self._link: Link | None = None
         self._token = ""
         self._pack = Packer(buf_size=1024).pack
-        self._renew_at = self._check_at = math.inf
+        self._renew_at = self._check_at = self.wake_at = math.inf
         self._frames_since_check = 0
         self._busy = False  # while the consumer may be using the link
         self._closed = False
@@ -150,6 +151,34 @@ class Feed:
             if self._closed:
                 self._hang_up()
 
+    def begin_wait(self) -> Watch | None:
+        """The short way to `fill`, for a feed with nothing to do but await its next frame.
+
+        Wait on the result until `wake_at` at the latest, and then call `end_wait` in any case.
+        """
+        link = self._link
+        if link is None or self._behind or self.ready or link.has_unread or not self.positions:
+            return None
+        self.wake_at = self._check_at if self._check_at < self._renew_at else self._renew_at
+        if monotonic() >= self.wake_at:
+            return None
+        self._busy = True
+        return None if self._closed else link.readable
+
+    def end_wait(self, is_ready: bool) -> None:
+        try:
+            if is_ready and self._link and (frame := self._link.read(True)):
+                self._take(frame, monotonic())
+        except Disconnected:
+            self._hang_up()
+        except BaseException:
+            self._hang_up()  # an interruption may have struck between reading bytes and using them
+            raise
+        finally:
+            self._busy = False
+            if self._closed:
+                self._hang_up()
+
     @property
     def is_caught_up(self) -> bool:
         return not self._behind
@@ -161,13 +190,11 @@ class Feed:
     def tell_cursor(self, channel: str, cursor: int) -> bool:
         """Move a stored cursor without waiting for an answer. Return whether that was possible.
 
-        It is possible only when nothing is waiting to be read. If a newer reader has taken the
-        cursor, the broker's word of that then comes before any further message.
+        This is for use after `begin_wait`, so nothing is waiting to be read. If a newer reader has
+        taken the cursor, the broker's word of that therefore comes before any further message.
         """
         link = self._link
-        if link is None or not link.is_direct or self.ready or self._behind:
-            return False
-        if link.has_unread or link.readable.poll(0):
+        if link is None or not link.is_direct or link.readable.poll(0):
             return False
         alias, reader = self._session.alias, self.reader
         arguments = {"channel": channel, "alias": alias, "cursor": cursor, "reader": reader}
@@ -246,6 +273,7 @@ class Feed:
         if chunk.upto < chunk.head:
             self._behind[channel] = chunk.head
         self.positions[channel] = chunk.upto
+        self.has_gaps = bool(chunk.gaps)
         if chunk.gaps:
             entries: list[Message | Gap] = [*chunk.messages, *chunk.gaps]
             self.ready += sorted(entries, key=lambda e: e.first if isinstance(e, Gap) else e.id)

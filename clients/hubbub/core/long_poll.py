@@ -37,7 +37,9 @@ class FirstRound(NamedTuple):
     outcome: dict[str, Any] | HubbubError
 
 
-def wait_again(session: Session, channel: object, deadline: float) -> Steps[Page | FirstRound | None]:
+def wait_again(
+    session: Session, channel: object, deadline: float
+) -> Steps[Page | FirstRound | None]:
     """The usual turn of a loop of waits on one channel: one request, which brings the news.
 
     The result is None if this is no such turn. `LongPoll` takes over from a `FirstRound`.
@@ -65,7 +67,9 @@ def wait_again(session: Session, channel: object, deadline: float) -> Steps[Page
     page = pages[channel]
     since, head = page["since"], page["head"]
     if page["upto"] == head and "stays" not in page:
-        messages, missing, last_id = decode_batches(channel, page["batches"], since, session.alias_key)
+        messages, missing, last_id = decode_batches(
+            channel, page["batches"], since, session.alias_key
+        )
         if messages and not missing and last_id == head:
             session.shown[channel] = wait_link.cursors[channel] = head
             session.keep_wait_link(wait_link)

@@ -9,6 +9,8 @@ PATIENCE_SECONDS = 30.0
 # A request gets this long even when the caller's timeout is up, so that a timeout of 0 can poll.
 GRACE_SECONDS = 2.0
 PAUSE_SECONDS = 0.01
+# A reply that takes longer than this is left to `Session.call`.
+SHORT_WAY_SECONDS = 0.05
 
 
 class Retry(NamedTuple):

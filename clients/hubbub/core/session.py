@@ -14,7 +14,7 @@ from hubbub.core.retry import PAUSE_SECONDS, READ, Retry
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request, closed, too_large
 from hubbub.steps import Steps, pause
 from hubbub.steps.forks import watch_for_fork
-from hubbub.transport import Disconnected, Link
+from hubbub.transport import SURE_WRITE_BYTES, Disconnected, Link
 from hubbub.transport.dialer import Dialer
 from hubbub.wire import MAX_BATCH_BYTES, MAX_VALUES, PROTOCOL
 from hubbub.wire.names import given_alias_key
@@ -34,20 +34,25 @@ class Closable(Protocol):
     def close(self) -> None: ...
 
 
-class _Connection:
+class Connection:
     """A link to the broker's verbs, with one request outstanding at most.
 
     So replies need no routing between threads, and the broker can spot a retry by remembering
     only the newest `seq` of the connection's `key`.
     """
 
-    __slots__ = ("key", "link", "pack", "seq")
+    __slots__ = ("key", "link", "pack", "read", "readable", "reply", "seq", "write_whole")
 
     def __init__(self) -> None:
         self.key = os.urandom(KEY_BYTES)
         self.seq = 0
         self.link: Link | None = None
         self.pack = Packer().pack
+        self.reply: bytes | None = None  # one that `finish` has read and left to `call`
+
+    def take_link(self, link: Link) -> None:
+        self.link = link
+        self.write_whole, self.read, self.readable = link.write_whole, link.read, link.readable
 
     def hang_up(self) -> None:
         if self.link is not None:
@@ -75,13 +80,15 @@ class Session:
         self.alias = dialer.alias if alias is None else alias
         self.alias_key = None if self.alias is None else given_alias_key(self.alias)
         self.closed = False
+        # A front raises this by one for each request that it holds back in a queue.
+        self.most_idle = MAX_IDLE_CONNECTIONS
         self.broker_can_wait = True  # until it turns out to be too old for the verb `wait`
         self.after_fork()
         watch_for_fork(self)
 
     def after_fork(self) -> None:
-        self._connections: set[_Connection] = set()  # idle or in use
-        self._idle: list[_Connection] = []
+        self._connections: set[Connection] = set()  # idle or in use
+        self._idle: list[Connection] = []
         self._wait_links: list[WaitLink] = []
         self._dependents: set[weakref.ref[Closable]] = set()
         self.publisher: Publisher | None = None
@@ -99,34 +106,72 @@ class Session:
         if self.closed:
             raise closed("client")
 
+    def begin(self, verb: str, arguments: dict[str, Any]) -> Connection | None:
+        """Send a keyed request, if that takes no waiting. This is the short way to `call`.
+
+        Once the connection's `readable` is ready, try `finish`. If this or that returns None, go on
+        with `call`, and give it the connection. On an interruption, `drop` the connection.
+        """
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            return None
+        connection.seq = seq = connection.seq + 1
+        arguments["key"], arguments["seq"] = connection.key, seq
+        try:
+            frame = connection.pack((PROTOCOL, seq, verb, arguments))
+            if len(frame) <= SURE_WRITE_BYTES and connection.write_whole(frame):
+                return connection
+        except (TypeError, ValueError, OverflowError):
+            pass  # `call` explains it
+        self._idle.append(connection)
+        return None
+
+    def finish(self, connection: Connection) -> Any:
+        """Return the result of a request that has succeeded, and otherwise None."""
+        try:
+            reply = connection.read(True)
+        except Disconnected:
+            return None
+        if reply is None:
+            return None
+        _, error, result = unpackb(reply)
+        if error is None and not self.closed and len(self._idle) < self.most_idle:
+            self._idle.append(connection)
+            return result
+        connection.reply = reply
+        return None
+
+    def drop(self, connection: Connection) -> None:
+        self._connections.discard(connection)
+        connection.hang_up()
+
     def call(
-        self, verb: str, arguments: dict[str, Any], retry: Retry = READ, keyed: bool = False
+        self,
+        verb: str,
+        arguments: dict[str, Any],
+        retry: Retry = READ,
+        keyed: bool = False,
+        begun: Connection | None = None,
     ) -> Steps[Any]:
         """Make a request and return its result, sending it again if the connection breaks.
 
         `keyed` adds the `key` and `seq` by which the broker recognises a repeat.
         """
-        if self.closed:
-            raise closed("client")
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = _Connection()
-            self._connections.add(connection)
-        connection.seq = seq = connection.seq + 1
+        connection = begun or self._take_connection()
         if keyed:
-            arguments["key"], arguments["seq"] = connection.key, seq
+            arguments["key"], arguments["seq"] = connection.key, connection.seq
         was_sent = was_lost = is_answered = False
         try:
-            frame = encode_request(connection.pack, seq, verb, arguments)
+            frame = encode_request(connection.pack, connection.seq, verb, arguments)
             deadline = monotonic() + retry.patience
             while True:
                 try:
                     link = connection.link or (yield from self._dial(connection, deadline, retry))
-                    if not link.write(frame):
+                    if begun is None and not link.write(frame):
                         yield from link.drain(deadline)
-                    was_sent = True
-                    reply = None if link.is_direct else link.read(False)
+                    was_sent, begun = True, None
+                    reply, connection.reply = connection.reply or link.read(False), None
                     while reply is None:
                         if not (yield link.readable, deadline):
                             raise Disconnected(f"it gave no answer in {retry.patience:g} s")
@@ -154,15 +199,25 @@ class Session:
             raise
         finally:
             # An unanswered connection may yet get its reply, which the next request must not read.
-            if is_answered and not self.closed and len(self._idle) < MAX_IDLE_CONNECTIONS:
+            if is_answered and not self.closed and len(self._idle) < self.most_idle:
                 self._idle.append(connection)
             else:
-                self._connections.discard(connection)
-                connection.hang_up()
+                self.drop(connection)
 
-    def _dial(self, connection: _Connection, deadline: float, retry: Retry) -> Steps[Link]:
+    def _take_connection(self) -> Connection:
+        if self.closed:
+            raise closed("client")
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = Connection()
+            self._connections.add(connection)
+        connection.seq += 1
+        return connection
+
+    def _dial(self, connection: Connection, deadline: float, retry: Retry) -> Steps[Link]:
         link = yield from self.dialer.dial("verbs", deadline, listener=retry.listens)
-        connection.link = link
+        connection.take_link(link)
         self.check_open()  # `disconnect` may have come too early to see this link
         return link
 

@@ -4,13 +4,16 @@ import asyncio
 import math
 import types
 from collections.abc import Generator
-from os import sched_yield
 from time import monotonic
 from typing import Any
 
-from hubbub.spinning import LOST_CORE_SECONDS, SHORT_WAIT_SECONDS, SPIN_SECONDS, rest
+from hubbub.spinning import SHORT_WAIT_SECONDS, SPIN_SECONDS, rest
 from hubbub.steps import Steps, T, Watch
 from hubbub.steps.signals import Signal
+
+# A turn of the loop that is this quick shows that no other task has work. The next turn can wait.
+_IDLE_TURN_SECONDS = 0.00005
+_SPIN_BETWEEN_TURNS_SECONDS = 0.0001
 
 
 @types.coroutine
@@ -21,7 +24,7 @@ def run(steps: Steps[T]) -> Generator[Any, None, T]:
         while True:
             try:
                 if isinstance(effect, tuple):
-                    outcome = yield from _wait(*effect)
+                    outcome = yield from wait(*effect)
                 else:
                     outcome = yield from asyncio.to_thread(effect).__await__()
             except BaseException as error:
@@ -33,8 +36,9 @@ def run(steps: Steps[T]) -> Generator[Any, None, T]:
         return result
 
 
-def _wait(watch: Watch | Signal, deadline: float) -> Generator[Any, None, bool]:
-    """`Spinner.wait` for a task. Other tasks run at each turn of the spin."""
+@types.coroutine
+def wait(watch: Watch | Signal, deadline: float) -> Generator[Any, None, bool]:
+    """`Spinner.wait` for a task. Other tasks go on meanwhile."""
     if isinstance(watch, Signal):
         return (yield from _sleep_until_set(watch, deadline).__await__())
     began = now = monotonic()
@@ -42,14 +46,11 @@ def _wait(watch: Watch | Signal, deadline: float) -> Generator[Any, None, bool]:
         spin_until = now + SPIN_SECONDS
         while now < spin_until and now < deadline:
             yield  # as `asyncio.sleep(0)` does
-            before = monotonic()
-            sched_yield()
-            ready = watch.poll(0)
-            now = monotonic()
-            if now - before > LOST_CORE_SECONDS:
-                rest.begin(before, now - before)
-            if ready:
+            before, now = now, monotonic()
+            is_loop_idle = now - before < _IDLE_TURN_SECONDS
+            if watch.spin(now, now + _SPIN_BETWEEN_TURNS_SECONDS if is_loop_idle else now):
                 return True
+            now = monotonic()
     is_ready = yield from _sleep(watch, deadline).__await__()
     watch.was_short = monotonic() - began < SHORT_WAIT_SECONDS
     return is_ready

@@ -4,6 +4,9 @@ from typing import Protocol
 
 from hubbub.steps import Steps, Watch
 
+# A Unix socket with nothing queued takes this much in one piece, on macOS too.
+SURE_WRITE_BYTES = 4096
+
 
 class Disconnected(Exception):
     """The link is dead, or there was nobody to connect to. Trying again may work."""
@@ -24,6 +27,12 @@ class Link(Protocol):
 
     def write(self, frame: bytes) -> bool:
         """Hand over a frame. If the result is False, `drain` must follow."""
+
+    def write_whole(self, frame: bytes) -> bool:
+        """Send up to SURE_WRITE_BYTES on an idle link, after which `readable` announces the reply.
+
+        If the result is False, nothing was sent.
+        """
 
     def drain(self, deadline: float) -> Steps[None]:
         """Finish a `write`. Raises Disconnected if the broker has not taken it in time."""

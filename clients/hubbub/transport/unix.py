@@ -57,6 +57,13 @@ class UnixLink:
         self._unwritten = memoryview(data)[written:]
         return False
 
+    def write_whole(self, frame: bytes) -> bool:
+        try:
+            self._socket.send(encode_frame(frame))
+        except OSError:
+            return False
+        return True
+
     def drain(self, deadline: float) -> Steps[None]:
         unwritten, self._unwritten = self._unwritten, memoryview(b"")
         writable = Watch(self._socket.fileno(), writing=True)
@@ -77,7 +84,11 @@ class UnixLink:
         if is_readable:
             try:
                 data = self._socket.recv(READ_BYTES)
-                if not self._items and not self._parser.missing_bytes and (frame := whole_frame(data)):
+                if (
+                    not self._items
+                    and not self._parser.missing_bytes
+                    and (frame := whole_frame(data))
+                ):
                     return frame
                 if not data:
                     raise Disconnected("it closed the connection")

@@ -98,6 +98,9 @@ class ZeromqLink:
             raise Disconnected("it closed the connection") from error
         return True
 
+    def write_whole(self, frame: bytes) -> bool:
+        return False
+
     def drain(self, deadline: float) -> Steps[None]:
         yield from ()  # libzmq takes a frame whole
 

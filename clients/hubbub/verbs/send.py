@@ -38,10 +38,7 @@ def send(
     else has written after the stored cursor or after that id. `verbose` fills `Receipt.aliases`.
     """
     arguments: dict[str, Any] = {"texts": [text]}
-    has_fields = to or done or human or not (data is in_reply_to is summary is None)
-    if (has_fields or type(text) is not str or "@" in text) and (
-        extra := make_extra(text, data, in_reply_to, to, summary, done, human)
-    ):
+    if extra := make_extra(text, data, in_reply_to, to, summary, done, human):
         arguments["extras"] = [extra]
     if verbose:
         arguments["verbose"] = True
@@ -49,6 +46,24 @@ def send(
         arguments.update(if_caught_up=if_caught_up, if_last=if_last)
         return _send_if_read(session, channel, arguments, key, max_bytes)
     return store(session, channel, arguments, key)
+
+
+def usual_arguments(
+    session: Session,
+    channel: str,
+    text: str,
+    data: Any,
+    in_reply_to: int | None,
+    to: str | Sequence[str] | None,
+) -> dict[str, Any] | None:
+    """The request for a `send` with no other options, or None if it needs the steps of `send`."""
+    if session.alias is None or (session.publisher is not None and session.publisher.runs):
+        return None
+    arguments = {"channel": channel_name(channel), "alias": session.alias, "texts": [text]}
+    is_plain = data is in_reply_to is to is None and type(text) is str and "@" not in text
+    if not is_plain and (extra := make_extra(text, data, in_reply_to, to)):
+        arguments["extras"] = [extra]
+    return arguments
 
 
 def send_many(

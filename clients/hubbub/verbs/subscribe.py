@@ -1,16 +1,17 @@
 """A feed handed out one message at a time."""
 
-from collections import deque
-from typing import Any
+from collections.abc import Iterator
+from operator import length_hint
+from typing import cast
 
 from hubbub.core import cursors
 from hubbub.core.cursors import Channels, Since
-from hubbub.core.feed import Feed, deadline_after
+from hubbub.core.feed import Feed
 from hubbub.core.retry import LISTEN_BRIEFLY, raise_unless_away
 from hubbub.core.session import Session
 from hubbub.errors import Timeout, Unavailable
 from hubbub.message import Gap, Message
-from hubbub.steps import Steps
+from hubbub.steps import Steps, Watch
 
 # Iteration ends on these errors, which `recv` raises.
 ENDINGS = ("closed", "client_closed")
@@ -24,10 +25,10 @@ class SubscriptionCore:
         self._feed = feed
         self._cursors = dict(feed.origins)
         self._last_channel = next(iter(feed.origins))
-        # A stored cursor is saved before each message, so those subscriptions must go by `_recv`.
-        self._quick: deque[Any] = feed.ready if not feed.readers else deque()
-        # The last message given. `_cursors` learns of it later, which keeps a replay fast.
-        self._given: Message | None = None
+        # Messages of one channel that may be given without more ado, and an iterator over them.
+        # `_cursors` learns later how far that has got, which keeps a replay fast.
+        self._run_messages: list[Message] = []
+        self._run: Iterator[Message] = iter(())
         #: The gaps passed so far.
         self.gaps: list[Gap] = []
 
@@ -47,46 +48,77 @@ class SubscriptionCore:
         return "; ".join(self._feed.warnings) or None
 
     def _note_given(self) -> None:
-        """Must come before each `fill`. What one `fill` brings is all from one channel."""
-        if (message := self._given) is not None:
-            self._last_channel, self._given = message.channel, None
+        if given := len(self._run_messages) - length_hint(self._run):
+            message = self._run_messages[given - 1]
             self._cursors[message.channel] = message.id
 
-    def _recv(self, timeout: float | None) -> Steps[Message]:
-        deadline, feed = deadline_after(timeout), self._feed
+    def _end_run(self) -> None:
         self._note_given()
-        is_told = False
+        self._run_messages, self._run = [], iter(())
+
+    def _begin_wait(self, timeout: float | None) -> Watch | None:
+        """The short way to `_recv`. Wait on the result, and then call `_end_wait` in any case."""
+        feed = self._feed
+        if self._run_messages:
+            self._end_run()
+        watch = feed.begin_wait()
+        if watch is None or not feed.readers:
+            return watch
+        channel = self._last_channel
+        cursor = self._session.shown.get(channel)
+        if cursor and timeout != 0 and len(feed.origins) == 1 and feed.tell_cursor(channel, cursor):
+            return watch
+        feed.end_wait(False)
+        return None
+
+    def _end_wait(self, is_ready: bool) -> Message | None:
+        feed = self._feed
+        feed.end_wait(is_ready)
+        if not feed.ready:
+            return None
+        message: Message = feed.ready.popleft()  # type: ignore[assignment]  # fan-out has no gaps
+        self._last_channel = channel = message.channel
+        self._cursors[channel] = message.id
         if feed.readers:
-            channel, shown = self._last_channel, self._session.shown
-            if timeout != 0 and len(feed.readers) == 1 and channel in feed.readers and (cursor := shown.get(channel)):
-                is_told = feed.tell_cursor(channel, cursor)
-            if not is_told:
-                yield from self._commit()
+            self._session.shown[channel] = message.id
+        return message
+
+    def _recv(self, deadline: float, timeout: float | None) -> Steps[Message]:
+        feed = self._feed
+        if feed.readers:
+            yield from self._commit()
         while feed.ready or (yield from feed.fill(deadline)):
             entry = feed.ready.popleft()
-            if isinstance(entry, Message):
-                self._given = entry
-                if entry.channel in feed.readers:
-                    self._session.shown[entry.channel] = entry.id
-                return entry
-            self._last_channel = entry.channel
-            self._cursors[entry.channel] = entry.last
-            self.gaps.append(entry)
-        if is_told:
-            yield from self._commit()  # the caller may now count on the cursor having moved
+            self._last_channel = channel = entry.channel
+            if isinstance(entry, Gap):
+                self._cursors[channel] = entry.last
+                self.gaps.append(entry)
+                continue
+            self._cursors[channel] = entry.id
+            if channel in feed.readers:
+                self._session.shown[channel] = entry.id
+            elif feed.ready and not feed.readers and not feed.has_gaps:
+                # A stored cursor is saved before each message, so those cannot go in a run.
+                self._run_messages = cast(list[Message], list(feed.ready))
+                self._run = iter(self._run_messages)
+                feed.ready.clear()
+            return entry
         raise Timeout("timeout", f"no message came in {timeout:g} s")
 
     def _commit(self) -> Steps[None]:
         feed = self._feed
         try:
             # As the reader, so that once superseded it cannot work through a backlog in memory.
-            yield from cursors.commit_shown(self._session, feed.readers, LISTEN_BRIEFLY, feed.reader)
+            yield from cursors.commit_shown(
+                self._session, feed.readers, LISTEN_BRIEFLY, feed.reader
+            )
         except Unavailable as cause:  # the feed waits for the broker, and the next call commits
             raise_unless_away(cause)
 
     def _close(self, clean: bool) -> Steps[None]:
         self._feed.close()
         self._feed.ready.clear()
+        self._end_run()
         if not clean:
             for channel in self._feed.readers:
                 self._session.shown.pop(channel, None)

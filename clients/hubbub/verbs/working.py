@@ -71,7 +71,11 @@ class Shift(Claims):
     def _ack(self, job: JobCore) -> Steps[None]:
         is_first = job is self._current and job is not self._acked
         reply = None
-        if is_first and self._quick_turns >= _QUICK_TURNS and self._lease >= _SHORTEST_LEASE_SECONDS:
+        if (
+            is_first
+            and self._quick_turns >= _QUICK_TURNS
+            and self._lease >= _SHORTEST_LEASE_SECONDS
+        ):
             claim = {**self.arguments, "ack": job.token}
             try:
                 reply = yield from self._request(claim, WRITE)
