@@ -217,7 +217,8 @@ class Client:
         `Receipt.aliases`.
         """
         session = self._session
-        if summary is key is if_last is None and not (done or human or if_caught_up or verbose):
+        has_options = done or human or if_caught_up or verbose
+        if not has_options and summary is None and key is None and if_last is None:
             arguments = sending.usual_arguments(session, channel, text, data, in_reply_to, to)
             if arguments and (connection := session.begin("send", arguments)):
                 reply = await _finish(session, connection, "send", arguments)

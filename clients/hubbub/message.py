@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from itertools import repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from hubbub.wire.names import alias_key
-from hubbub.wire.records import unpack
+from hubbub.wire.records import batch_head, unpack
 
 
 class Message(NamedTuple):
@@ -78,6 +79,8 @@ class Gap(NamedTuple):
 
 # The constructor that NamedTuple writes is Python code, and several times slower.
 new_tuple: Any = tuple.__new__
+_sender_of = itemgetter(Message._fields.index("sender"))
+_WORTH_A_GUESS_BYTES = 2048
 
 
 def decode_batches(
@@ -87,6 +90,10 @@ def decode_batches(
 
     Messages whose sender has the alias key `skip_sender` are passed over.
     """
+    if len(batches) > _WORTH_A_GUESS_BYTES and batch_head(batches, 0)[1:3] == (since + 1, 1):
+        singles = _decode_singles(channel, batches, skip_sender)
+        if singles and singles[-1].id == since + len(singles):
+            return singles, [], singles[-1].id
     messages: list[Message] = []
     missing = []
     for _, (first_id, count, ts, sender, _, _, texts, extras), _ in unpack(batches):
@@ -110,3 +117,16 @@ def decode_batches(
             rows = zip(ids, repeat(channel), repeat(sender), texts, repeat(ts), extras)
             messages += map(new_tuple, repeat(Message), rows)
     return messages, missing, since
+
+
+def _decode_singles(channel: str, batches: bytes, skip_sender: str | None) -> list[Message] | None:
+    """The quick way through batches of one message each, none of which is to be passed over."""
+    try:
+        messages = [
+            new_tuple(Message, (id, channel, sender, text, ts, extras and extras[0]))
+            for _, (id, _, ts, sender, _, _, (text,), extras), _ in unpack(batches)
+        ]
+    except ValueError:  # a batch has several texts
+        return None
+    senders = {alias_key(sender) for sender in set(map(_sender_of, messages))}
+    return None if skip_sender in senders else messages

@@ -26,7 +26,7 @@ _LONGEST_REST_SECONDS = 1.0
 _LONGEST_POLL_SECONDS = 3600.0
 
 
-class _Rest:
+class Rest:
     """A busy machine is busy for all of a process's spinners, so they rest together."""
 
     until = 0.0
@@ -38,7 +38,7 @@ class _Rest:
         self.until = now + min(lost_seconds * self.factor, _LONGEST_REST_SECONDS)
 
 
-rest = _Rest()
+rest = Rest()
 
 
 class Spinner(Generic[Ready]):

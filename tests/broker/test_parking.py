@@ -23,7 +23,7 @@ def park(parking, wait_key, timeout, size=1, peer=None):
 def answer_first(parking, wait_key):
     parked = parking.first(wait_key)
     parking.remove(parked)
-    return parked.request
+    return parked
 
 
 def test_a_wait_key_s_requests_are_served_in_the_order_they_came():
@@ -51,7 +51,7 @@ def test_the_requests_of_an_ended_connection_are_forgotten():
     park(parking, "b", 1, peer=b"gone")
     staying = park(parking, "a", 1)
     parking.forget(b"gone")
-    assert [each.request for each in parking.expired(1)] == [staying]
+    assert [each for each in parking.expired(1)] == [staying]
 
 
 def test_nobody_waits_for_ever():
@@ -82,4 +82,4 @@ def test_answered_requests_leave_no_growing_trace():
         park(parking, "a", 9)
         answer_first(parking, "a")
     assert len(parking._deadlines) < 2000
-    assert [(each.request, each.park.otherwise) for each in parking.expired(9)] == [(patient, 5)]
+    assert [(each, each.park.otherwise) for each in parking.expired(9)] == [(patient, 5)]

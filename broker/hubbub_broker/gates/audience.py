@@ -1,7 +1,7 @@
 """Which subscribers get a frame. As in ZeroMQ, a subscription matches the frames that it begins."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Generic, TypeVar
 
 from hubbub_broker.gates import is_whole_prefix
@@ -41,7 +41,7 @@ class Audience(Generic[Subscriber]):
                 del self._partial_lengths[len(subscription)]
         return True
 
-    def of(self, prefix: bytes, body: bytes) -> Iterable[Subscriber] | None:
+    def of(self, prefix: bytes, body: bytes) -> Collection[Subscriber] | None:
         """Each subscriber of the frame `prefix + body`, once. None or empty if there is none."""
         if not self._partial_lengths:
             return self._subscribers.get(prefix)

@@ -12,6 +12,7 @@ from collections import Counter
 from time import monotonic
 
 from hubbub.wire import zmtp
+from hubbub.wire.records import is_batch
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.gates import BACKLOG
 from hubbub_broker.gates.audience import Audience
@@ -19,6 +20,10 @@ from hubbub_broker.gates.connection import Connection, Shared
 from hubbub_broker.gates.loop import READ, Loop
 
 _ACCEPTS_PER_TURN = 64
+_CROWD = 8  # subscribers
+_GATHERED_BYTES = 32 << 10
+_GATHERING_FACTOR = 4
+_LONGEST_GATHERING_SECONDS = 0.002
 # Kept for the logs and for libzmq, which aborts if it cannot accept a connection.
 _RESERVED_DESCRIPTORS = 512
 
@@ -29,6 +34,8 @@ class DirectGate:
     def __init__(self, loop: Loop, broker: Broker, path: str) -> None:
         self._loop = loop
         self._audience: Audience[Connection] = Audience()
+        self._gathered: dict[bytes, bytes] = {}  # by prefix, batches that a crowd has yet to get
+        self._gather_until = 0.0
         self._counts: Counter[str] = Counter()
         self._shared = Shared(self, loop, broker, self._audience, self._counts)
         limit = os.sysconf("SC_OPEN_MAX")
@@ -60,10 +67,53 @@ class DirectGate:
                 connection.refuse("it has too many connections; close some, or raise ulimit -n")
 
     def fan_out(self, prefix: bytes, body: bytes) -> None:
-        if subscribers := self._audience.of(prefix, body):
+        subscribers = self._audience.of(prefix, body)
+        if not subscribers:
+            return
+        if len(subscribers) >= _CROWD or self._gathered:
+            self._gather(prefix, body)
+            return
+        frame = zmtp.encode_frame(prefix + body)
+        for subscriber in subscribers:
+            subscriber.offer(frame)
+
+    def _gather(self, prefix: bytes, body: bytes) -> None:
+        """Send to a crowd, which costs a system call and a wake-up for each member.
+
+        A lone commit goes at once. Those that follow it closely go together, since the crowd is
+        still busy with the first. The time allowed is a multiple of what the sending took.
+        """
+        earlier = self._gathered.get(prefix, b"")
+        can_join = is_batch(body, 0) and len(earlier) + len(body) <= _GATHERED_BYTES
+        if not can_join:
+            self._send_gathered()
+            earlier = b""
+        self._gathered[prefix] = earlier + body
+        if can_join and monotonic() < self._gather_until:
+            self._loop.unfinished[self._send_when_due] = None
+        else:
+            self._send_gathered()
+
+    def _send_when_due(self) -> None:
+        if monotonic() < self._gather_until and self._gathered:
+            os.sched_yield()
+            self._loop.unfinished[self._send_when_due] = None
+        else:
+            self._send_gathered()
+
+    def _send_gathered(self) -> None:
+        if not self._gathered:
+            return
+        began = monotonic()
+        gathered, self._gathered = self._gathered, {}
+        for prefix, body in gathered.items():
             frame = zmtp.encode_frame(prefix + body)
-            for subscriber in subscribers:
+            for subscriber in self._audience.of(prefix, body) or ():
                 subscriber.offer(frame)
+        now = monotonic()
+        self._gather_until = now + min(
+            _GATHERING_FACTOR * (now - began), _LONGEST_GATHERING_SECONDS
+        )
 
     def tick(self, now: float) -> None:
         if not self._is_listening:

@@ -36,7 +36,7 @@ _QUIET_SECONDS = 0.25
 _QUICK_READER_SECONDS = 0.25
 _RECORD_START = 0x93
 # Small enough that the broker can hand a whole page to the socket, and go on.
-PAGE_BYTES = 160 << 10
+PAGE_BYTES = 96 << 10
 
 
 def deadline_after(timeout: float | None) -> float:
@@ -82,7 +82,7 @@ class Feed:
         self._read_at = -math.inf
         self._link: Link | None = None
         self._token = ""
-        self._pack = Packer(buf_size=1024).pack
+        self._pack = Packer().pack
         self._renew_at = self._check_at = self.wake_at = math.inf
         self._frames_since_check = 0
         self._busy = False  # while the consumer may be using the link

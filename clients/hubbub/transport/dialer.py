@@ -84,7 +84,9 @@ class LocalDialer(Dialer):
         """An older broker has no direct gate, and a sandbox may allow only the three sockets."""
         try:
             return unix.connect_socket(os.path.join(os.path.dirname(role_path), DIRECT))
-        except (Disconnected, PermissionError):
+        except (Disconnected, PermissionError) as error:
+            if isinstance(error.__cause__, BlockingIOError):
+                raise  # the gate is there, and its backlog is full just now
             return unix.connect_socket(role_path)
 
     def _revive(self, listener: bool) -> Steps[bool]:

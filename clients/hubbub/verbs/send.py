@@ -59,9 +59,15 @@ def usual_arguments(
     """The request for a `send` with no other options, or None if it needs the steps of `send`."""
     if session.alias is None or (session.publisher is not None and session.publisher.runs):
         return None
-    arguments = {"channel": channel_name(channel), "alias": session.alias, "texts": [text]}
-    is_plain = data is in_reply_to is to is None and type(text) is str and "@" not in text
-    if not is_plain and (extra := make_extra(text, data, in_reply_to, to)):
+    arguments: dict[str, Any] = {
+        "channel": channel_name(channel),
+        "alias": session.alias,
+        "texts": [text],
+    }
+    has_fields = data is not None or in_reply_to is not None or to is not None
+    if (has_fields or type(text) is not str or "@" in text) and (
+        extra := make_extra(text, data, in_reply_to, to)
+    ):
         arguments["extras"] = [extra]
     return arguments
 

@@ -39,6 +39,7 @@ def world(monkeypatch):
     world = World()
     monkeypatch.setattr(spinning, "monotonic", lambda: world.now)
     monkeypatch.setattr(spinning, "sched_yield", world.sched_yield)
+    monkeypatch.setattr(spinning, "rest", spinning.Rest())
     return world
 
 
@@ -64,6 +65,19 @@ def test_spinning_rests_after_losing_the_core_and_then_resumes(world):
     assert world.turns_spun(0.0001) == 0
     world.now += 1
     assert world.turns_spun(0.0001) == 1
+
+
+def test_rests_grow_while_the_machine_stays_busy_and_hold_for_every_spinner(world):
+    world.turns_spun(0.0001)
+    world.yield_seconds = 0.004
+    rests = []
+    for _ in range(3):
+        assert world.turns_spun(0.0001) == 1
+        began, world.spinner = world.now, Spinner(world.poll)
+        while spinning.rest.until > world.now:
+            assert world.turns_spun(0.0002) == 0
+        rests.append(round(world.now - began, 2))
+    assert rests == [0.08, 0.32, 1.0]
 
 
 @pytest.mark.parametrize("seconds", [-1, 0, 0.0001, 0.5, 10_000])
