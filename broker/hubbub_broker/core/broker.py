@@ -27,6 +27,7 @@ from hubbub_broker.core.publish_runs import Runs
 from hubbub_broker.core.requests import Park, Request, shortcut_for
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.keyring import Keyring
+from hubbub_broker.queues.windows import Windows
 from hubbub_broker.settings import Settings
 from hubbub_broker.sharing.shares import Shares
 from hubbub_broker.unpacking import TRUSTED_BYTES
@@ -55,6 +56,8 @@ class Broker:
         self.shares = Shares(disk)
         self.metrics = Metrics()
         self.parking = Parking()
+        # A group's secret names it here: no other group has it, not even after a reset.
+        self.windows = Windows()
         self.gates: list[Gate] = []
         self.endpoints: dict[str, str] = {}
         self.started_at = now_ms()

@@ -18,9 +18,6 @@ from hubbub_broker.queues import queues_of
 from hubbub_broker.queues.group import DEAD, HELD, RETURNED, Entry, Group, RequestId, bad_token
 from hubbub_broker.queues.windows import Row, Windows
 
-# A group's secret names it here: no other group has it, not even after a reset of the channel.
-windows = Windows()
-
 _NOTHING_WAITING = {"caught_up": True}
 _STILL_LOOKING = {"caught_up": False}
 
@@ -57,11 +54,11 @@ def claim(
     queue.catch_up(now, source.meta.get("expired_upto", 0))
 
     id = queue.held_for(request_id)
-    if id is not None and (row := _row_of(source, queue, id)):
+    if id is not None and (row := _row_of(broker.windows, source, queue, id)):
         return _job(queue, row)
     if (id := queue.oldest_returned()) is None:
-        row = _next_row(source, queue)
-    elif (row := _row_of(source, queue, id)) is None:
+        row = _next_row(broker.windows, source, queue)
+    elif (row := _row_of(broker.windows, source, queue, id)) is None:
         queue.bury(id, "damage")
     if row is not None:
         # A worker that claims ahead may die before it starts the job, which must not kill the job.
@@ -98,7 +95,7 @@ def _new_group(channel: Channel, name: str) -> Group:
     return queues_of(channel).create(name, channel.meta.get("expired_upto", 0))
 
 
-def _next_row(channel: Channel, queue: Group) -> Row | None:
+def _next_row(windows: Windows, channel: Channel, queue: Group) -> Row | None:
     """The first job past the group's position, if one window of the log reaches it."""
     position = queue.totals.position
     window = windows.after(queue.totals.secret, channel.log, position)
@@ -110,7 +107,7 @@ def _next_row(channel: Channel, queue: Group) -> Row | None:
     return None
 
 
-def _row_of(channel: Channel, queue: Group, id: int) -> Row | None:
+def _row_of(windows: Windows, channel: Channel, queue: Group, id: int) -> Row | None:
     window = windows.after((queue.totals.secret, "again"), channel.log, id - 1)
     place = bisect_right(window.ids, id - 1)
     return window.rows[place] if window.ids[place : place + 1] == [id] else None

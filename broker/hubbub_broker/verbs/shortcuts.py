@@ -29,7 +29,7 @@ from hubbub_broker.core.peers import Peer
 from hubbub_broker.core.presence import Listener
 from hubbub_broker.core.requests import VERBS, Park, Request, shortcut
 from hubbub_broker.queues import queues_of
-from hubbub_broker.verbs.queues import put_back, windows
+from hubbub_broker.verbs.queues import put_back
 from hubbub_broker.verbs.read import DEFAULT_PAGE_BYTES, fill_page
 from hubbub_broker.verbs.send import check_replies, receipt
 from hubbub_broker.verbs.wait import Waiter
@@ -191,7 +191,7 @@ def claim(
     position = queue.totals.position
     if source.meta.get("expired_upto", 0) > position:
         return False
-    window = windows.after(queue.totals.secret, source.log, position)
+    window = broker.windows.after(queue.totals.secret, source.log, position)
     row = window.rows[bisect_right(window.ids, position)]
     token = queue.swap(ack, row[0], alias, ceil(lease * 1000), now_ms(), (key, seq))
     if token is None:

@@ -110,7 +110,7 @@ class Swarm:
 def outcome(home, seed, choose_shortcut):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(broker_module, "shortcut_for", choose_shortcut)
-        patch.setattr(os, "urandom", bytes)
+        patch.setattr(os, "urandom", random.Random(seed).randbytes)
         rig = Rig(patch).start(home, segment_bytes=1 << 16, presence_lease=10**9)
         swarm = Swarm(rig, seed)
         swarm.play()
