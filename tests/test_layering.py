@@ -6,7 +6,8 @@ import hubbub
 ROOT = Path(__file__).parent.parent
 # What the broker may take from the library: the wire definitions, what they rest on, and waiting.
 SHARED = tuple(
-    f"hubbub.{module}" for module in ("wire", "errors", "home", "units", "version", "spinning")
+    f"hubbub.{module}"
+    for module in ("wire", "errors", "home", "units", "version", "spinning", "memory")
 )
 
 

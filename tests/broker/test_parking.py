@@ -51,7 +51,7 @@ def test_the_requests_of_an_ended_connection_are_forgotten():
     park(parking, "b", 1, peer=b"gone")
     staying = park(parking, "a", 1)
     parking.forget(b"gone")
-    assert [each for each in parking.expired(1)] == [staying]
+    assert list(parking.expired(1)) == [staying]
 
 
 def test_nobody_waits_for_ever():

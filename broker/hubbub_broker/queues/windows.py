@@ -32,13 +32,17 @@ class Windows:
         self._kept: dict[Hashable, Window] = {}
         self._bytes = 0
 
+    def kept(self, reader: Hashable, since: int) -> Window | None:
+        """The reader's window, if it covers the id after `since`."""
+        window = self._kept.get(reader)
+        return window if window is not None and window.since <= since < window.upto else None
+
     def after(self, reader: Hashable, log: Log, since: int) -> Window:
         """A window that covers the id after `since`, or an empty one at the end of the log.
 
         `reader` must never be used with another log.
         """
-        window = self._kept.get(reader)
-        if window is not None and window.since <= since < window.upto:
+        if window := self.kept(reader, since):
             return window
         self._forget(reader)
         window = _read(log, since)

@@ -189,9 +189,9 @@ def claim(
         alias_key(alias)
     queue = queues_of(source).groups[group]
     position = queue.totals.position
-    if source.meta.get("expired_upto", 0) > position:
+    window = broker.windows.kept(queue.totals.secret, position)
+    if window is None or source.meta.get("expired_upto", 0) > position:
         return False
-    window = broker.windows.after(queue.totals.secret, source.log, position)
     row = window.rows[bisect_right(window.ids, position)]
     token = queue.swap(ack, row[0], alias, ceil(lease * 1000), now_ms(), (key, seq))
     if token is None:
