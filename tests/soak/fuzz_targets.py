@@ -58,7 +58,8 @@ class _EchoingBroker:
         self.tokens, self.departures = set(), 0
 
     def receive(self, peer, frame):
-        assert peer.is_publisher or peer.reply(1, None, frame[:20])
+        if not peer.is_publisher:
+            peer.reply(1, None, frame[:20])
 
     def token_came(self, gate, token):
         self.tokens.add(token)

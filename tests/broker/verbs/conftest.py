@@ -6,7 +6,7 @@ import zmq
 
 from hubbub.errors import Refused
 from hubbub.wire import PROTOCOL
-from tests.clients.library.harness import channel, join, python, shared_home  # noqa: F401
+from tests.harness import channel, join, python, shared_home  # noqa: F401
 from tests.support import DEADLINE
 
 

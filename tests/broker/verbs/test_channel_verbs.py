@@ -3,7 +3,7 @@ import os
 import pytest
 
 from hubbub import Gap
-from tests.clients.library.harness import fails, numbers, receive, texts
+from tests.harness import fails, numbers, receive, texts
 
 
 def listed(hub, channel):

@@ -1,7 +1,7 @@
 import math
 
 import hubbub
-from tests.clients.library.harness import fails, numbers, texts
+from tests.harness import fails, numbers, texts
 
 
 def test_a_key_gives_the_first_id_back(join, channel):

@@ -5,7 +5,7 @@ import pytest
 from hubbub_broker.channels import store
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.settings import Settings
-from tests.clients.library.harness import fails, receive
+from tests.harness import fails, receive
 
 MIB = 1 << 20
 

@@ -7,7 +7,7 @@ import pytest
 import zmq
 
 from hubbub.wire.records import bodies, is_intact
-from tests.clients.library.harness import fails, texts
+from tests.harness import fails, texts
 
 
 @pytest.mark.parametrize(

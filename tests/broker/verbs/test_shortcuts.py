@@ -12,7 +12,7 @@ from hubbub.wire import PROTOCOL
 from hubbub_broker.core import broker as broker_module
 from hubbub_broker.core.requests import shortcut_for
 from hubbub_broker.files.journal import Journal
-from tests.broker.storage.rig import Rig
+from tests.broker.rig import Rig
 
 CHANNELS = ["a"] * 9 + ["b", "A"]
 EXTRAS = [

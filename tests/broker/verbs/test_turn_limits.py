@@ -1,6 +1,6 @@
 import pytest
 
-from tests.clients.library.harness import fails, numbers, receive, texts
+from tests.harness import fails, numbers, receive, texts
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import zmq
 
 from hubbub.wire import token_prefix
 from hubbub.wire.records import bodies
-from tests.clients.library.harness import fails, in_thread
+from tests.harness import fails, in_thread
 from tests.support import until
 
 

@@ -1,6 +1,6 @@
 import signal
 
-from tests.clients.library.harness import numbers, output_of, texts
+from tests.harness import numbers, output_of, texts
 from tests.support import until
 
 LISTENS = """

@@ -1,7 +1,7 @@
 import pytest
 
 import hubbub
-from tests.clients.library.harness import fails, in_thread
+from tests.harness import fails, in_thread
 from tests.support import broker_pid, end_broker
 
 

@@ -11,7 +11,7 @@ import zmq
 from hubbub.steps import run
 from hubbub.transport import Disconnected, receive, unix, zeromq
 from hubbub.wire.zmtp import GREETING, error_command, ready_command
-from tests.clients.library.harness import in_thread
+from tests.harness import in_thread
 from tests.support import DEADLINE
 
 

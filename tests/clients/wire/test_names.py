@@ -1,7 +1,7 @@
 import pytest
 
 from hubbub.wire.names import alias_key, channel_name
-from tests.clients.library.harness import fails
+from tests.harness import fails
 
 
 @pytest.mark.parametrize("name", ["a", "Team.Build-7_x", "-", "x" * 64])

@@ -1,0 +1,325 @@
+"""Cuts the power at every fsync and after every step of a history, and checks what comes back."""
+
+import contextlib
+import copy
+import errno
+import itertools
+import os
+import pickle
+import random
+import re
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+import hubbub
+from tests.broker.platter import Platter, restore
+from tests.broker.rig import QuickDisk, path_of
+from tests.support import broker_pid, end_broker, until
+
+SEGMENT_BYTES = 150
+
+
+@dataclass
+class Facts:
+    """What clients have been told about one channel."""
+
+    texts: dict = field(default_factory=dict)
+    cursor: int = 0
+    jobs_done: int = 0
+    meta: dict = field(default_factory=dict)
+    discarded: set = field(default_factory=set)  # the reasons for which a user allowed a gap
+
+
+class History:
+    """Drives a broker, and collects each possible disk with what must be true of it."""
+
+    def __init__(self, rig, folder, fsync, unsynced=None):
+        self.rig, self.fsync, self._unsynced = rig, fsync, unsynced
+        self.told = defaultdict(Facts)
+        self.promised = {}
+        self.cuts = []
+        self._luck = random.Random(7)
+        folder.mkdir()
+        self.platter = Platter(folder)
+        rig.make_disk = lambda: QuickDisk(self._flush)
+        rig.start(folder / "home", fsync=fsync, segment_bytes=SEGMENT_BYTES)
+
+    def _flush(self, descriptor):
+        if not (self._unsynced and re.fullmatch(self._unsynced, path_of(descriptor))):
+            self.platter.flush(descriptor)
+            self._cut()
+
+    def _cut(self):
+        for luck in (None, self._luck):
+            image = self.platter.image(luck).get("home", {})
+            cut = (image, copy.deepcopy(self.told), self.promised)
+            if cut not in self.cuts[-2:]:
+                self.cuts.append(cut)
+
+    def _acknowledged(self, *, durable=False):
+        if durable or self.fsync == "always":
+            self.promised = copy.deepcopy(self.told)
+        self._cut()
+
+    def send(self, channel, count=1, **arguments):
+        texts = [f"{channel} {len(self.cuts)} {n}".ljust(40, ".") for n in range(count)]
+        first = self.rig.send(channel, *texts, **arguments)
+        self.told[channel].texts |= dict(enumerate(texts, first))
+        self._acknowledged()
+
+    def commit(self, channel):
+        moved = self.rig("commit", channel=channel, alias="bob", cursor="now")
+        self.told[channel].cursor = moved["cursor"]
+        self._acknowledged()
+
+    def finish_job(self, channel):
+        job = self.rig("claim", channel=channel, group="g")
+        self.rig("ack", channel=channel, group="g", token=job["token"])
+        self.told[channel].jobs_done += 1
+        self._acknowledged()
+
+    def open(self, channel, **settings):
+        self.told[channel].discarded |= {"retention"} if "retain_age" in settings else set()
+        self.rig("open", channel=channel, **settings)
+        self.told[channel].meta |= settings
+        self._acknowledged()
+
+    def close(self, channel):
+        self.told[channel].discarded.add("closed")
+        self.rig("close", channel=channel)
+        self._acknowledged()
+
+    def reset(self, channel):
+        self.told[channel].discarded.add("reset")
+        self.rig("reset", channel=channel)
+        self._acknowledged()
+
+    def wait(self, seconds=1):
+        self.rig.wait(seconds)
+        self._acknowledged(durable=True)
+
+
+def live(history):
+    for count in (1, 2, 1):  # the third begins a second segment
+        history.send("a", count)
+    history.commit("a")
+    history.wait()
+    history.open("a", max_turns=1000)
+    history.send("a", 3)
+    history.send("a")
+    history.commit("a")
+    history.finish_job("a")
+    history.send("b")
+    history.rig.restart()  # killed, with all of that perhaps in memory only
+    history.wait()
+    history.close("b")
+    history.open("c", retain_age=60, topic="kept")
+    history.send("c", 3)
+    history.send("c")
+    history.wait()
+    history.wait(700)  # c expires whole, and a is put to rest
+    history.send("a")
+    history.rig.stop()
+    history.rig.restart()
+    history.wait()
+    history.send("c")
+    history.reset("a")  # whose limit and cursor have long been durable
+    history.send("a")
+
+
+def check(rig, home, fsync, told, promised):
+    rig.reboot()
+    rig.start(home, fsync=fsync, segment_bytes=SEGMENT_BYTES)
+    for channel, facts in told.items():
+        kept = promised.get(channel, Facts())
+        texts, gaps = rig.read(channel)
+        assert all(facts.texts.get(id, text) == text for id, text in texts.items())
+        reasons = {reason for _, _, reason in gaps}
+        assert reasons <= facts.discarded | ({"power_loss"} if fsync == "interval" else set())
+        for id in kept.texts.keys() - texts.keys():
+            assert any(a <= id <= b and reason in facts.discarded for a, b, reason in gaps)
+        assert rig.cursor(channel, "bob") >= kept.cursor
+        if kept.jobs_done and not facts.discarded:
+            assert rig("jobs", channel=channel, group="g")["counts"]["done"] >= kept.jobs_done
+        if kept.meta:
+            assert rig("describe", channel=channel).items() >= kept.meta.items()
+        assert rig.send(channel, "new") > max(facts.texts, default=0)
+
+
+def cut_everywhere(rig, tmp_path, fsync, unsynced=None):
+    history = History(rig, tmp_path / "live", fsync, unsynced)
+    try:
+        live(history)
+    finally:
+        history.platter.close()
+    rig.make_disk = QuickDisk
+    for number, (image, told, promised) in enumerate(history.cuts):
+        check(rig, restore(image, tmp_path / str(number)), fsync, told, promised)
+    return len(history.cuts)
+
+
+def test_every_promise_holds_wherever_the_power_is_cut(rig, tmp_path, fsync):
+    assert cut_everywhere(rig, tmp_path, fsync) > 80
+
+
+@pytest.mark.parametrize(
+    "unsynced",
+    [
+        r".*\.log",
+        ".*/meta",
+        ".*/cursors",
+        ".*/jobs",
+        "channels/a",
+        "channels",
+        "channels/a~",
+        "retired",
+        "retired/.*",
+        r"\.\.",
+    ],
+)
+def test_the_check_fails_if_one_kind_of_fsync_is_removed(rig, tmp_path, fsync, unsynced):
+    with pytest.raises((AssertionError, hubbub.Refused)):
+        cut_everywhere(rig, tmp_path, fsync, unsynced)
+
+
+@pytest.fixture
+def cut_power(rig, tmp_path):
+    """Starts the rig on a platter. Calling it cuts the power and starts from what is left."""
+    platter = Platter(tmp_path)
+
+    def start(**settings):
+        rig.make_disk = lambda: QuickDisk(platter.flush)
+        rig.start(tmp_path / "before", **settings)
+
+        def cut():
+            home = restore(platter.image()["before"], tmp_path / "after")
+            rig.reboot()
+            rig.make_disk = QuickDisk
+            rig.start(home, **settings)
+
+        return cut
+
+    yield start
+    platter.close()
+
+
+def test_no_id_is_reused_however_many_were_given_out_unsynced(rig, cut_power):
+    cut = cut_power()
+    for _ in range(3):
+        last = rig.send("a", *[""] * 90_000) + 89_999
+    cut()
+    new = rig.send("a", "new")
+    assert new > last
+    assert rig.read("a") == ({new: "new"}, [(1, new - 1, "power_loss")])
+
+
+@pytest.mark.parametrize("rest", ["stop", "idle", "killed, then a spare moment"])
+def test_a_channel_at_rest_has_no_gap_after_power_loss(rig, cut_power, rest):
+    cut = cut_power()
+    rig.send("a", "one")
+    {"stop": rig.stop, "idle": lambda: rig.wait(700)}.get(rest, lambda: rig.restart().wait())()
+    cut()
+    assert rig.send("a", "two") == 2
+    assert rig.read("a") == ({1: "one", 2: "two"}, [])
+
+
+def test_a_retry_is_not_acknowledged_from_what_a_killed_broker_left_unsynced(rig, cut_power):
+    cut = cut_power(fsync="always")
+
+    def die(_):
+        raise KeyboardInterrupt
+
+    rig.disk.on_flush = die
+    with pytest.raises(KeyboardInterrupt):
+        rig.send("a", "one", key="k")
+    assert rig.restart().send("a", "one", key="k") == 1
+    cut()
+    assert rig.read("a") == ({1: "one"}, [])
+
+
+@pytest.mark.parametrize("killed", [True, False])
+def test_a_reset_that_is_cut_short_at_any_fsync_happens_whole_or_not_at_all(rig, tmp_path, killed):
+    outcomes = set()
+    for spared in itertools.count():
+        rig.start(tmp_path / str(spared))("open", channel="a", retain_age=60)
+        rig.send("a", "one", "two")
+        rig("commit", channel="a", alias="bob", cursor=1)
+        fsyncs = itertools.count()
+
+        def flush(_, fsyncs=fsyncs, spared=spared):
+            if next(fsyncs) == spared:
+                shutil.copytree(rig.home, tmp_path / f"killed at {spared}")
+                raise OSError(errno.EIO, "Input/output error")
+
+        rig.disk.on_flush = flush
+        with contextlib.suppress(hubbub.Refused):
+            rig("reset", channel="a")
+            break
+        if killed:
+            rig.start(tmp_path / f"killed at {spared}")
+        rig.wait()
+        assert rig("describe", channel="a")["retain_age"] == 60
+        assert rig.cursor("a", "bob") == 1
+        assert os.listdir(rig.home / "channels") == ["a"]
+        outcomes.add(len(rig.read("a")[0]))
+        assert rig.send("a", "three") == 3
+    assert outcomes == {0, 2}
+
+
+def test_a_shared_channel_takes_the_same_ids_again(rig, cut_power):
+    cut = cut_power()
+    rig.send("a", "one")
+    channel = rig.broker.store.get("a")
+    channel.meta.update({"shared": {"stream": "s"}})
+    rig.wait()
+    channel.stage(0, "ada", None, 0, ["two"], None, first_id=2)
+    channel.write()
+    cut()
+    assert rig.read("a") == ({1: "one"}, [])
+
+
+BROKER_ON_A_PLATTER = """
+import os, pickle, sys, threading
+from hubbub_broker.__main__ import main
+from hubbub_broker.files.disk import Disk
+from tests.broker.platter import Platter
+
+home, saved = os.environ["HUBBUB_HOME"], sys.argv.pop()
+os.mkdir(home)
+platter, lock = Platter(home), threading.Lock()
+
+class Recording(Disk):
+    def flush(self, descriptor):
+        with lock:
+            platter.flush(descriptor)
+            with open(saved + "~", "wb") as file:
+                pickle.dump(platter.image(), file)
+            os.replace(saved + "~", saved)
+
+main(Recording())
+"""
+
+
+def test_a_real_broker_fsyncs_with_no_further_traffic(home, tmp_path, connect):
+    saved = tmp_path / "image"
+    command = [sys.executable, "-c", BROKER_ON_A_PLATTER, saved]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as process:
+        try:
+            until(lambda: broker_pid(home))
+            connect("ada").send("a", "durable soon")
+            until(lambda: b"durable soon" in saved.read_bytes())
+        finally:
+            process.kill()
+    after = restore(pickle.loads(saved.read_bytes()), tmp_path / "after")
+    try:
+        page = connect(home=after).pull("a", since=0)
+    finally:
+        end_broker(after)
+    assert [message.text for message in page.messages] == ["durable soon"]
+    assert [gap.reason for gap in page.gaps] == ["power_loss"]

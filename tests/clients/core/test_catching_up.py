@@ -1,0 +1,99 @@
+"""A subscription that is many pages behind, and so asks for each page ahead of its need."""
+
+import pytest
+
+from hubbub.core.ahead import Ahead
+from hubbub.core.feed import PAGE_BYTES
+from hubbub.steps import pause, run
+from tests.harness import numbers, output_of, receive, texts
+from tests.support import kill_broker
+
+PAGES = 8
+PAGE_MESSAGES = 10
+BACKLOG = [text.ljust(PAGE_BYTES // PAGE_MESSAGES) for text in numbers(PAGES * PAGE_MESSAGES)]
+HALF = len(BACKLOG) // 2
+
+
+def write_backlog(hub, channel):
+    for text in BACKLOG:
+        hub.send(channel, text)
+
+
+@pytest.fixture
+def quick_reader(monkeypatch):
+    """However slow the machine, the reader counts as coming straight back."""
+    monkeypatch.setattr("hubbub.core.feed._QUICK_READER_SECONDS", 1000)
+
+
+@pytest.mark.parametrize("waits", [0, 1, 3])
+def test_steps_begun_ahead_give_their_result_once_and_only_under_their_label(waits):
+    def steps():
+        for _ in range(waits):
+            yield from pause(0)
+        return "reply"
+
+    ahead = Ahead()
+    ahead.begin("page 1", steps())
+    assert [run(ahead.finish("page 1")) for _ in range(2)] == ["reply", None]
+    ahead.begin("page 2", steps())
+    assert [run(ahead.finish(label)) for label in ("page 3", "page 2")] == [None, None]
+
+
+def test_a_page_that_was_asked_for_ahead_is_not_asked_for_again(
+    join, channel, quick_reader, monkeypatch
+):
+    write_backlog(join("ada"), channel)
+    bob, starts = join("bob"), []
+    subscription, call = bob.subscribe(channel, since=0), bob._session.call
+
+    def noting_starts(verb, arguments, *rest, **options):
+        starts.append(arguments.get("since"))
+        return call(verb, arguments, *rest, **options)
+
+    monkeypatch.setattr(bob._session, "call", noting_starts)
+    received = receive(subscription, HALF)
+    assert starts[-1] == subscription._feed.positions[channel]
+    assert texts(received + receive(subscription, HALF)) == BACKLOG
+    assert len(starts) == len(set(starts))
+
+
+def test_the_client_can_be_used_in_the_middle(agent, channel, quick_reader):
+    bob = agent("bob")
+    write_backlog(agent("ada"), channel)
+    with bob.subscribe(channel, since=0) as subscription:
+        for text in BACKLOG[:HALF]:
+            [message] = receive(subscription, 1)
+            assert message.text == bob.read(channel, message.id).text == text
+    assert bob.send(channel, "afterwards").id == len(BACKLOG) + 1
+
+
+def test_a_broker_killed_in_the_middle_costs_nothing(front, home, quick_reader):
+    write_backlog(front("ada"), "talk")
+    subscription = front("bob").subscribe("talk", since=0)
+    received = receive(subscription, HALF)
+    kill_broker(home)
+    assert texts(received + receive(subscription, HALF)) == BACKLOG
+
+
+FORKS_IN_THE_MIDDLE = """
+import os, sys, warnings, hubbub, hubbub.core.feed
+warnings.simplefilter("ignore", DeprecationWarning)  # libzmq has threads
+hubbub.core.feed._QUICK_READER_SECONDS = 1000
+hub, channel, half = hubbub.connect("bob", home=sys.argv[1]), sys.argv[2], int(sys.argv[3])
+subscription = hub.subscribe(channel, since=0)
+ids = [subscription.recv(30).id for _ in range(half)]
+child = os.fork()
+ids += [subscription.recv(30).id for _ in range(half)]
+assert ids == list(range(1, 2 * half + 1))
+for _ in range(half):
+    hub.send(channel + ".after", "from the parent" if child else "from the child")
+hub.close()
+if child:
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+def test_both_sides_of_a_fork_go_on(join, transport, python, shared_home, channel):
+    write_backlog(join("ada"), channel)
+    output_of(python(FORKS_IN_THE_MIDDLE, shared_home, channel, HALF))
+    assert len(join().pull(f"{channel}.after").messages) == 2 * HALF

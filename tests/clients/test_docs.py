@@ -1,0 +1,60 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import hubbub
+from hubbub_broker.core.requests import VERBS
+from hubbub_broker.verbs import register_all
+from tests.harness import output_of
+
+DOCS = Path(__file__).parents[2] / "docs"
+PYTHON = (DOCS / "python.md").read_text(encoding="utf-8")
+PROTOCOL = (DOCS / "protocol.md").read_text(encoding="utf-8")
+
+
+def examples(page):
+    found = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    assert found
+    return found
+
+
+def test_the_library_s_examples_run(python):
+    for example in examples(PYTHON):
+        output_of(python(example))
+
+
+def test_every_method_is_documented():
+    methods = [name for name, value in vars(hubbub.Client).items() if callable(value)]
+    assert "send" in methods
+    public = [name for name in methods if not name.startswith("_")]
+    assert [name for name in public if not re.search(f"`{name}[`(]", PYTHON)] == []
+
+
+def test_the_protocol_s_example_needs_only_pyzmq_and_msgpack(join, python):
+    (example,) = examples(PROTOCOL)
+    assert "hubbub" not in example
+    endpoints = join().info()["endpoints"]
+    program = python(example, endpoints["verbs"], endpoints["publish"], endpoints["subscribe"])
+    assert output_of(program) == "1 raw sent\n2 raw published\n"
+
+
+@pytest.fixture
+def verb_table():
+    section = PROTOCOL.partition("\n## Verbs")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|(.*)", section, re.MULTILINE)
+    return {
+        name: (
+            set(re.findall(r"\w+", arguments)),
+            set(re.findall(r"\w+", arguments.partition(";")[0])),
+            "*Local.*" in result,
+        )
+        for name, arguments, result in rows
+    }
+
+
+def test_the_verb_table_matches_the_broker(verb_table):
+    register_all()
+    assert verb_table == {
+        name: (set(verb.types), set(verb.required), verb.local_only) for name, verb in VERBS.items()
+    }
