@@ -1,4 +1,4 @@
-"""A home's `config.json`, which holds the name under which the human joins."""
+"""A home's `config.json`, which holds the alias under which the human joins."""
 
 import json
 import os
@@ -6,10 +6,8 @@ import tempfile
 from typing import Any
 
 from hubbub.errors import HubbubError, Refused
-from hubbub.home import Home
+from hubbub.home import CONFIG_FILE, Home
 from hubbub.wire.names import alias_key
-
-_FILE = "config.json"
 
 
 def saved_alias(home: Home) -> str | None:
@@ -27,13 +25,13 @@ def save_alias(home: Home, alias: str) -> None:
     alias_key(alias)
     text = json.dumps(_load(home) | {"alias": alias}, ensure_ascii=False, indent=2)
     home.create()
-    descriptor, draft = tempfile.mkstemp(prefix=f"{_FILE}.", dir=home.path)
+    descriptor, draft = tempfile.mkstemp(prefix=f"{CONFIG_FILE}.", dir=home.path)
     try:
         with open(descriptor, "w", encoding="utf-8") as file:
             file.write(text + "\n")
             file.flush()
             os.fsync(descriptor)
-        os.replace(draft, home.file(_FILE))
+        os.replace(draft, home.file(CONFIG_FILE))
     except BaseException:
         os.unlink(draft)
         raise
@@ -41,7 +39,7 @@ def save_alias(home: Home, alias: str) -> None:
 
 def _load(home: Home) -> dict[str, Any]:
     try:
-        with open(home.file(_FILE), encoding="utf-8-sig") as file:
+        with open(home.file(CONFIG_FILE), encoding="utf-8-sig") as file:
             settings = json.loads(file.read().strip() or "{}")
     except FileNotFoundError:
         return {}
@@ -53,4 +51,4 @@ def _load(home: Home) -> dict[str, Any]:
 
 
 def _bad_file(home: Home, cause: str) -> HubbubError:
-    return HubbubError("bad_config", f"{home.file(_FILE)}: {cause}; correct it or remove it")
+    return HubbubError("bad_config", f"{home.file(CONFIG_FILE)}: {cause}; correct it or remove it")

@@ -10,6 +10,24 @@ import stat
 
 from hubbub.errors import Unavailable
 
+# The names of everything at the top of a home. docs/log-format.md describes the contents.
+CHANNELS_FOLDER = "channels"
+DAMAGED_FOLDER = "damaged"  # bytes that failed their checksum
+SOCKET_FOLDER = "run"
+TRASH_FOLDER = "trash"  # snapshots of closed and reset channels
+USED_IDS_FOLDER = "retired"  # for each name ever closed or reset, the ids that it has used up
+WATCH_FOLDER = "watch"
+CONFIG_FILE = "config.json"
+FORMAT_FILE = "format"
+KEYRING_FILE = "remote"
+LOCK_FILE = "lock"
+LOG_FILE = "broker.log"
+PID_FILE = "broker.pid"  # only the lock says whether a broker runs
+RESERVE_FILE = "reserve"
+SETTINGS_FILE = "broker.toml"
+SHARED_FILE = "shared"  # the names of the shared channels, so that a start need not load them all
+STOPPED_FILE = "stopped"  # present from a deliberate stop until the next start
+
 # The names of the three libzmq sockets, and of the direct one, which plays all three roles.
 ROLES = ("verbs", "publish", "subscribe")
 DIRECT = "direct"
@@ -17,12 +35,13 @@ _MAX_SOCKET_PATH_BYTES = 103  # macOS's limit; Linux allows 107
 
 
 class Home:
+    """The folder that one broker serves. This object is only its path, so anyone may make one."""
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         chosen = path or os.environ.get("HUBBUB_HOME") or "~/.hubbub"
         self.path = os.path.realpath(os.path.expanduser(chosen))
-        self.lock_file = self.file("lock")
-        # Present from a deliberate stop until the next start. Listeners do not undo such a stop.
-        self.stopped_file = self.file("stopped")
+        self.lock_file = self.file(LOCK_FILE)
+        self.stopped_file = self.file(STOPPED_FILE)
 
     def file(self, *names: str) -> str:
         return os.path.join(self.path, *names)
@@ -31,14 +50,15 @@ class Home:
         os.makedirs(self.path, mode=0o700, exist_ok=True)
 
     def socket_folder(self) -> str:
-        inside = self.file("run")
+        """The folder in the home, or one under /tmp if that would make a socket's path too long."""
+        inside = self.file(SOCKET_FOLDER)
         if len(os.fsencode(os.path.join(inside, "subscribe"))) <= _MAX_SOCKET_PATH_BYTES:
             return inside
-        # Not TMPDIR: shells differ in it, and all of them must find the same broker.
+        # TMPDIR can differ between shells, which must all find the same broker.
         shared = f"/tmp/hubbub-{os.getuid()}"
         _check_ours(shared)
-        identity = os.stat(self.path)
-        return f"{shared}/{identity.st_dev:x}-{identity.st_ino:x}"
+        status = os.stat(self.path)
+        return f"{shared}/{status.st_dev:x}-{status.st_ino:x}"
 
     def socket(self, role: str) -> str:
         return os.path.join(self.socket_folder(), role)
@@ -79,7 +99,7 @@ def _check_ours(folder: str) -> None:
 
 
 def access_error(error: OSError, action: str) -> Unavailable:
-    """Explain a failure to use a home or its sockets. A denial says nothing about the broker."""
+    """Explain why a home or its socket is unusable. A denial does not mean it has no broker."""
     if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
         return Unavailable("unavailable", f"cannot {action}: {error.strerror}")
     return Unavailable(

@@ -1,1 +1,5 @@
-"""The programs that are built on the library. Nothing outside this folder imports them."""
+"""The programs that are built on the library, which never imports them.
+
+`cli` may import any of the others. `doctor`, `mcp`, `nats_link`, `pipeline` and `watch` do not
+import one another. `output_limit` is below them all.
+"""

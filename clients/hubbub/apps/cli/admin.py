@@ -1,4 +1,4 @@
-"""`start`, `stop`, `restart`, `serve` and `info`: the broker as a process."""
+"""`start`, `stop`, `restart`, `serve`, `info` and `stats`: the broker as a process."""
 
 import os
 import sys
@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.common import connect, examples
-from hubbub.apps.cli.output import succeed
+from hubbub.apps.cli.output import succeed, write
 from hubbub.core.retry import PATIENCE_SECONDS, READ_ONCE
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Refused, Unavailable
-from hubbub.home import Home, access_error
+from hubbub.home import LOG_FILE, PID_FILE, Home, access_error
 from hubbub.steps import run
 from hubbub.transport.dialer import LocalDialer
 from hubbub.transport.launch import broker_command, settings_mistake
@@ -127,7 +127,7 @@ def stop_broker(home: Home) -> int | None:
             raise HubbubError(
                 "unavailable",
                 f"the broker (pid {pid}) has not stopped after {PATIENCE_SECONDS:g} s; "
-                f"see {home.file('broker.log')}",
+                f"see {home.file(LOG_FILE)}",
             )
         time.sleep(_POLL_SECONDS)
     return pid
@@ -136,7 +136,7 @@ def stop_broker(home: Home) -> int | None:
 def _is_replaced(home: Home, pid: int) -> bool:
     """Whether a sender has already started the next broker, which the lock cannot tell."""
     try:
-        with open(home.file("broker.pid"), "rb") as file:
+        with open(home.file(PID_FILE), "rb") as file:
             return int(file.read()) != pid
     except (OSError, ValueError):
         return False
@@ -147,3 +147,18 @@ def _is_locked(home: Home) -> bool:
         return home.is_locked()
     except OSError as error:
         raise access_error(error, f"read {home.lock_file}") from error
+
+
+@click.command("stats", epilog=examples("hubbub stats", "hubbub stats --prometheus > hubbub.prom"))
+@click.option("--prometheus", is_flag=True, help="Print Prometheus text instead of JSON.")
+@click.option("--no-channels", is_flag=True, help="Measure only the broker, which is always quick.")
+def stats_command(prometheus: bool, no_channels: bool) -> None:
+    """Show counts, bytes, connections, reader lag and commit latency."""
+    from hubbub.apps.cli.prometheus import exposition
+    from hubbub.verbs.stats import stats
+
+    measured = run(stats(connect(), channels=not no_channels))
+    if prometheus:
+        write(exposition(measured))
+    else:
+        succeed(measured)

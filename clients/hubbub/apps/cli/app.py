@@ -21,9 +21,18 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "ask": ("ask",),
     },
     "Channels": {
-        "channels": ("open", "list", "who", "topic", "announce"),
+        "channels": (
+            "open",
+            "list",
+            "who",
+            "topic",
+            "announce",
+            "archive",
+            "unarchive",
+            "close",
+            "reset",
+        ),
         "grep": ("grep",),
-        "retiring": ("archive", "unarchive", "close", "reset"),
         "transfer": ("export", "import"),
     },
     "Work": {
@@ -39,9 +48,8 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "remote": ("invite", "revoke", "share"),
     },
     "The broker": {
-        "admin": ("start", "stop", "restart", "serve", "info"),
+        "admin": ("start", "stop", "restart", "serve", "info", "stats"),
         "doctor": ("doctor",),
-        "stats": ("stats",),
     },
     "Learning": {
         "demo": ("demo",),
@@ -67,9 +75,9 @@ class _Verbs(click.Group):
         if cmd_name not in MODULE_OF:
             return None
         command = _load(cmd_name)
-        _accept_identity(command)
+        _accept_alias(command)
         if ctx.resilient_parsing:  # a shell is asking for completions
-            from hubbub.apps.cli.completing import offer_channels
+            from hubbub.apps.cli.help import offer_channels
 
             offer_channels(command)
         return command
@@ -109,7 +117,7 @@ def _options(command: click.Command) -> dict[str, click.Option]:
     return {flag: option for option in options for flag in option.opts}
 
 
-def _accept_identity(command: click.Command) -> None:
+def _accept_alias(command: click.Command) -> None:
     """Agents are told to say who they are on every verb, so one that has no use for it takes it."""
     if missing := [flag for flag in ("--as", "--from") if flag not in _options(command)]:
         command.params.append(click.Option([*missing, "unused"], hidden=True, expose_value=False))

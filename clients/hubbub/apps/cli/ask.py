@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.body import body_options, read_body
-from hubbub.apps.cli.common import TextCommand, connect, examples, identity_option
+from hubbub.apps.cli.common import TextCommand, alias_option, connect, examples
 from hubbub.apps.cli.output import note, succeed
 from hubbub.apps.cli.values import ID, JSON, NAMES, SECONDS
 from hubbub.results import Receipt
@@ -22,7 +22,7 @@ from hubbub.verbs.ask import converse
 )
 @click.argument("channel")
 @click.argument("words", nargs=-1, metavar="[TEXT]...")
-@identity_option
+@alias_option
 @body_options
 @click.option("--to", type=NAMES, multiple=True, help="Who may answer.")
 @click.option("--data", type=JSON, help="A value to carry beside the text.")

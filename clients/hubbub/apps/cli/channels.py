@@ -1,22 +1,22 @@
-"""`open`, `list`, `who`, `topic` and `announce`."""
+"""The verbs that open, describe, announce to, archive, close and reset channels."""
 
 from typing import Any
 
 import click
 
 from hubbub.apps.cli.body import body_options, read_body
-from hubbub.apps.cli.common import TextCommand, connect, examples, identity_option, pretty_option
+from hubbub.apps.cli.common import TextCommand, alias_option, connect, examples, pretty_option
 from hubbub.apps.cli.output import succeed, write
 from hubbub.apps.cli.pretty import local_time, render_remark, render_table
 from hubbub.apps.cli.values import COUNT, DURATION, NAMES, SIZE
 from hubbub.steps import run
-from hubbub.verbs import channels as core
+from hubbub.verbs import channels as verbs
 from hubbub.verbs.channels import Info
 
 
 @click.command("open", epilog=examples('hubbub open advice --topic "auth review" --max-turns 40'))
 @click.argument("channel")
-@identity_option
+@alias_option
 @click.option("--topic", help="Set the topic, if there is none.")
 @click.option("--fresh", is_flag=True, help="Empty it first, unless someone is connected.")
 @click.option("--max-turns", type=COUNT, help="Stop after N messages with no human among them.")
@@ -27,17 +27,17 @@ def open_channel(channel: str, alias: str | None, **settings: Any) -> None:
 
     Opening it again does no harm. A limit of 0 removes that limit.
     """
-    info = run(core.open_channel(connect(alias), channel, **settings))
+    info = run(verbs.open_channel(connect(alias), channel, **settings))
     outcome: Info = {name: info.pop(name) for name in ("cleared", "snapshot") if name in info}
     succeed({"channel": info, **outcome})
 
 
 @click.command("list", epilog=examples("hubbub list --pretty"))
-@identity_option
+@alias_option
 @pretty_option
 def list_channels(alias: str | None, pretty: bool) -> None:
     """List every channel."""
-    channels = run(core.list_channels(connect(alias)))
+    channels = run(verbs.list_channels(connect(alias)))
     if not pretty:
         succeed({"channels": channels})
     elif not channels:
@@ -61,7 +61,7 @@ def _channel_row(info: Info) -> tuple[object, ...]:
 
 @click.command(epilog=examples("hubbub who advice --verbose --pretty", "hubbub who --all"))
 @click.argument("channel", required=False)
-@identity_option
+@alias_option
 @click.option("--all", "everywhere", is_flag=True, help="Every channel that has a listener.")
 @click.option("--verbose", is_flag=True, help="Add how far each reader has got.")
 @pretty_option
@@ -71,7 +71,7 @@ def who(
     """Show who is listening."""
     if everywhere == (channel is not None):
         raise click.UsageError("Give either CHANNEL or --all.")
-    result = run(core.who(connect(alias), channel, verbose=verbose))
+    result = run(verbs.who(connect(alias), channel, verbose=verbose))
     if not pretty:
         succeed(result)
     elif rosters := result["channels"] if everywhere else [result]:
@@ -114,20 +114,20 @@ def _listeners(roster: Info) -> str:
 )
 @click.argument("channel")
 @click.argument("words", nargs=-1, metavar="[TEXT]...")
-@identity_option
+@alias_option
 @body_options
 def topic(channel: str, words: tuple[str, ...], alias: str | None, **sources: Any) -> None:
     """Show a channel's topic, or set it."""
     is_given = words or any(value not in (None, False) for value in sources.values())
     text = read_body(words, **sources, allow_empty=True) if is_given else None
-    succeed(run(core.topic(connect(alias), channel, text)))
+    succeed(run(verbs.topic(connect(alias), channel, text)))
 
 
 @click.command(
     cls=TextCommand, epilog=examples('hubbub announce --as ada "main is frozen until noon"')
 )
 @click.argument("words", nargs=-1, metavar="[TEXT]...")
-@identity_option
+@alias_option
 @click.option("--channels", type=NAMES, help="Default: every channel that is not archived.")
 @body_options
 def announce(
@@ -139,4 +139,48 @@ def announce(
     """
     session = connect(alias)
     session.speaker()
-    succeed(run(core.announce(session, read_body(words, **sources), channels=channels)))
+    succeed(run(verbs.announce(session, read_body(words, **sources), channels=channels)))
+
+
+_purge_option = click.option("--purge", is_flag=True, help="Delete the log now; keep no snapshot.")
+
+
+@click.command(epilog=examples("hubbub archive advice"))
+@click.argument("channel")
+@alias_option
+def archive(channel: str, alias: str | None) -> None:
+    """Make a channel read-only, keeping its history."""
+    succeed(run(verbs.archive(connect(alias), channel)))
+
+
+@click.command(epilog=examples("hubbub unarchive advice"))
+@click.argument("channel")
+@alias_option
+def unarchive(channel: str, alias: str | None) -> None:
+    """Make an archived channel writable again."""
+    succeed(run(verbs.unarchive(connect(alias), channel)))
+
+
+@click.command(epilog=examples("hubbub close advice"))
+@click.argument("channel")
+@alias_option
+@_purge_option
+def close(channel: str, alias: str | None, purge: bool) -> None:
+    """Remove a channel.
+
+    Its log is kept for seven days at the path given as "snapshot", which `import` reads.
+    """
+    succeed(run(verbs.close_channel(connect(alias), channel, purge=purge)))
+
+
+@click.command(epilog=examples("hubbub reset advice"))
+@click.argument("channel")
+@alias_option
+@click.option("--force", is_flag=True, help="Even if someone is connected.")
+@_purge_option
+def reset(channel: str, alias: str | None, force: bool, purge: bool) -> None:
+    """Empty a channel.
+
+    Ids go on rising. The old log is kept for seven days at the path given as "snapshot".
+    """
+    succeed(run(verbs.reset(connect(alias), channel, force=force, purge=purge)))

@@ -17,7 +17,7 @@ Callback = TypeVar("Callback", bound=Callable[..., Any])
 LOBBY = "lobby"
 
 
-def identity_option(callback: Callback) -> Callback:
+def alias_option(callback: Callback) -> Callback:
     return click.option(
         "--as",
         "--from",
@@ -41,7 +41,7 @@ def setting(name: str) -> str | None:
     return os.environ.get(f"HUBBUB_{name}") or os.environ.get(f"GRAPEVINE_{name}") or None
 
 
-def identity(alias: str | None, *, human: bool = False) -> str | None:
+def _choose_alias(alias: str | None, *, human: bool = False) -> str | None:
     """The saved alias is the human's alone: an agent that forgets `--as` must not get it."""
     if alias is None:
         alias = setting("FROM")
@@ -55,7 +55,7 @@ def identity(alias: str | None, *, human: bool = False) -> str | None:
 def connect(alias: str | None = None, *, autostart: bool = True, human: bool = False) -> Session:
     """A session for `hubbub.steps.run`. It connects on first use."""
     dialer = choose_dialer(None, None, None, autostart=autostart)
-    return Session(dialer, identity(alias, human=human))
+    return Session(dialer, _choose_alias(alias, human=human))
 
 
 class TextCommand(click.Command):

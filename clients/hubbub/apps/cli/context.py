@@ -3,14 +3,14 @@
 import click
 
 from hubbub.apps.cli.common import connect, examples
-from hubbub.apps.cli.output import inert, note, succeed, write
-from hubbub.apps.cli.values import BUDGET, ID, SECONDS
+from hubbub.apps.cli.output import escape_controls, note, succeed, write
+from hubbub.apps.cli.values import ID, POSITIVE_SIZE, SECONDS
 from hubbub.steps import run
 from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, FIDELITIES, SUMMARY_TIMEOUT_SECONDS
 
 budget_option = click.option(
     "--budget",
-    type=BUDGET,
+    type=POSITIVE_SIZE,
     default=DEFAULT_BUDGET_BYTES,
     metavar="BYTES",
     show_default=True,
@@ -76,7 +76,7 @@ def context(
             summarizer=summarizer,
             timeout=timeout,
             refresh=refresh,
-            escape=str if as_json else inert,
+            escape=str if as_json else escape_controls,
         )
     )
     if result.fallback:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.common import examples, pretty_option
-from hubbub.apps.cli.output import inert, succeed, write
+from hubbub.apps.cli.output import escape_controls, succeed, write
 from hubbub.home import Home
 
 
@@ -30,7 +30,7 @@ def doctor(verify: bool, pretty: bool) -> None:
     if url := os.environ.get("HUBBUB_URL"):
         report["hints"].append(f"other verbs use {url} (HUBBUB_URL); this is about the local home")
     if pretty:
-        write(inert(_as_text(report)))
+        write(escape_controls(_as_text(report)))
     else:
         succeed(report)
 
@@ -53,14 +53,14 @@ def _as_text(report: dict[str, Any]) -> str:
         ("Broker", ", ".join([broker["state"], *facts])),
         ("Connected", connected["total"] if connected else "unknown"),
     ]
-    for room in connected["channels"] if connected else ():
-        unnamed = [f"{room['anonymous']} anonymous"] if room["anonymous"] else []
-        rows.append(("", f"{room['channel']}: {', '.join(room['subscribers'] + unnamed)}"))
+    for roster in connected["channels"] if connected else ():
+        unnamed = [f"{roster['anonymous']} anonymous"] if roster["anonymous"] else []
+        rows.append(("", f"{roster['channel']}: {', '.join(roster['subscribers'] + unnamed)}"))
     rows.append(("Channels", f"{len(report['channels_on_disk']):,}"))
-    for name, link in report.get("shared", {}).items():
-        standing = "connected" if link["connected"] else "not connected"
-        standing += f", {link['lag']} behind" if link["lag"] else ""
-        rows.append(("Shared", f"{name}: {link['url']}, {standing}"))
+    for name, share in report.get("shared", {}).items():
+        standing = "connected" if share["connected"] else "not connected"
+        standing += f", {share['lag']} behind" if share["lag"] else ""
+        rows.append(("Shared", f"{name}: {share['url']}, {standing}"))
     rows.append(("Free disk", f"{report['disk']['free_bytes'] / (1 << 30):,.1f} GiB"))
     if verified := report.get("verify"):
         rows.append(("Verified", f"{verified['files']:,} files, {verified['bytes']:,} bytes"))

@@ -1,9 +1,15 @@
-"""`help` and `completion`."""
+"""`help`, and completion in a shell: the `completion` verb and the names that it offers."""
+
+import os
 
 import click
+from click.shell_completion import CompletionItem, get_completion_class
+from click.types import StringParamType
 
 from hubbub.apps.cli.common import examples
 from hubbub.apps.cli.output import write
+from hubbub.home import CHANNELS_FOLDER, Home
+from hubbub.wire.names import is_stored_name
 
 
 def _verbs_starting(context: click.Context, _: click.Parameter, start: str) -> list[str]:
@@ -36,8 +42,31 @@ def show_help(context: click.Context, verb: str | None) -> None:
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
     """Print a script that completes verbs, flags and channel names."""
-    from click.shell_completion import get_completion_class
-
     script = get_completion_class(shell)
     assert script is not None
     write(script(context.find_root().command, {}, "hubbub", "_HUBBUB_COMPLETE").source() + "\n")
+
+
+class _Channel(StringParamType):
+    """Completes channel names from the home's folders, so that no broker is needed."""
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        if os.environ.get("HUBBUB_URL"):
+            return []
+        try:
+            names = os.listdir(Home().file(CHANNELS_FOLDER))
+        except OSError:
+            return []
+        return [
+            CompletionItem(name)
+            for name in sorted(names)
+            if name.startswith(incomplete.lower()) and is_stored_name(name)
+        ]
+
+
+def offer_channels(command: click.Command) -> None:
+    for parameter in command.params:
+        if parameter.name in ("channel", "channels", "into"):
+            parameter.type = _Channel()

@@ -16,7 +16,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hubbub.apps.cli.output import inert
+from hubbub.apps.cli.output import escape_controls
 from hubbub.apps.cli.pretty import utc_time
 from hubbub.errors import HubbubError
 from hubbub.jsontext import to_json
@@ -40,7 +40,7 @@ def render_entry(message: Mapping[str, Any]) -> str:
         "truncated": message.get("truncation_hint"),
     }
     lines = [f"{name}: {value}".replace("\n", " ") for name, value in details.items() if value]
-    rest = inert("\n".join([*lines, "", message["text"]])).replace("**[#", "**\\[#")
+    rest = escape_controls("\n".join([*lines, "", message["text"]])).replace("**[#", "**\\[#")
     return f"\n---\n**[#{message['id']}] from {sender}** _({utc_time(message['ts'])})_\n{rest}\n"
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from hubbub.apps.budget import Fields, fit
-from hubbub.apps.cli.common import LOBBY, connect, examples, identity_option
+from hubbub.apps.cli.common import LOBBY, alias_option, connect, examples
 from hubbub.apps.cli.inbox import Inbox, render_entry
-from hubbub.apps.cli.output import DONE, inert, write
+from hubbub.apps.cli.output import DONE, escape_controls, write
 from hubbub.apps.cli.pages import move_cursors, page_options, plan_read
 from hubbub.apps.cli.pretty import describe_gap
 from hubbub.apps.cli.values import SECONDS
+from hubbub.apps.output_limit import Fields, fit
 from hubbub.core import cursors
 from hubbub.core.session import Session
 from hubbub.message import Message
@@ -25,7 +25,7 @@ _BROKER_ALIAS = "hubbub"
 
 @click.command(epilog=examples("hubbub listen advice --as tycho --fresh"))
 @click.argument("channel", default=LOBBY)
-@identity_option
+@alias_option
 @click.option("--idle", type=SECONDS, default=900, help="Give up after this long. Default: 900.")
 @click.option("--fresh", is_flag=True, help="Skip all that has been said so far.")
 @click.option(
@@ -88,7 +88,7 @@ def _remarks(page: Page, heading: str) -> str:
         remarks.append(f"warning: {page.warning}")
     if page.messages and page.remaining:
         remarks.append(f"up to {page.remaining} more to read; listen again")
-    return inert("".join(f"[wait] {remark}\n" for remark in remarks))
+    return escape_controls("".join(f"[wait] {remark}\n" for remark in remarks))
 
 
 def _is_over(session: Session, channel: str, messages: list[Message]) -> bool:

@@ -2,12 +2,12 @@
 
 import click
 
-from hubbub.apps.cli.common import connect, examples, identity_option
+from hubbub.apps.cli.common import alias_option, connect, examples
 from hubbub.errors import HubbubError
 
 
 @click.command(epilog=examples("claude mcp add hubbub -- hubbub mcp --as ada"))
-@identity_option
+@alias_option
 def mcp(alias: str | None) -> None:
     """Serve Hubbub as MCP tools on stdin and stdout.
 

@@ -40,9 +40,9 @@ def succeed(fields: Mapping[str, Any]) -> None:
 def note(line: str) -> None:
     """Write a line to stderr, if there is one."""
     with contextlib.suppress(OSError):
-        _write_all(2, (line if line.isprintable() else inert(line)) + "\n")
+        _write_all(2, (line if line.isprintable() else escape_controls(line)) + "\n")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out whatever a terminal would act on instead of showing."""
     return re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from hubbub.apps.budget import DEFAULT_MAX_BYTES, page_result
 from hubbub.apps.cli.common import Callback
 from hubbub.apps.cli.output import note, write
 from hubbub.apps.cli.pretty import describe_gap, render_messages, render_remark
-from hubbub.apps.cli.values import BUDGET, POSITIVE, SINCE
+from hubbub.apps.cli.values import POSITIVE, POSITIVE_SIZE, SINCE
+from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, page_result
 from hubbub.core import cursors
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Unread
@@ -28,7 +28,7 @@ def page_options(callback: Callback) -> Callback:
         click.option("--limit", type=POSITIVE, help="At most this many messages."),
         click.option(
             "--max-bytes",
-            type=BUDGET,
+            type=POSITIVE_SIZE,
             help=f"At most this much output. Default by stored cursor: {DEFAULT_MAX_BYTES}.",
         ),
         click.option("--include-own", is_flag=True, help="Show your own messages too."),

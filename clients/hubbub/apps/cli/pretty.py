@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from hubbub.apps.cli.output import inert
+from hubbub.apps.cli.output import escape_controls
 from hubbub.jsontext import to_json
 
-_SPEAKER_COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
+_ALIAS_COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
 _LONGEST_CELL = 200
 _PIPE_WIDTH = 1000
 
@@ -21,7 +21,7 @@ _PIPE_WIDTH = 1000
 def render_message(message: Mapping[str, Any], *, with_channel: bool = False) -> str:
     """Takes what `Message.to_dict` gives. The body is indented, so it cannot pass for a header."""
     sender = message["from"]
-    colour = _SPEAKER_COLOURS[zlib.crc32(sender.casefold().encode()) % len(_SPEAKER_COLOURS)]
+    colour = _ALIAS_COLOURS[zlib.crc32(sender.casefold().encode()) % len(_ALIAS_COLOURS)]
     place = f"{message['channel']} {message['id']}" if with_channel else message["id"]
     header = [_styled(f"[{place}]", dim=True), _styled(sender, fg=colour, bold=True)]
     if message.get("human"):
@@ -35,7 +35,7 @@ def render_message(message: Mapping[str, Any], *, with_channel: bool = False) ->
     if "summary" in message:
         lines.append("  " + _styled(f"summary: {message['summary']}", italic=True))
     if message["text"]:
-        lines += [f"  {line}" for line in inert(message["text"]).split("\n")]
+        lines += [f"  {line}" for line in escape_controls(message["text"]).split("\n")]
     if "data" in message:
         lines.append("  " + _styled(f"data: {to_json(message['data'])}", dim=True))
     if "truncation_hint" in message:
@@ -101,7 +101,7 @@ def _marks(message: Mapping[str, Any]) -> list[str]:
 
 
 def _one_line(text: str) -> str:
-    return inert(" ".join(text.split()))
+    return escape_controls(" ".join(text.split()))
 
 
 def _styled(text: str, **style: Any) -> str:

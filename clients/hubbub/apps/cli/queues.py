@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from hubbub.apps.cli.common import Callback, connect, examples, identity_option, pretty_option
+from hubbub.apps.cli.common import Callback, alias_option, connect, examples, pretty_option
 from hubbub.apps.cli.output import succeed, write
 from hubbub.apps.cli.values import POSITIVE, SECONDS
 from hubbub.errors import HubbubError
@@ -18,7 +18,7 @@ def _queue(callback: Callback) -> Callback:
     group = click.option(
         "--group", required=True, metavar="NAME", help="The workers who share the jobs."
     )
-    return click.argument("channel")(group(identity_option(callback)))
+    return click.argument("channel")(group(alias_option(callback)))
 
 
 @click.command(epilog=examples("hubbub claim builds --group workers --as ada --lease 10m"))

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from hubbub.apps.budget import page_result
-from hubbub.apps.cli.common import connect, examples, identity_option, pretty_option
-from hubbub.apps.cli.output import inert, succeed, write
+from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option
+from hubbub.apps.cli.output import escape_controls, succeed, write
 from hubbub.apps.cli.pages import page_options, plan_read, show_result
 from hubbub.apps.cli.pretty import render_message, utc_time
 from hubbub.apps.cli.values import ID, SECONDS
+from hubbub.apps.output_limit import page_result
 from hubbub.core.cursors import Since
 from hubbub.steps import run
 from hubbub.verbs import read as reading
@@ -23,7 +23,7 @@ from hubbub.verbs import wait as waiting
     )
 )
 @click.argument("channels", nargs=-1, required=True, metavar="CHANNEL...")
-@identity_option
+@alias_option
 @click.option(
     "--timeout", type=SECONDS, default=30, help="0 polls, and inf has no end. Default: 30."
 )
@@ -53,7 +53,7 @@ def wait(
     epilog=examples("hubbub pull advice --as tycho", "hubbub pull advice --since 0 --pretty")
 )
 @click.argument("channels", nargs=-1, required=True, metavar="CHANNEL...")
-@identity_option
+@alias_option
 @page_options
 @pretty_option
 def pull(
@@ -77,7 +77,7 @@ def pull(
 @click.command(epilog=examples("hubbub read advice 8 --text"))
 @click.argument("channel")
 @click.argument("message_id", type=ID, metavar="ID")
-@identity_option
+@alias_option
 @click.option("--text", is_flag=True, help="Print a header line and the text, not JSON.")
 @pretty_option
 def read(channel: str, message_id: int, alias: str | None, text: bool, pretty: bool) -> None:
@@ -85,7 +85,9 @@ def read(channel: str, message_id: int, alias: str | None, text: bool, pretty: b
     message = run(reading.read(connect(alias), channel, message_id))
     if text:
         write(
-            inert(f"[{message.id}] {message.sender} · {utc_time(message.ts)}\n{message.text}")
+            escape_controls(
+                f"[{message.id}] {message.sender} · {utc_time(message.ts)}\n{message.text}"
+            )
             + "\n"
         )
     elif pretty:

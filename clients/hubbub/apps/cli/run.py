@@ -4,7 +4,7 @@ import click
 
 from hubbub.apps.cli.common import connect, examples
 from hubbub.apps.cli.context import budget_option, summarizer_option
-from hubbub.apps.cli.output import INTERRUPTED, inert, note, write
+from hubbub.apps.cli.output import INTERRUPTED, escape_controls, note, write
 from hubbub.errors import HubbubError
 from hubbub.wire.names import channel_name
 
@@ -44,9 +44,9 @@ def run(
     from hubbub import steps
     from hubbub.apps.cli.pretty import render_table
     from hubbub.apps.pipeline import checks, loading, personas, plan, runner, starting
-    from hubbub.apps.pipeline.run_log import Journal, new_run_name
+    from hubbub.apps.pipeline.run_log import RunLog, new_run_name
     from hubbub.apps.pipeline.schedule import Schedule
-    from hubbub.apps.pipeline.step import Stage
+    from hubbub.apps.pipeline.step import RunState
 
     pipeline = loading.load(file)
     flow = checks.check(pipeline)
@@ -58,18 +58,20 @@ def run(
     if session.dialer.alias:  # remote credentials say who we are
         session = connect(session.dialer.alias)
     name = new_run_name(pipeline.name) if resume is None else channel_name(resume, "run")
-    players = steps.run(personas.cast(session, pipeline, agent))
-    journal = Journal(session, name, flow)
-    stage = Stage(session, flow, Schedule(flow), journal, players, budget, summarizer, _report)
+    players = steps.run(personas.find_players(session, pipeline, agent))
+    run_log = RunLog(session, name, flow)
+    run_state = RunState(
+        session, flow, Schedule(flow), run_log, players, budget, summarizer, _report
+    )
     begin = starting.start if resume is None else starting.resume
-    feed = steps.run(begin(stage, pipeline, input))
+    feed = steps.run(begin(run_state, pipeline, input))
     _report(f"run {name}; follow it with `hubbub watch {name}`")
     if input and not checks.uses_input(pipeline):
         _report("no step uses --input; put {{ input }} in a prompt")
 
     advice = f"run the same command with --resume {name}"
     try:
-        answer = asyncio.run(runner.Runner(stage, feed).run())
+        answer = asyncio.run(runner.Runner(run_state, feed).run())
     except asyncio.CancelledError:
         note(f"hubbub: interrupted; to go on, {advice}")
         return INTERRUPTED
@@ -77,7 +79,7 @@ def run(
         if error.code == "in_use":
             raise
         raise HubbubError(error.code, f"{error}; once that is put right, {advice}") from None
-    write(inert(answer) + "\n" if answer else "")
+    write(escape_controls(answer) + "\n" if answer else "")
     return 0
 
 

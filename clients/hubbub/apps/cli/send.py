@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.body import body_options, read_body
-from hubbub.apps.cli.common import LOBBY, Callback, TextCommand, connect, examples, identity_option
+from hubbub.apps.cli.common import LOBBY, Callback, TextCommand, alias_option, connect, examples
 from hubbub.apps.cli.output import FAILURE, note, succeed
 from hubbub.apps.cli.values import ID, JSON, NAMES
 from hubbub.errors import Unread
@@ -19,7 +19,7 @@ def _parameters(callback: Callback) -> Callback:
     parameters = [
         click.argument("channel", required=False, metavar="CHANNEL"),
         click.argument("words", nargs=-1, metavar="[TEXT]..."),
-        identity_option,
+        alias_option,
         body_options,
         click.option("--in-reply-to", type=ID, help="The message that this one answers."),
         click.option("--to", type=NAMES, multiple=True, help="Whom it is for. All can read it."),
@@ -89,7 +89,7 @@ def _send(
     says_something = options["done"] or options["data"] is not None
     body = read_body(words, text, stdin, body_file, allow_empty=says_something)
     if options["if_caught_up"] or options["if_last"] is not None:
-        from hubbub.apps.budget import DEFAULT_MAX_BYTES
+        from hubbub.apps.output_limit import DEFAULT_MAX_BYTES
 
         options["max_bytes"] = DEFAULT_MAX_BYTES
     addressees = [name for names in to for name in names]

@@ -5,11 +5,11 @@ from time import monotonic
 
 import click
 
-from hubbub.apps.budget import Fields, with_hint
-from hubbub.apps.cli.common import connect, examples, identity_option, pretty_option, setting
+from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option, setting
 from hubbub.apps.cli.output import note, write
 from hubbub.apps.cli.pretty import describe_gap, render_message, render_remark
 from hubbub.apps.cli.values import COUNT, SINCE
+from hubbub.apps.output_limit import Fields, with_hint
 from hubbub.core.cursors import Since
 from hubbub.core.feed import Feed
 from hubbub.core.session import Session
@@ -32,7 +32,7 @@ _BACKLOG_TICK_SECONDS = 0.02
     epilog=examples("hubbub tail advice --as tycho", "hubbub tail advice --last 20 --lurk --pretty")
 )
 @click.argument("channels", nargs=-1, required=True, metavar="CHANNEL...")
-@identity_option
+@alias_option
 @click.option("--since", type=SINCE, help="Start after this id, or a=3,b=7. Default: now.")
 @click.option("--from-start", is_flag=True, help="Start with the whole history.")
 @click.option("--last", type=COUNT, help="Start with the last N messages of each channel.")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from hubbub.apps.cli.common import connect, examples
-from hubbub.apps.cli.output import inert, note, succeed, write
+from hubbub.apps.cli.output import escape_controls, note, succeed, write
 from hubbub.apps.cli.pretty import describe_gap
 from hubbub.message import Gap
 from hubbub.steps import run
@@ -44,7 +44,7 @@ def export(channel: str, format: str) -> None:
 
     session = connect()
     channel = run(channels.describe(session, channel))["name"]
-    show = write if format == "jsonl" else lambda text: write(inert(text))
+    show = write if format == "jsonl" else lambda text: write(escape_controls(text))
     run(exporting.write_channel(session, channel, format, show, on_gap))
 
 

@@ -81,7 +81,7 @@ POSITIVE = _Parsed("n", lambda text: _whole(text, 1), "a whole number from 1 up"
 SECONDS = _Parsed("seconds", _seconds, "a time from 0 up, such as 30, 0.5, 15m or inf")
 DURATION = _Parsed("duration", parse_seconds, "a duration such as 90s, 15m, 12h or 7d")
 SIZE = _Parsed("size", parse_bytes, "a size such as 4096, 512M or 1G")
-BUDGET = _Parsed(
+POSITIVE_SIZE = _Parsed(
     "n", lambda text: _whole(str(parse_bytes(text)), 1), "a size from 1 up, such as 8000 or 64K"
 )
 SINCE = _Parsed("id", _since, "a message id, `now`, or ids by channel such as a=3,b=7")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from hubbub.home import DAMAGED_FOLDER, LOG_FILE, TRASH_FOLDER
+
 Report = dict[str, Any]
 
 _LOW_DISK_BYTES = 512 << 20
@@ -17,10 +19,10 @@ class Hint(NamedTuple):
 def advise(report: Report) -> Iterator[Hint]:
     yield from _on_broker(report)
     yield from _on_files(report)
-    for name, link in report.get("shared", {}).items():
-        if not link["connected"]:
-            cause = f" ({link['error']})" if link.get("error") else ""
-            yield Hint(f"the shared channel {name!r} is not connected to {link['url']}{cause}")
+    for name, share in report.get("shared", {}).items():
+        if not share["connected"]:
+            cause = f" ({share['error']})" if share.get("error") else ""
+            yield Hint(f"the shared channel {name!r} is not connected to {share['url']}{cause}")
     if connected := (report["connected"] or {}).get("total"):
         yield Hint(
             f"{connected} listener(s) are connected. `hubbub restart` interrupts them for a moment "
@@ -47,7 +49,7 @@ def _on_broker(report: Report) -> Iterator[Hint]:
         pid = broker.get("pid") or "PID"
         yield Hint(
             f"a broker holds this home but does not answer: it is starting, suspended or stuck. "
-            f"See {report['home']}/broker.log. `kill -CONT {pid}` resumes it, and `kill -9 {pid}` "
+            f"See {report['home']}/{LOG_FILE}. `kill -CONT {pid}` resumes it, and `kill -9 {pid}` "
             "loses no acknowledged message"
         )
     elif state != "running":
@@ -75,12 +77,13 @@ def _on_files(report: Report) -> Iterator[Hint]:
     if (free := report["disk"]["free_bytes"]) < _LOW_DISK_BYTES:
         yield Hint(
             f"only {free >> 20} MiB of disk are free, and sends fail when it is full; empty "
-            f"{report['home']}/trash, or bound a channel with `hubbub open CH --retain-bytes`"
+            f"{report['home']}/{TRASH_FOLDER}, or bound a channel with "
+            "`hubbub open CH --retain-bytes`"
         )
     if set_aside := report["damaged_files"]:
         yield Hint(
-            f"{len(set_aside)} file(s) in {report['home']}/damaged hold bytes that failed their "
-            "checksum; check the disk, and delete them once you have looked"
+            f"{len(set_aside)} file(s) in {report['home']}/{DAMAGED_FOLDER} hold bytes that failed "
+            "their checksum; check the disk, and delete them once you have looked"
         )
     verified = report.get("verify", {})
     if damaged := verified.get("damaged"):

@@ -7,13 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from hubbub.errors import HubbubError
-from hubbub.home import Home
+from hubbub.home import (
+    CHANNELS_FOLDER,
+    DAMAGED_FOLDER,
+    FORMAT_FILE,
+    KEYRING_FILE,
+    SHARED_FILE,
+    TRASH_FOLDER,
+    USED_IDS_FOLDER,
+    Home,
+)
 from hubbub.wire.records import bodies, check_format
 from hubbub.wire.scan import scan
 
 # What is made of sealed records, and so has checksums.
-_SEALED_FOLDERS = ("channels", "retired", "trash")
-_SEALED_FILES = ("remote", "shared")
+_SEALED_FOLDERS = (CHANNELS_FOLDER, USED_IDS_FOLDER, TRASH_FOLDER)
+_SEALED_FILES = (KEYRING_FILE, SHARED_FILE)
 _DRAFT_SUFFIX = "~"
 
 
@@ -26,12 +35,14 @@ def survey(home: Home) -> dict[str, Any]:
         "disk": {"free_bytes": usage.free, "total_bytes": usage.total},
     }
     try:
-        report["channels_on_disk"] = [p.name for p in _entries(root / "channels") if p.is_dir()]
-        report["damaged_files"] = [str(path) for path in _entries(root / "damaged")]
-        if (root / "format").exists() and (
-            stated := (root / "format").read_bytes().strip()
-        ).isdigit():
-            check_format(int(stated), home.path)
+        report["channels_on_disk"] = [
+            p.name for p in _entries(root / CHANNELS_FOLDER) if p.is_dir()
+        ]
+        report["damaged_files"] = [str(path) for path in _entries(root / DAMAGED_FOLDER)]
+        if (root / FORMAT_FILE).exists():
+            stated = (root / FORMAT_FILE).read_bytes().strip()
+            if stated.isdigit():
+                check_format(int(stated), home.path)
     except OSError as error:
         report["home_error"] = f"cannot read {error.filename}: {error.strerror}"
     except HubbubError as error:
@@ -47,7 +58,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def has_shared_channels(home: Home) -> bool:
-    path = Path(home.file("shared"))
+    path = Path(home.file(SHARED_FILE))
     try:
         return any(bodies(scan(path.read_bytes(), str(path)).records))
     except (OSError, HubbubError):

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from mcp.server.mcpserver import Context
 from pydantic import Field
 
-from hubbub.apps.budget import DEFAULT_MAX_BYTES, page_result
 from hubbub.apps.mcp.deliveries import Deliveries
+from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, page_result
 from hubbub.core import cursors
 from hubbub.core.retry import LISTEN
 from hubbub.core.session import Session

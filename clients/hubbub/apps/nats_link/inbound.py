@@ -8,7 +8,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header
 
-from hubbub.apps.nats_link.stream import REQUEST_SECONDS, LinkSettings
+from hubbub.apps.nats_link.stream import REQUEST_SECONDS, ShareSettings
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.steps.eventloop import run
@@ -23,7 +23,7 @@ _COPY_BYTES = 256 << 10
 
 
 class Inbound:
-    def __init__(self, session: Session, channel: str, settings: LinkSettings) -> None:
+    def __init__(self, session: Session, channel: str, settings: ShareSettings) -> None:
         self._session = session
         self._channel = channel
         self._settings = settings

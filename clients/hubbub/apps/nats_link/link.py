@@ -8,7 +8,7 @@ from nats.aio.client import Client
 from hubbub.apps.nats_link import stream
 from hubbub.apps.nats_link.inbound import Inbound
 from hubbub.apps.nats_link.outbound import publish_outbox
-from hubbub.apps.nats_link.stream import NATS_ERRORS, LinkSettings
+from hubbub.apps.nats_link.stream import NATS_ERRORS, ShareSettings
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError
 from hubbub.steps.eventloop import run
@@ -19,8 +19,8 @@ _SETTINGS_WAIT_SECONDS = 15.0
 _RETRY_SECONDS = 0.25
 
 
-class _Link:
-    def __init__(self, session: Session, channel: str, settings: LinkSettings) -> None:
+class _SharedChannel:
+    def __init__(self, session: Session, channel: str, settings: ShareSettings) -> None:
         self._settings = settings
         self._session = session
         self._channel = channel
@@ -67,7 +67,7 @@ class _Link:
 
 async def serve_shares(session: Session) -> None:
     """Run a link for each of the broker's shared channels, as they come and go."""
-    running: dict[str, tuple[LinkSettings, asyncio.Task[None]]] = {}
+    running: dict[str, tuple[ShareSettings, asyncio.Task[None]]] = {}
     revision = 0
     async with asyncio.TaskGroup() as group:
         while True:
@@ -78,5 +78,5 @@ async def serve_shares(session: Session) -> None:
             for channel in [name for name in running if running[name][0] != links.get(name)]:
                 running.pop(channel)[1].cancel()
             for channel in links.keys() - running.keys():
-                link = _Link(session, channel, links[channel])
+                link = _SharedChannel(session, channel, links[channel])
                 running[channel] = (links[channel], group.create_task(link.serve()))

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from hubbub.apps.nats_link import stream
-from hubbub.apps.nats_link.stream import NATS_ERRORS, LinkSettings
+from hubbub.apps.nats_link.stream import NATS_ERRORS, ShareSettings
 from hubbub.core.retry import WRITE
 from hubbub.core.session import Session
 from hubbub.errors import Refused
@@ -19,7 +19,7 @@ def share(
     session: Session, channel: str, url: str, replicas: int | None, files: dict[str, str]
 ) -> dict[str, Any]:
     """Return the link's state, as `list` shows it. `files` has the credentials and TLS settings."""
-    settings: LinkSettings = {"url": url, "stream": stream.stream_name(channel), "identity": ""}
+    settings: ShareSettings = {"url": url, "stream": stream.stream_name(channel), "identity": ""}
     settings.update(files)  # type: ignore[typeddict-item]
     # First without the stream, so that a channel which cannot be shared leaves none behind.
     run(session.call("share", {"channel": channel, "link": settings, "check_only": True}))

@@ -35,7 +35,7 @@ _CREDENTIALS = re.compile(
 logging.getLogger("asyncio").setLevel(logging.ERROR)
 
 
-class LinkSettings(TypedDict):
+class ShareSettings(TypedDict):
     """Kept in the channel's `meta`. Paths are absolute."""
 
     url: str  # one or several, with commas between
@@ -71,7 +71,7 @@ def _read_credentials(path: str) -> RawCredentials:
     return RawCredentials(f"BEGIN NATS USER JWT\n{found[1]}\nBEGIN USER NKEY SEED\n{found[2]}\n")
 
 
-def _security(settings: LinkSettings) -> dict[str, Any]:
+def _security(settings: ShareSettings) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if "credentials" in settings:
         options["user_credentials"] = _read_credentials(settings["credentials"])
@@ -83,7 +83,7 @@ def _security(settings: LinkSettings) -> dict[str, Any]:
 
 
 @contextlib.asynccontextmanager
-async def connected(settings: LinkSettings) -> AsyncIterator[Client]:
+async def connected(settings: ShareSettings) -> AsyncIterator[Client]:
     """Once made, the connection moves by itself to other servers of the cluster."""
     connection, security = Client(), _security(settings)
     failures: deque[Exception] = deque(maxlen=16)
@@ -114,7 +114,7 @@ async def connected(settings: LinkSettings) -> AsyncIterator[Client]:
             await asyncio.wait_for(connection.close(), REQUEST_SECONDS)
 
 
-async def find_or_make(settings: LinkSettings, channel: str, replicas: int | None) -> StreamConfig:
+async def find_or_make(settings: ShareSettings, channel: str, replicas: int | None) -> StreamConfig:
     """The first machine to share a channel makes its stream, and the others join it."""
     async with connected(settings) as connection:
         manager = connection.jsm(timeout=_SETUP_SECONDS)

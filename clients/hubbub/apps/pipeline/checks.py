@@ -9,13 +9,13 @@ from hubbub.apps.pipeline.yaml_nodes import suggestion
 def check(pipeline: Pipeline) -> Flow:
     steps = pipeline.steps
     for step in steps.values():
-        _check_links(step, steps)
+        _check_step_names(step, steps)
     flow = Flow(steps)
     for step in steps.values():
         _check_threads(step, flow)
         _check_placeholders(step, flow)
         if step.type == "conditional" and not (step.dependencies or flow.choosers[step.id]):
-            raise step.place.error(
+            raise step.location.error(
                 f"step {step.id!r} is a conditional with no outcome to judge; add `dependencies`"
             )
         if step.type == "command":
@@ -23,50 +23,54 @@ def check(pipeline: Pipeline) -> Flow:
     return flow
 
 
-def _check_links(step: Step, steps: dict[str, Step]) -> None:
-    for name, place in step.dependencies.items():
+def _check_step_names(step: Step, steps: dict[str, Step]) -> None:
+    for name, location in step.dependencies.items():
         if name not in steps:
             hint = f"; write a list as [{name}]" if "," in name else suggestion(name, steps)
-            raise place.error(f"step {step.id!r} depends on {name!r}, which is not a step{hint}")
+            raise location.error(f"step {step.id!r} depends on {name!r}, which is not a step{hint}")
     for edge in step.edges:
         if edge.target not in steps and edge.target != COMPLETE:
-            raise edge.place.error(
+            raise edge.location.error(
                 f"step {step.id!r} has an edge to {edge.target!r}, which is not a step"
                 + suggestion(edge.target, [*steps, COMPLETE])
             )
 
 
 def _check_threads(step: Step, flow: Flow) -> None:
-    for thread, place in step.context_from.items():
+    for thread, location in step.context_from.items():
         members = [other.id for other in flow.steps.values() if other.thread == thread]
         problem = f"step {step.id!r} takes context from {thread!r}"
         if not members:
             threads = sorted({other.thread for other in flow.steps.values() if other.thread})
-            raise place.error(
+            raise location.error(
                 f"{problem}, which is not a thread; the threads are: {', '.join(threads) or 'none'}"
             )
         if thread != step.thread and not any(step.id in flow.reachable[id] for id in members):
-            raise place.error(
+            raise location.error(
                 f"{problem}, but waits for none of its steps; add {members[-1]!r} to `dependencies`"
             )
 
 
 def _check_placeholders(step: Step, flow: Flow) -> None:
-    place = step.source_place or step.place
+    location = step.source_location or step.location
     for found in templates.PLACEHOLDER.finditer(step.source or ""):
         problem = f"step {step.id!r} uses {found[0]}"
         if step.type == "command":
             variable = templates.variable_for(found[1])
-            raise place.error(f'{problem}, but nothing is pasted into a script; use "${variable}"')
+            raise location.error(
+                f'{problem}, but nothing is pasted into a script; use "${variable}"'
+            )
         if not found[1].startswith("steps."):
             continue
         id = templates.step_named(found[1])
         if id is None:
-            raise place.error(f"{problem}; only {{{{ steps.ID.output }}}} is implemented")
+            raise location.error(f"{problem}; only {{{{ steps.ID.output }}}} is implemented")
         if id not in flow.steps:
-            raise place.error(f"{problem}, but {id!r} is not a step{suggestion(id, flow.steps)}")
+            raise location.error(f"{problem}, but {id!r} is not a step{suggestion(id, flow.steps)}")
         if step.id not in flow.reachable[id]:
-            raise place.error(f"{problem}, but does not wait for it; add {id!r} to `dependencies`")
+            raise location.error(
+                f"{problem}, but does not wait for it; add {id!r} to `dependencies`"
+            )
 
 
 def _check_variables(step: Step, flow: Flow) -> None:
@@ -75,7 +79,7 @@ def _check_variables(step: Step, flow: Flow) -> None:
         variable = templates.output_variable(id)
         is_used = step.id in flow.reachable[id] and variable in (step.source or "")
         if is_used and owners.setdefault(variable, id) != id:
-            raise (step.source_place or step.place).error(
+            raise (step.source_location or step.location).error(
                 f"step {step.id!r} uses ${variable}, which could be the output of "
                 f"{owners[variable]!r} or of {id!r}; rename one"
             )

@@ -13,7 +13,7 @@ from hubbub.apps.pipeline.model import COMPLETE, Step
 
 DEFAULT_MAX_VISITS = 10
 
-Links = Mapping[str, list[str]]
+Graph = Mapping[str, list[str]]
 
 
 class Flow:
@@ -69,14 +69,14 @@ def _refuse_cycle(steps: Mapping[str, Step]) -> None:
         graphlib.TopologicalSorter({id: step.dependencies for id, step in steps.items()}).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
-        place = steps[cycle[0]].dependencies[cycle[1]]
-        raise place.error(
+        location = steps[cycle[0]].dependencies[cycle[1]]
+        raise location.error(
             f"dependencies form a cycle: {' needs '.join(map(repr, cycle))}; "
             "to repeat steps, use `edges`"
         ) from None
 
 
-def _as_met(steps: Mapping[str, Step], links: Links) -> Iterator[str]:
+def _as_met(steps: Mapping[str, Step], graph: Graph) -> Iterator[str]:
     """Breadth first, from the steps that nothing leads to, and then from the first that is left."""
     targets = {target for step in steps.values() for target in _targets(step)}
     starts = [id for id, step in steps.items() if not step.dependencies]
@@ -87,20 +87,20 @@ def _as_met(steps: Mapping[str, Step], links: Links) -> Iterator[str]:
             if (id := queue.popleft()) not in seen:
                 seen.add(id)
                 yield id
-                queue += links[id]
+                queue += graph[id]
 
 
-def _reach(start: str, links: Links) -> set[str]:
+def _reach(start: str, graph: Graph) -> set[str]:
     found: set[str] = set()
-    stack = list(links[start])
+    stack = list(graph[start])
     while stack:
         if (id := stack.pop()) not in found:
             found.add(id)
-            stack += links[id]
+            stack += graph[id]
     return found
 
 
-def _order(onward: Links) -> list[str]:
+def _order(onward: Graph) -> list[str]:
     sorter = graphlib.TopologicalSorter[str](dict.fromkeys(onward, ()))
     for id, followers in onward.items():
         for follower in followers:

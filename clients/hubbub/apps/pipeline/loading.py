@@ -11,8 +11,8 @@ from hubbub.apps.pipeline.model import (
     Command,
     Edge,
     LiveAgent,
+    Location,
     Pipeline,
-    Place,
     Player,
     Step,
 )
@@ -43,7 +43,9 @@ def load(file: str) -> Pipeline:
     for node in top["steps"].items("a step") if "steps" in top else []:
         step = _step(node, path.parent)
         if first := steps.get(step.id):
-            raise step.place.error(f"the id {step.id!r} is already used on line {first.place.line}")
+            raise step.location.error(
+                f"the id {step.id!r} is already used on line {first.location.line}"
+            )
         steps[step.id] = step
     if not steps:
         raise root.error("has no `steps`")
@@ -84,12 +86,12 @@ def _step(node: Node, folder: Path) -> Step:
     values |= {"type": kind, "fidelity": _fidelity(fields, bool(values.get("context_from")))}
     if kind == "command":
         script = _required(node, fields, "script")
-        values |= {"source": _filled(script), "source_place": script.place}
+        values |= {"source": _filled(script), "source_location": script.location}
     elif kind == "conditional" and not values.get("edges"):
         raise node.error("is a conditional, which needs `edges`")
     elif "exec" in fields:
-        values["source"], values["source_place"] = _prompt(fields["exec"], folder)
-    return Step(id, id_node.place, **values)
+        values["source"], values["source_location"] = _prompt(fields["exec"], folder)
+    return Step(id, id_node.location, **values)
 
 
 def _fidelity(fields: Fields, joins_threads: bool) -> str:
@@ -105,7 +107,7 @@ def _fidelity(fields: Fields, joins_threads: bool) -> str:
     return fidelity
 
 
-def _prompt(node: Node, folder: Path) -> tuple[str, Place]:
+def _prompt(node: Node, folder: Path) -> tuple[str, Location]:
     fields = node.fields(("type", "source", "source_path"))
     for key, value in fields.items():
         value.label = f"{node.label}.{key}"
@@ -114,7 +116,7 @@ def _prompt(node: Node, folder: Path) -> tuple[str, Place]:
     if ("source" in fields) == ("source_path" in fields):
         raise node.error("needs either `source` or `source_path`")
     if source := fields.get("source"):
-        return _filled(source), source.place
+        return _filled(source), source.location
     source = fields["source_path"]
     path = folder / source.name()
     try:
@@ -125,7 +127,7 @@ def _prompt(node: Node, folder: Path) -> tuple[str, Place]:
         raise source.error(f"{str(path)!r} is not UTF-8 text; save it as that") from None
     if not text.strip():
         raise source.error(f"{str(path)!r} is empty")
-    return text, source.place
+    return text, source.location
 
 
 def _edge(node: Node) -> Edge:
@@ -139,7 +141,7 @@ def _edge(node: Node) -> Edge:
                 f"{condition.text()!r} is unknown; use outcome=success or outcome=failure"
             )
         on_success = found[1] == "success"
-    return Edge(target.name(), on_success, target.place)
+    return Edge(target.name(), on_success, target.location)
 
 
 def _player(name: str, node: Node) -> Player:
@@ -167,8 +169,8 @@ def _filled(node: Node) -> str:
     return node.text()
 
 
-def _names(node: Node) -> dict[str, Place]:
-    return {item.name(): item.place for item in node.items()}
+def _names(node: Node) -> dict[str, Location]:
+    return {item.name(): item.location for item in node.items()}
 
 
 def _alias(node: Node) -> str:
@@ -194,4 +196,4 @@ def _checked(node: Node, read: Callable[[str], T]) -> T:
     try:
         return read(text)
     except Refused as refusal:
-        raise node.place.error(f"{node.label}: {refusal}") from None
+        raise node.location.error(f"{node.label}: {refusal}") from None

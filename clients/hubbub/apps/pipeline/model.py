@@ -12,7 +12,7 @@ COMPLETE = "_complete"  # the target of an edge that ends the run
 StepType = Literal["prompt", "command", "conditional"]
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     file: str
     line: int
 
@@ -24,22 +24,22 @@ class Place(NamedTuple):
 class Edge:
     target: str
     on_success: bool | None  # None for an edge with no condition
-    place: Place
+    location: Location
 
 
 @dataclass(frozen=True)
 class Step:
     id: str
-    place: Place
+    location: Location
     type: StepType = "prompt"
     source: str | None = None  # the prompt's template, or the script
-    source_place: Place | None = None
+    source_location: Location | None = None
     persona: str | None = None
     thread: str | None = None
     fidelity: str = "fresh"
     # The names in these two come with the places where they are written.
-    dependencies: dict[str, Place] = field(default_factory=dict)
-    context_from: dict[str, Place] = field(default_factory=dict)
+    dependencies: dict[str, Location] = field(default_factory=dict)
+    context_from: dict[str, Location] = field(default_factory=dict)
     edges: tuple[Edge, ...] = ()
     timeout: float = math.inf
     max_visits: int | None = None

@@ -12,7 +12,9 @@ def declared_player(pipeline: Pipeline, step: Step, agent: str | None) -> Player
     return pipeline.personas.get(step.persona or "") or (Command(agent) if agent else None)
 
 
-def cast(session: Session, pipeline: Pipeline, agent: str | None) -> Steps[dict[str, Player]]:
+def find_players(
+    session: Session, pipeline: Pipeline, agent: str | None
+) -> Steps[dict[str, Player]]:
     """Return the player of each prompt step, by step id."""
     players = {}
     for step in pipeline.steps.values():
@@ -20,12 +22,12 @@ def cast(session: Session, pipeline: Pipeline, agent: str | None) -> Steps[dict[
             continue
         player = declared_player(pipeline, step, agent)
         if step.persona is None and player is None:
-            raise step.place.error(
+            raise step.location.error(
                 f"step {step.id!r} has no persona; name one, or pass --agent CMD"
             )
         player = player or (yield from _listener(session, str(step.persona)))
         if player is None:
-            raise step.place.error(
+            raise step.location.error(
                 f"nobody plays the persona {step.persona!r} of step {step.id!r}; pass --agent CMD, "
                 "give it a command or a channel under `personas`, or have an agent listen as it"
             )
@@ -35,11 +37,13 @@ def cast(session: Session, pipeline: Pipeline, agent: str | None) -> Steps[dict[
 
 def _listener(session: Session, persona: str) -> Steps[LiveAgent | None]:
     """An agent that is listening under the persona's name, on the least crowded of its channels."""
-    rooms = [
-        room
-        for room in (yield from who(session))["channels"]
-        if alias_key(persona) in map(alias_key, room["subscribers"])
-        and not room["channel"].startswith(RUN_PREFIX)
+    rosters = [
+        roster
+        for roster in (yield from who(session))["channels"]
+        if alias_key(persona) in map(alias_key, roster["subscribers"])
+        and not roster["channel"].startswith(RUN_PREFIX)
     ]
-    room = min(rooms, key=lambda room: (room["connections"], room["channel"]), default=None)
-    return LiveAgent(room["channel"], persona) if room else None
+    roster = min(
+        rosters, key=lambda roster: (roster["connections"], roster["channel"]), default=None
+    )
+    return LiveAgent(roster["channel"], persona) if roster else None

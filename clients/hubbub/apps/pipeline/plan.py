@@ -26,10 +26,10 @@ def _row(pipeline: Pipeline, flow: Flow, step: Step, agent: str | None) -> list[
         for edge in step.edges
     ]
     after = dict.fromkeys([*step.dependencies, *flow.choosers[step.id]])
-    performer = _performer(pipeline, step, agent)
+    performed_by = _performed_by(pipeline, step, agent)
     return [
         step.id,
-        performer,
+        performed_by,
         step.thread or "-",
         fidelity,
         ", ".join(after) or "-",
@@ -37,7 +37,7 @@ def _row(pipeline: Pipeline, flow: Flow, step: Step, agent: str | None) -> list[
     ]
 
 
-def _performer(pipeline: Pipeline, step: Step, agent: str | None) -> str:
+def _performed_by(pipeline: Pipeline, step: Step, agent: str | None) -> str:
     if step.type != "prompt":
         return step.type
     name, player = step.persona or "--agent", declared_player(pipeline, step, agent)

@@ -68,10 +68,10 @@ def environment(step: Step, flow: Flow, schedule: Schedule, run: str, input: str
             result = schedule.latest.get(id, Result(id, 0, None))
             values[templates.output_variable(id)] = (result.output, result.record)
     # The shortest go first, and leave what they do not need to the rest.
-    room = _ENVIRONMENT_BYTES
+    bytes_left = _ENVIRONMENT_BYTES
     by_length = sorted(values.items(), key=lambda item: len(item[1][0]))
-    for place, (name, (text, record)) in enumerate(by_length):
-        share = min(_VARIABLE_BYTES, room // (len(values) - place))
+    for index, (name, (text, record)) in enumerate(by_length):
+        share = min(_VARIABLE_BYTES, bytes_left // (len(values) - index))
         variables[name] = clip(text.replace("\0", ""), share, cut_mark(run, record))
-        room -= len(variables[name].encode())
+        bytes_left -= len(variables[name].encode())
     return variables

@@ -74,7 +74,7 @@ def result_of(record: Message) -> Result:
     return Result(facts["step"], facts["lap"], facts["failure"], record.text, record.id)
 
 
-class Journal:
+class RunLog:
     def __init__(self, session: Session, run: str, flow: Flow) -> None:
         self._session = session
         self._flow = flow

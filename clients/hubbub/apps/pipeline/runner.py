@@ -10,7 +10,7 @@ from time import monotonic
 
 from hubbub.apps.pipeline.model import COMPLETE
 from hubbub.apps.pipeline.schedule import State
-from hubbub.apps.pipeline.step import Outcome, Stage, Visit
+from hubbub.apps.pipeline.step import Outcome, RunState, Visit
 from hubbub.core.feed import Feed
 from hubbub.errors import HubbubError
 from hubbub.steps import Steps, eventloop
@@ -21,8 +21,8 @@ _SHOWN_CHARACTERS = 2000
 
 
 class Runner:
-    def __init__(self, stage: Stage, feed: Feed) -> None:
-        self._stage = stage
+    def __init__(self, run_state: RunState, feed: Feed) -> None:
+        self._run_state = run_state
         self._feed = feed
         self._running: dict[asyncio.Task[Outcome], tuple[Visit, float]] = {}
 
@@ -51,29 +51,31 @@ class Runner:
 
     def _start_ready(self) -> bool:
         """Return whether anything is running."""
-        stage = self._stage
+        run_state = self._run_state
         running = [visit.step for visit, _ in self._running.values()]
         threads = {step.thread for step in running}
-        ready = stage.schedule.ready([step.id for step in running])
+        ready = run_state.schedule.ready([step.id for step in running])
         # A step that a crash cut short keeps its turn in its thread.
-        for step in sorted(ready, key=lambda step: step.id not in stage.unfinished):
+        for step in sorted(ready, key=lambda step: step.id not in run_state.unfinished):
             if step.thread is None or step.thread not in threads:
                 threads.add(step.thread)
-                visit = Visit(stage, step)
+                visit = Visit(run_state, step)
                 if step.type != "conditional":
-                    stage.report(f"{_title(visit)}: started")
+                    run_state.report(f"{_title(visit)}: started")
                 task = asyncio.create_task(eventloop.run(visit.perform()))
                 self._running[task] = (visit, monotonic())
         return bool(self._running)
 
     async def _take_results(self) -> None:
-        stage = self._stage
+        run_state = self._run_state
         done, _ = await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
         for task in [task for task in self._running if task in done]:
             visit, started_at = self._running.pop(task)
             result, attempt, stderr = task.result()
-            result = await eventloop.run(stage.journal.end(result, visit.number, attempt, stderr))
-            target = stage.schedule.finish(result)
+            result = await eventloop.run(
+                run_state.run_log.end(result, visit.number, attempt, stderr)
+            )
+            target = run_state.schedule.finish(result)
             line = f"{_title(visit)}: "
             if visit.step.type == "conditional":
                 line += result.output
@@ -81,12 +83,12 @@ class Runner:
                 line += f"failed: it {result.failure}"
             else:
                 line += f"succeeded in {monotonic() - started_at:.1f} s"
-            stage.report(
+            run_state.report(
                 line + (f" → {'the end' if target == COMPLETE else target}" * bool(target))
             )
             if result.failure and visit.step.type != "conditional":
                 for each in result.output[-_SHOWN_CHARACTERS:].splitlines()[-_SHOWN_LINES:]:
-                    stage.report(f"  | {each}")
+                    run_state.report(f"  | {each}")
 
     async def _cancel_steps(self) -> None:
         for task in self._running:
@@ -95,11 +97,11 @@ class Runner:
         self._running.clear()
 
     async def _conclude(self) -> str:
-        schedule = self._stage.schedule
+        schedule = self._run_state.schedule
         reasons = {State.SKIPPED: "its branch was not taken", State.BLOCKED: "it follows a failure"}
         for id, state in schedule.states().items():
             if state in reasons and not schedule.visits[id]:
-                self._stage.report(f"{id}: not run, as {reasons[state]}")
+                self._run_state.report(f"{id}: not run, as {reasons[state]}")
         if problems := "; ".join(schedule.problems()):
             await self._close(f"The run failed: {problems}.")
             raise HubbubError("step_failed", problems)
@@ -109,7 +111,7 @@ class Runner:
     async def _close(self, remark: str) -> None:
         """The remark is only for those who watch, so it must not change how the run ends."""
         with contextlib.suppress(HubbubError):
-            await eventloop.run(self._stage.journal.note("ended", remark))
+            await eventloop.run(self._run_state.run_log.note("ended", remark))
 
 
 def _stay_present(feed: Feed) -> Steps[None]:

@@ -7,7 +7,7 @@ when two start at once, or when one is suspended, and then the journal decides b
 from hubbub.apps.pipeline.model import Pipeline
 from hubbub.apps.pipeline.run_log import attempt_of, in_use, result_of
 from hubbub.apps.pipeline.schedule import State
-from hubbub.apps.pipeline.step import Stage
+from hubbub.apps.pipeline.step import RunState
 from hubbub.core.feed import Feed
 from hubbub.errors import Refused
 from hubbub.message import Message
@@ -17,56 +17,58 @@ from hubbub.verbs.context.entries import step_facts
 from hubbub.wire.names import alias_key
 
 
-def start(stage: Stage, pipeline: Pipeline, input: str | None) -> Steps[Feed]:
+def start(run_state: RunState, pipeline: Pipeline, input: str | None) -> Steps[Feed]:
     """Return the feed that keeps this runner present, as `resume` does."""
-    stage.input = pipeline.default_input if input is None else input
-    yield from stage.journal.note("run", stage.input, name=pipeline.name, shape=pipeline.shape)
-    return (yield from _listen(stage))
+    run_state.input = pipeline.default_input if input is None else input
+    yield from run_state.run_log.note(
+        "run", run_state.input, name=pipeline.name, shape=pipeline.shape
+    )
+    return (yield from _listen(run_state))
 
 
-def resume(stage: Stage, pipeline: Pipeline, input: str | None) -> Steps[Feed]:
-    journal = stage.journal
-    records = yield from journal.read()
-    stage.input = records[0].text
+def resume(run_state: RunState, pipeline: Pipeline, input: str | None) -> Steps[Feed]:
+    run_log = run_state.run_log
+    records = yield from run_log.read()
+    run_state.input = records[0].text
     if step_facts(records[0]).get("shape") != pipeline.shape:
         raise Refused(
             "bad_pipeline",
-            f"the steps, threads, dependencies or edges have changed since {journal.run} began; "
+            f"the steps, threads, dependencies or edges have changed since {run_log.run} began; "
             "put them back, or start a new run",
         )
-    if input not in (None, stage.input):
-        raise Refused("bad_request", f"{journal.run} began with another --input; leave it out")
+    if input not in (None, run_state.input):
+        raise Refused("bad_request", f"{run_log.run} began with another --input; leave it out")
     latest = [each for each in records if step_facts(each)["event"] in ("run", "resumed")][-1]
-    present = (yield from who(stage.session, journal.run))["subscribers"]
+    present = (yield from who(run_state.session, run_log.run))["subscribers"]
     if alias_key(latest.sender) in map(alias_key, present):
-        raise in_use(journal.run)
+        raise in_use(run_log.run)
     # Whoever reads of the takeover must find this runner present already.
-    feed = yield from _listen(stage)
-    records = yield from journal.take_over(step_facts(latest)["runner"])
+    feed = yield from _listen(run_state)
+    records = yield from run_log.take_over(step_facts(latest)["runner"])
     for record in records:
-        _replay(stage, record)
-    yield from journal.repair_threads(records)
-    for id, state in stage.schedule.states().items():
+        _replay(run_state, record)
+    yield from run_log.repair_threads(records)
+    for id, state in run_state.schedule.states().items():
         if state is State.SUCCEEDED:
-            stage.report(f"{id}: done earlier")
+            run_state.report(f"{id}: done earlier")
     return feed
 
 
-def _listen(stage: Stage) -> Steps[Feed]:
-    feed = Feed(stage.session, {stage.journal.run: "now"})
+def _listen(run_state: RunState) -> Steps[Feed]:
+    feed = Feed(run_state.session, {run_state.run_log.run: "now"})
     yield from feed.open()
     return feed
 
 
-def _replay(stage: Stage, record: Message) -> None:
+def _replay(run_state: RunState, record: Message) -> None:
     facts = step_facts(record)
     match facts["event"]:
         case "prompt":
-            stage.unfinished[facts["step"]] = attempt_of(record)
+            run_state.unfinished[facts["step"]] = attempt_of(record)
         case "asked":
-            stage.asked[facts["attempt"]] = facts["id"]
+            run_state.asked[facts["attempt"]] = facts["id"]
         case "answer":
-            stage.unfinished.pop(facts["step"], None)
-            stage.schedule.finish(result_of(record))
+            run_state.unfinished.pop(facts["step"], None)
+            run_state.schedule.finish(result_of(record))
         case "resumed":
-            stage.schedule.retry()
+            run_state.schedule.retry()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hubbub.apps.pipeline import prompts
 from hubbub.apps.pipeline.flow import Flow
 from hubbub.apps.pipeline.model import Command, LiveAgent, Player, Result, Step, digest
-from hubbub.apps.pipeline.run_log import Attempt, Journal
+from hubbub.apps.pipeline.run_log import Attempt, RunLog
 from hubbub.apps.pipeline.schedule import Schedule
 from hubbub.core.session import Session
 from hubbub.errors import Refused, Timeout
@@ -28,13 +28,13 @@ _CUT_MARK = "\n[… cut; the output was too long to keep …]\n"
 
 
 @dataclass
-class Stage:
+class RunState:
     """What the visits of one run share."""
 
     session: Session
     flow: Flow
     schedule: Schedule
-    journal: Journal
+    run_log: RunLog
     players: dict[str, Player]
     budget: int
     summarizer: str | None
@@ -55,14 +55,14 @@ class Outcome(NamedTuple):
 class Visit:
     """Takes all that it needs from the schedule when it is made, since that moves on meanwhile."""
 
-    def __init__(self, stage: Stage, step: Step) -> None:
-        self._stage = stage
+    def __init__(self, run_state: RunState, step: Step) -> None:
+        self._run_state = run_state
         self.step = step
-        schedule = stage.schedule
+        schedule = run_state.schedule
         self.number = schedule.visits[step.id] + 1
         self._lap = schedule.laps[step.id]
-        self._player = stage.players.get(step.id) or Command(step.source or "")
-        facts = (step, stage.flow, schedule, stage.journal.run, stage.input)
+        self._player = run_state.players.get(step.id) or Command(step.source or "")
+        facts = (step, run_state.flow, schedule, run_state.run_log.run, run_state.input)
         self._task = prompts.task(*facts) if step.type == "prompt" else step.source or ""
         self._environment = prompts.environment(*facts)
         self._judged = schedule.judged_failures(step) if step.type == "conditional" else []
@@ -76,7 +76,7 @@ class Visit:
         if not attempt.id:
             if size(attempt.prompt) > _TEXT_BYTES:
                 return self._outcome(f"has a prompt over the limit of {_TEXT_BYTES:,} bytes")
-            attempt = yield from self._stage.journal.begin(attempt)
+            attempt = yield from self._run_state.run_log.begin(attempt)
         if isinstance(self._player, LiveAgent):
             outcome = yield from self._ask(self._player, attempt)
         else:
@@ -91,45 +91,45 @@ class Visit:
         """An unfinished attempt is taken up as it was: no summary comes out the same twice."""
         step, player = self.step, self._player
         footer = prompts.how_to_answer(player) if isinstance(player, LiveAgent) else ""
-        identity = (step.id, self.number, self._lap, digest((step.wording, self._task, footer)))
-        earlier = self._stage.unfinished.pop(step.id, None)
-        if earlier and earlier[: len(identity)] == identity:
+        same_work = (step.id, self.number, self._lap, digest((step.wording, self._task, footer)))
+        earlier = self._run_state.unfinished.pop(step.id, None)
+        if earlier and earlier[: len(same_work)] == same_work:
             return earlier
         if step.type == "command":
-            return Attempt(*identity, self._task, (0, len(self._task)))
+            return Attempt(*same_work, self._task, (0, len(self._task)))
         before = prompts.preamble((yield from self._contexts()))
         task_span = (len(before), len(before) + len(self._task))
-        return Attempt(*identity, f"{before}{self._task}\n{footer}", task_span)
+        return Attempt(*same_work, f"{before}{self._task}\n{footer}", task_span)
 
     def _contexts(self) -> Steps[dict[str, str]]:
         """By title, the text of each thread that the step reads. They share the budget."""
-        stage, step = self._stage, self.step
+        run_state, step = self._run_state, self.step
         channels = {
-            f"The thread {thread!r} so far": stage.journal.thread_channel(thread)
+            f"The thread {thread!r} so far": run_state.run_log.thread_channel(thread)
             for thread in [*step.context_from, step.thread]
             if thread is not None
         }
         fidelity = step.fidelity
-        if step.thread is None and (own := stage.journal.channel_of(step)):
+        if step.thread is None and (own := run_state.run_log.channel_of(step)):
             channels["Your earlier visits to this step"] = own
             fidelity = fidelity if step.context_from else "full"
         texts: dict[str, str] = {}
-        room = stage.budget
+        bytes_left = run_state.budget
         for title, channel in channels.items():
-            share = max(room // (len(channels) - len(texts)), 1)
+            share = max(bytes_left // (len(channels) - len(texts)), 1)
             texts[title] = yield from self._view(channel, fidelity, share)
-            room -= size(texts[title])
+            bytes_left -= size(texts[title])
         return texts
 
     def _view(self, channel: str, fidelity: str, budget: int) -> Steps[str]:
-        stage, limit = self._stage, self.step.timeout
+        run_state, limit = self._run_state, self.step.timeout
         try:
             view = yield from context(
-                stage.session,
+                run_state.session,
                 channel,
                 fidelity=fidelity,
                 budget=budget,
-                summarizer=stage.summarizer,
+                summarizer=run_state.summarizer,
                 timeout=SUMMARY_TIMEOUT_SECONDS if limit == math.inf else limit,
             )
         except Refused as refusal:
@@ -138,8 +138,10 @@ class Visit:
             return ""  # nothing has been said in the thread yet
         if view.fallback:
             remark = f"compact instead of summary: {view.fallback}"
-            stage.report(f"{self.step.id}: {remark}")
-            yield from stage.journal.note("fallback", remark, step=self.step.id, visit=self.number)
+            run_state.report(f"{self.step.id}: {remark}")
+            yield from run_state.run_log.note(
+                "fallback", remark, step=self.step.id, visit=self.number
+            )
         return view.text
 
     def _run(self, command: Command, attempt: Attempt) -> Steps[Outcome]:
@@ -155,10 +157,10 @@ class Visit:
         return self._outcome(None, stdout, stderr)
 
     def _ask(self, agent: LiveAgent, attempt: Attempt) -> Steps[Outcome]:
-        session, timeout = self._stage.session, self.step.timeout
+        session, timeout = self._run_state.session, self.step.timeout
         try:
-            id = self._stage.asked.get(attempt.id) or (yield from self._put(agent, attempt))
-            self._stage.report(
+            id = self._run_state.asked.get(attempt.id) or (yield from self._put(agent, attempt))
+            self._run_state.report(
                 f"{self.step.id}: waiting for {agent.alias} to answer {id} on {agent.channel}"
             )
             reply = yield from ask.ask(session, agent.channel, resume=id, timeout=timeout)
@@ -173,14 +175,14 @@ class Visit:
         return self._outcome(f"was given up by {agent.alias}" if gave_up else None, reply.text)
 
     def _put(self, agent: LiveAgent, attempt: Attempt) -> Steps[int]:
-        journal = self._stage.journal
+        run_log = self._run_state.run_log
         arguments = {"texts": [attempt.prompt], "extras": [{"to": [agent.alias], "ask": True}]}
         # With the key, a crash before the note below does not make the agent get the task twice.
-        key = f"{journal.run}:{attempt.id}"
-        receipt = yield from store(self._stage.session, agent.channel, arguments, key)
+        key = f"{run_log.run}:{attempt.id}"
+        receipt = yield from store(self._run_state.session, agent.channel, arguments, key)
         if not receipt.recipients:
-            self._stage.report(f"{self.step.id}: nobody is listening on {agent.channel} yet")
-        yield from journal.note(
+            self._run_state.report(f"{self.step.id}: nobody is listening on {agent.channel} yet")
+        yield from run_log.note(
             "asked",
             f"Asked {agent.alias} in message {receipt.id} on {agent.channel}.",
             step=self.step.id,

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import yaml
 
-from hubbub.apps.pipeline.model import Place
+from hubbub.apps.pipeline.model import Location
 from hubbub.errors import Refused
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -18,14 +18,14 @@ class Node:
     def __init__(self, node: yaml.Node, file: str, label: str, key_line: int | None = None) -> None:
         self._node = node
         self.label = label  # how errors name this value
-        self.place = Place(file, key_line or node.start_mark.line + 1)
+        self.location = Location(file, key_line or node.start_mark.line + 1)
 
     @property
     def is_text(self) -> bool:
         return isinstance(self._node, yaml.ScalarNode)
 
     def error(self, problem: str) -> Refused:
-        return self.place.error(f"{self.label} {problem}")
+        return self.location.error(f"{self.label} {problem}")
 
     def text(self) -> str:
         if not self.is_text:
@@ -53,7 +53,7 @@ class Node:
         """A single value counts as a list of one."""
         is_list = isinstance(self._node, yaml.SequenceNode)
         nodes = self._node.value if is_list else [self._node]
-        return [Node(node, self.place.file, label or self.label) for node in nodes]
+        return [Node(node, self.location.file, label or self.label) for node in nodes]
 
     def fields(self, known: Collection[str] | None = None) -> dict[str, "Node"]:
         """The keys that have a value. One that is not `known` is refused, even if it has none."""
@@ -61,7 +61,7 @@ class Node:
         for key, value in found.items():
             if known is not None and key not in known:
                 hint = suggestion(key, known) or f"; it takes {', '.join(known)}"
-                raise value.place.error(
+                raise value.location.error(
                     f"{self.label} has the key {key!r}, which Hubbub does not implement{hint}"
                 )
         return {key: value for key, value in found.items() if value._node.tag != _NULL}
@@ -74,13 +74,13 @@ class Node:
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
         for key_node, value_node in self._node.value:
-            key = Node(key_node, self.place.file, "a key").text()
-            value = Node(value_node, self.place.file, key, key_node.start_mark.line + 1)
+            key = Node(key_node, self.location.file, "a key").text()
+            value = Node(value_node, self.location.file, key, key_node.start_mark.line + 1)
             if key_node.tag == _MERGE:
                 for base in value.items():
                     merged = base._pairs(depth + 1) | merged
             elif key in own:
-                raise value.error(f"is given twice, here and on line {own[key].place.line}")
+                raise value.error(f"is given twice, here and on line {own[key].location.line}")
             else:
                 own[key] = value
         return merged | own
@@ -95,17 +95,19 @@ def parse(content: bytes, file: str) -> Node:
         # Text copied from a web page has these, and they look like spaces.
         if (position := content.find("\xa0".encode())) >= 0:
             cause += f"; line {_line_at(content, position)} has a no-break space (U+00A0)"
-        raise Place(file, line).error(f"this is not valid YAML: {cause}") from None
+        raise Location(file, line).error(f"this is not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         line = _line_at(content, error.position)
-        raise Place(file, line).error(f"{error.reason}; save the file as UTF-8 text") from None
+        raise Location(file, line).error(f"{error.reason}; save the file as UTF-8 text") from None
     except RecursionError:
-        raise Place(file, 1).error("the YAML is nested too deeply") from None
+        raise Location(file, 1).error("the YAML is nested too deeply") from None
     nodes = [Node(each, file, "the pipeline") for each in documents if each.tag != _NULL]
     if not nodes:
-        raise Place(file, 1).error("the file is empty; a pipeline needs `steps`")
+        raise Location(file, 1).error("the file is empty; a pipeline needs `steps`")
     if len(nodes) > 1:
-        raise nodes[1].place.error("a second YAML document starts here; a file holds one pipeline")
+        raise nodes[1].location.error(
+            "a second YAML document starts here; a file holds one pipeline"
+        )
     return nodes[0]
 
 

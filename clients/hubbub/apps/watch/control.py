@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from hubbub.errors import Unavailable
-from hubbub.home import Home, access_error
+from hubbub.home import WATCH_FOLDER, Home, access_error
 from hubbub.version import VERSION
 
 HOST = "127.0.0.1"
@@ -48,7 +48,7 @@ def ensure_server(home: Home) -> Address:
     """Return the address of the home's server, starting one if none of this version runs."""
     try:
         home.create()
-        os.makedirs(home.file("watch"), mode=0o700, exist_ok=True)
+        os.makedirs(home.file(WATCH_FOLDER), mode=0o700, exist_ok=True)
         with _turn(home) as lock:
             address = read_address(home)
             if not _take(lock) and address is not None and address.version == VERSION:
@@ -70,7 +70,7 @@ def stop_server(home: Home) -> bool:
 
 
 def _file(home: Home, name: str) -> Path:
-    return Path(home.file("watch", name))
+    return Path(home.file(WATCH_FOLDER, name))
 
 
 def _open_private(home: Home, name: str) -> IO[str]:

@@ -14,8 +14,8 @@ from collections.abc import AsyncIterator, Callable
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from hubbub.apps.watch import news
-from hubbub.apps.watch.news import Event, News
+from hubbub.apps.watch import events
+from hubbub.apps.watch.events import Event, Events
 from hubbub.apps.watch.sessions import brief_session
 from hubbub.core.session import Session
 from hubbub.errors import Refused
@@ -37,14 +37,14 @@ class Stream:
     def seat(self, tab: str, channel: str, alias: str | None) -> None:
         """Seat a tab, in place of any seat it had. With no alias it lurks."""
         label = {"tab": tab, "channel": channel, "alias": alias}
-        self._start(f"tab {tab}", lambda session: news.seat(session, channel), label, alias)
+        self._start(f"tab {tab}", lambda session: events.seat(session, channel), label, alias)
 
     def unseat(self, tab: str) -> None:
         self._stop(f"tab {tab}")
 
-    async def events(self) -> AsyncIterator[Event]:
-        self._start("status", lambda session: news.status(self._home, session), {})
-        self._start("directory", news.directory, {})
+    async def read(self) -> AsyncIterator[Event]:
+        self._start("status", lambda session: events.status(self._home, session), {})
+        self._start("directory", events.directory, {})
         yield {"type": "hello", "stream": self.id}
         while (event := await self._events.get()) is not None:
             yield event
@@ -57,16 +57,16 @@ class Stream:
         self._events.put_nowait(None)
 
     def _start(
-        self, name: str, source: Callable[[Session], News], label: Event, alias: str | None = None
+        self, name: str, source: Callable[[Session], Events], label: Event, alias: str | None = None
     ) -> None:
         async def relay() -> None:
             try:
                 with brief_session(self._home, alias) as session:
-                    async with contextlib.aclosing(news.changes(source(session))) as events:
-                        async for event in events:
+                    async with contextlib.aclosing(events.changes(source(session))) as changed:
+                        async for event in changed:
                             await self._events.put(event | label)
             except Exception:
-                logger.exception("the news of %s failed", name)
+                logger.exception("the events of %s failed", name)
                 self.end()  # the browser connects again, which is better than a page gone stale
 
         self._stop(name)
@@ -88,7 +88,7 @@ class Streams:
         """Answer a request with a new stream, which ends when the browser hangs up."""
         stream = Stream(self._home)
         self._open[stream.id] = stream
-        lines = (f"data: {to_json(event)}\n\n" async for event in stream.events())
+        lines = (f"data: {to_json(event)}\n\n" async for event in stream.read())
         try:
             await StreamingResponse(lines, media_type="text/event-stream")(scope, receive, send)
         finally:

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from hubbub.apps.pipeline import checks, loading
-from hubbub.apps.pipeline.run_log import Journal
+from hubbub.apps.pipeline.run_log import RunLog
 from hubbub.errors import Refused
 from hubbub.steps import run
 from tests.support import kill_broker, until
@@ -100,8 +100,8 @@ def test_copies_that_a_thread_lacks_are_made_from_the_run_s_channel(project, con
     hub.close_channel(f"{name}.t")
     flow = checks.check(loading.load(str(project.folder / "p.yaml")))
     for _ in range(2):
-        journal = Journal(hub._session, name, flow)
-        run(journal.repair_threads(run(journal.read())))
+        run_log = RunLog(hub._session, name, flow)
+        run(run_log.repair_threads(run(run_log.read())))
         assert [message.text for message in hub.history(f"{name}.t")] == whole
 
 
@@ -111,7 +111,7 @@ def test_of_two_runners_that_resume_at_once_one_is_refused(project, connect):
     name = project.run(status=1).name
     flow = checks.check(loading.load(str(project.folder / "p.yaml")))
     # Both have seen that the first runner is gone, and that nobody has succeeded it.
-    winner, loser = (Journal(connect(alias)._session, name, flow) for alias in ("ada", "bo"))
+    winner, loser = (RunLog(connect(alias)._session, name, flow) for alias in ("ada", "bo"))
     run(winner.take_over(1))
     with pytest.raises(Refused, match="still running"):
         run(loser.take_over(1))

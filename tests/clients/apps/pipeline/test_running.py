@@ -33,14 +33,14 @@ def test_a_thread_carries_its_conversation_and_no_other(project, connect):
         assert project.prompt("apart") == "Alone\n"
         assert project.prompt("blank") == f"Carry out this step: blank\n\n{topic}\n"
 
-    journal = connect().history(done.name)
+    run_log = connect().history(done.name)
     prompts = {
         facts["step"]: record.text
-        for record in journal
+        for record in run_log
         if (facts := record.data["hubbub_run"])["event"] == "prompt"
     }
     assert prompts == {step: project.prompt(step) for step in ("ask", "more", "apart", "blank")}
-    assert journal[-1].text == "The run succeeded."
+    assert run_log[-1].text == "The run succeeded."
 
 
 def test_compact_and_summary_in_a_thread(project):

@@ -11,10 +11,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from hubbub.apps.pipeline.flow import Flow
-from hubbub.apps.pipeline.model import Edge, Place, Result, Step
+from hubbub.apps.pipeline.model import Edge, Location, Result, Step
 from hubbub.apps.pipeline.schedule import Schedule, State
 
-HERE = Place("p.yaml", 1)
+HERE = Location("p.yaml", 1)
 
 
 def schedule_of(words, **max_visits):

@@ -10,7 +10,7 @@ import { handleKeys } from "./keyboard.js";
 import { hasJoined, setJoined } from "./memory.js";
 import { attempt, notify } from "./notice.js";
 import { uncoverMessages } from "./panels.js";
-import { handleRetiring } from "./retiring.js";
+import { handleArchiveAndClose } from "./closing.js";
 import { drawRoster } from "./roster.js";
 import { Search } from "./search.js";
 import { Sidebar } from "./sidebar.js";
@@ -103,7 +103,7 @@ $("#leave").addEventListener("click", () => {
   setJoined(seat, false);
   takeSeat();
 });
-$("#identity").addEventListener("submit", (event) => event.preventDefault());
+$("#alias-form").addEventListener("submit", (event) => event.preventDefault());
 $("#alias").addEventListener("change", async ({ target }) => {
   await attempt("Name not saved", () => saveAlias(target.value.trim()));
   drawAlias(alias);
@@ -116,7 +116,7 @@ addEventListener("storage", () => {
 
 handleRowActions(timeline, reply);
 handleKeys({ sidebar, timeline, composer, reply });
-handleRetiring(() => channel);
+handleArchiveAndClose(() => channel);
 listen({
   seat: setSeat,
   status(status) {

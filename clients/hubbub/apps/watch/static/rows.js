@@ -4,7 +4,7 @@ import { aliasName, avatar, isSameAlias } from "./aliases.js";
 import { element, highlight, icon } from "./dom.js";
 import { clock, day, moment } from "./times.js";
 
-const RUN_MILLISECONDS = 5 * 60 * 1000;
+const CONTINUED_MILLISECONDS = 5 * 60 * 1000;
 const FOLD_ABOVE_PIXELS = 440;
 const GAP_CAUSES = {
   reset: "the channel was reset",
@@ -133,7 +133,7 @@ export function relate(row, above) {
     above.isPlain &&
     previous.from === message.from &&
     previous.human === message.human &&
-    message.ts - previous.ts < RUN_MILLISECONDS;
+    message.ts - previous.ts < CONTINUED_MILLISECONDS;
   row.classList.toggle("continued", goesOn);
 }
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hubbub import Gap, Message, Page
-from hubbub.apps.budget import page_result
+from hubbub.apps.output_limit import page_result
 from hubbub.jsontext import to_json
 
 long_text = st.builds(str.__mul__, st.text('a"\n🌿\x1b', max_size=4), st.integers(0, 200))

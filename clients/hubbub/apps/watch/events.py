@@ -21,7 +21,7 @@ from hubbub.verbs import admin, channels
 from hubbub.verbs.subscribe import open_feed
 
 Event = dict[str, Any]
-News = AsyncGenerator[Event, None]
+Events = AsyncGenerator[Event, None]
 
 # The broker announces messages, but not new channels or who comes and goes.
 _POLL_SECONDS = 0.5
@@ -33,17 +33,17 @@ _TOPIC_CHARACTERS = 2000
 _LISTED = ("name", "created_at", "last_id", "message_count", "archived", "subscribers")
 
 
-async def changes(news: News) -> News:
+async def changes(events: Events) -> Events:
     """Leave out each event that repeats the one before."""
     last = None
-    async with contextlib.aclosing(news):
-        async for event in news:
+    async with contextlib.aclosing(events):
+        async for event in events:
             if event != last:
                 yield event
             last = event
 
 
-async def status(home: Home, session: Session) -> News:
+async def status(home: Home, session: Session) -> Events:
     """Whether the broker answers, and the saved alias."""
     while True:
         event: Event = {"type": "status", "away": False, "alias": None}
@@ -58,7 +58,7 @@ async def status(home: Home, session: Session) -> News:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def directory(session: Session) -> News:
+async def directory(session: Session) -> Events:
     """Every channel at first, and then those that have changed or gone."""
     known: dict[str, Event] | None = None
     while True:
@@ -83,7 +83,7 @@ async def directory(session: Session) -> News:
         await asyncio.sleep(max(_POLL_SECONDS, cost / _LISTING_SHARE))
 
 
-async def seat(session: Session, channel: str) -> News:
+async def seat(session: Session, channel: str) -> Events:
     """One tab's place in a channel: the channel's state, and presence if the session has an alias.
 
     Subscribing would create a missing channel, so the seat waits for someone else to.

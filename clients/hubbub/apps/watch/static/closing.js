@@ -4,7 +4,7 @@ import { post } from "./api.js";
 import { $ } from "./dom.js";
 import { attempt, notify } from "./notice.js";
 
-export function handleRetiring(currentChannel) {
+export function handleArchiveAndClose(currentChannel) {
   for (const action of ["archive", "unarchive"]) {
     $(`#${action}`).addEventListener("click", () => {
       attempt(`Not ${action}d`, () => post(currentChannel(), action));
