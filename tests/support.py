@@ -69,7 +69,7 @@ def end_broker(home):
 class LocalPeer:
     """The start of a broker's `Peer` that has no socket. A subclass adds `reply`."""
 
-    gate = identity = None
+    gate = remote_alias = None
     is_publisher = False
 
     @property

@@ -70,7 +70,7 @@ class Server:
                 broker.expire_parked(now)
             else:
                 turn(due if due < end else end)
-            broker.commit()
+            broker.drain()
 
     def _renew_curve_gate(self, url: str) -> None:
         if self._curve is not None and self._curve.is_stale:

@@ -112,19 +112,19 @@ class Rig(LocalPeer):
         return True
 
     def queue(self, verb, **arguments):
-        """Hand over a request, and leave the commit to come."""
+        """Hand over a request, and leave it unanswered until `drain`."""
         self.broker.receive(self, msgpack.packb((PROTOCOL, 1, verb, arguments)))
 
-    def commit(self):
+    def drain(self):
         """Return the (error, result) of each queued request."""
-        self.broker.commit()
+        self.broker.drain()
         self.broker.write_marks()  # as the server does before it sleeps
         replies, self._replies = self._replies, []
         return replies
 
     def __call__(self, verb, **arguments):
         self.queue(verb, **arguments)
-        [(error, result)] = self.commit()
+        [(error, result)] = self.drain()
         if error:
             raise decode_error(error)
         return result

@@ -8,10 +8,9 @@ import msgpack
 import pytest
 
 import hubbub
-from hubbub.wire import MAX_BATCH_BYTES, token_prefix
+from hubbub.wire import MAX_BATCH_BYTES, MAX_VALUES, token_prefix
 from hubbub.wire.zmtp import encode_frame
 from hubbub_broker.core.requests import VERBS
-from hubbub_broker.unpacking import MAX_VALUES
 from tests.soak import bad_requests
 from tests.soak.peers import (
     GATES,

@@ -36,7 +36,7 @@ class Fleet(LocalPeer):
         frame = msgpack.packb([1, 1, verb, {"channel": "fleet", **arguments}])
         self.is_publisher = verb == "publish"
         self.broker.receive(self, frame)
-        self.broker.commit()
+        self.broker.drain()
         return self._answer
 
     def publish(self, *seqs, **arguments):
@@ -47,10 +47,10 @@ class Fleet(LocalPeer):
         answer = self.call("flush", **RUN, seq=seq, timeout=0)
         return answer.get("code"), answer["stored"]
 
-    def bring_back(self, parcels):
-        messages = [(1, payload) for _, _, payload in parcels]
+    def bring_back(self, batches):
+        messages = [(1, payload) for _, _, payload in batches]
         self.call("copy", sequence=self._copied + 1, messages=messages, lag=0)
-        self._copied += len(parcels)
+        self._copied += len(batches)
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_a_second_link_cannot_refuse_what_the_first_may_have_published(fleet):
 
 
 def test_a_full_outbox_only_delays_a_run(fleet, monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_PARCELS", 2)
+    monkeypatch.setattr(outbox, "MAX_BATCHES", 2)
     fleet.bring_back([])
     for stored in (2, 3):
         fleet.publish(1, 2, 3)
@@ -111,9 +111,9 @@ def test_a_long_run_to_a_distant_stream_is_not_given_up_while_it_moves():
     for now, name in enumerate(names[:50]):
         waiting.came_back(name, now)
         waiting.expire(now + 1)
-    assert list(waiting.parcels) == names[50:]
-    waiting.expire(50 + outbox.PARCEL_SECONDS)
-    assert not waiting.parcels
+    assert list(waiting.pending) == names[50:]
+    waiting.expire(50 + outbox.BATCH_SECONDS)
+    assert not waiting.pending
 
 
 def test_a_publish_that_came_back_without_its_ack_leaves_no_hole_behind_it(fleet, monkeypatch):
@@ -127,10 +127,10 @@ def test_a_publish_that_came_back_without_its_ack_leaves_no_hole_behind_it(fleet
 
     def call(verb, arguments):
         yield from ()
-        parcels = fleet.call(verb, **arguments | {"timeout": 0})
+        batches = fleet.call(verb, **arguments | {"timeout": 0})
         if arguments["failures"]:
-            raise InterruptedError(parcels)
-        return parcels
+            raise InterruptedError(batches)
+        return batches
 
     monkeypatch.setattr(outbound, "_publish", store_and_lose_the_ack)
     with pytest.raises(InterruptedError) as ending:

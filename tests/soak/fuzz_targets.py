@@ -13,12 +13,11 @@ from hubbub.wire import zmtp
 from hubbub.wire.fields import check_extra
 from hubbub.wire.records import FILE_HEADER, bodies, is_intact, seal_batch
 from hubbub.wire.scan import scan
-from hubbub_broker.core.failures import encode_error
-from hubbub_broker.core.requests import Request
+from hubbub.wire.values import check_cost
+from hubbub_broker.core.requests import Request, encode_error
 from hubbub_broker.gates.audience import Audience
 from hubbub_broker.gates.connection import Connection, Shared
 from hubbub_broker.gates.loop import Loop
-from hubbub_broker.unpacking import check_cost
 from tests.soak.bad_requests import plausible_arguments
 from tests.soak.peers import opening, request
 

@@ -13,17 +13,18 @@ import msgpack
 
 from hubbub.errors import Refused
 from hubbub.wire import channel_prefix
-from hubbub.wire.fields import Extra
+from hubbub.wire.fields import Extra, SendKey
 from hubbub.wire.records import batch_head, bodies, seal_batch
 from hubbub_broker.channels.cursors import Cursors
 from hubbub_broker.channels.ids import Ids
-from hubbub_broker.channels.ledger import Key, Ledger
+from hubbub_broker.channels.ledger import Ledger
 from hubbub_broker.clock import now_ms
 from hubbub_broker.files import record_file
 from hubbub_broker.files.disk import Disk, parent_of
 from hubbub_broker.files.journal import Journal
 from hubbub_broker.log import Log
 from hubbub_broker.log.retention import Retention
+from hubbub_broker.queues import Queues
 from hubbub_broker.settings import Settings
 
 # A checkpoint is due after either, which bounds the work of loading after a crash.
@@ -44,19 +45,19 @@ Loss = tuple[int, int, str]  # first id, last id, reason
 
 class Channel:
     def __init__(
-        self, disk: Disk, settings: Settings, name: str, folder: str, retired: Loss | None
+        self, disk: Disk, settings: Settings, name: str, folder: str, spent: Loss | None
     ) -> None:
-        """`retired` is the ids that the name used up before it was closed or reset."""
+        """`spent` is the ids that the name used up before it was closed or reset."""
         self._disk = disk
         self._settings = settings
         self.name = name
         self.folder = folder
         self.prefix = channel_prefix(name)
-        self._retired = retired
+        self._spent = spent
         self.meta = self.journal("meta")
         self.log = Log(disk, folder, settings.segment_bytes)
         accounted = max(self.log.last_id, self.meta.get("expired_upto", 0))
-        self._gone_upto = max(self.meta.get("expired_upto", 0), retired[1] if retired else 0)
+        self._gone_upto = max(self.meta.get("expired_upto", 0), spent[1] if spent else 0)
         floor = max(accounted, self._gone_upto, self._furthest_cursor()) + 1
         needs_ceiling = settings.fsync != "always" and not self.meta.get("shared")
         self.ids = Ids(disk, folder, self.meta, floor, needs_ceiling=needs_ceiling)
@@ -86,6 +87,10 @@ class Channel:
     def cursors(self) -> Cursors:
         return Cursors(self.journal("cursors"))
 
+    @cached_property
+    def queues(self) -> Queues:
+        return Queues(self.journal("jobs"))
+
     def _note_unsynced(self) -> None:
         """A broker that was killed may have left any of the channel's files in memory only."""
         self.log.note_unsynced()
@@ -97,7 +102,7 @@ class Channel:
 
     def _furthest_cursor(self) -> int:
         """In a copy taken of a running home, a cursor may be ahead of the log."""
-        places = () if self.meta.get("shared") else self.cursors.places().values()
+        places = () if self.meta.get("shared") else self.cursors.by_alias_key().values()
         return max((max(place.cursor, place.followed) for place in places), default=0)
 
     @property
@@ -141,7 +146,7 @@ class Channel:
         self,
         ts: int,
         sender: str,
-        key: Key | None,
+        key: SendKey | None,
         seq: int,
         texts: list[str],
         extras: list[Extra | None] | None,
@@ -185,9 +190,9 @@ class Channel:
         batch, _ = self.log.read(id - 1, 0, id)
         return batch if batch and batch_head(batch, 0)[1] <= id else None
 
-    def unread(self, speaker: str, cursor: int) -> int:
+    def unread(self, sender_key: str, cursor: int) -> int:
         """An upper bound on the messages that an alias has yet to read. 0 if all are its own."""
-        if self.ledger.last_id_by_another(speaker) <= cursor:
+        if self.ledger.last_id_by_another(sender_key) <= cursor:
             return 0
         return min(self.head - cursor, self.log.count)
 
@@ -202,7 +207,7 @@ class Channel:
 
     def losses(self) -> list[Loss]:
         """Why ids are missing. Where two cover an id, the first counts."""
-        known = [self._retired] if self._retired else []
+        known = [self._spent] if self._spent else []
         known += self.meta.get("losses", ())
         if expired_upto := self.meta.get("expired_upto"):
             known.append((1, expired_upto, "retention"))

@@ -12,7 +12,7 @@ from hubbub_broker.files.journal import Journal
 MAX_READERS = 10_000
 
 
-class Place(NamedTuple):
+class CursorRecord(NamedTuple):
     alias: str
     cursor: int = 0  # the stored cursor
     followed: int = 0  # how far a listener that keeps its own position said it was
@@ -30,12 +30,12 @@ class Cursors:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
 
-    def place(self, alias: str) -> Place:
+    def get(self, alias: str) -> CursorRecord:
         saved = self.journal.get(alias_key(alias))
-        return Place(*saved) if saved else Place(alias)
+        return CursorRecord(*saved) if saved else CursorRecord(alias)
 
-    def places(self) -> dict[str, Place]:
-        return {key: Place(*saved) for key, saved in self.journal.values.items()}
+    def by_alias_key(self) -> dict[str, CursorRecord]:
+        return {key: CursorRecord(*saved) for key, saved in self.journal.values.items()}
 
     def save(self, alias: str, cursor: int, followed: int, reader: bytes | None) -> None:
         saved, key = self.journal.values, alias_key(alias)
@@ -64,13 +64,13 @@ class Cursors:
         saved = self.journal.get(key)
         return saved is not None and saved[3] == reader
 
-    def check_reader(self, alias: str, reader: bytes, channel: str) -> Place:
-        """Return the alias's place, unless another reader has taken it."""
-        place = self.place(alias)
-        if place.reader not in (reader, None):
+    def check_reader(self, alias: str, reader: bytes, channel: str) -> CursorRecord:
+        """Return the alias's record, unless another reader has taken it."""
+        record = self.get(alias)
+        if record.reader not in (reader, None):
             raise Refused(
                 "superseded",
                 f"a newer reader has taken over {alias}'s cursor on {channel!r}; "
                 "if that is another agent, give each its own alias",
             )
-        return place
+        return record

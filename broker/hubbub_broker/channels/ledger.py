@@ -7,13 +7,11 @@ from collections import OrderedDict
 from typing import Any
 
 from hubbub.wire import KEY_WINDOW_SECONDS
-from hubbub.wire.fields import Extra
+from hubbub.wire.fields import Extras, SendKey
 from hubbub.wire.names import alias_key
 
 MAX_KEYS = 50_000
-MAX_SPEAKERS = 10_000
-
-Key = str | bytes
+MAX_SENDERS = 10_000
 
 
 class Ledger:
@@ -24,29 +22,29 @@ class Ledger:
         self.turns = 0
         self.turns_from = turns_from
         # Both oldest first.
-        self.keys: OrderedDict[tuple[str, Key], tuple[int, int, int]] = OrderedDict()
-        self.speakers: OrderedDict[str, tuple[str, int, int]] = OrderedDict()  # alias, id, ts
+        self.keys: OrderedDict[tuple[str, SendKey], tuple[int, int, int]] = OrderedDict()
+        self.senders: OrderedDict[str, tuple[str, int, int]] = OrderedDict()  # alias, id, ts
 
     def record(
         self,
         first_id: int,
         ts: int,
         sender: str,
-        key: Key | None,
+        key: SendKey | None,
         seq: int,
         texts: list[str],
-        extras: list[Extra | None] | None,
+        extras: Extras,
     ) -> None:
-        speaker = alias_key(sender)
+        sender_key = alias_key(sender)
         self.upto = first_id + len(texts) - 1
-        self.speakers[speaker] = (sender, self.upto, ts)
-        self.speakers.move_to_end(speaker)
-        if len(self.speakers) > MAX_SPEAKERS:
-            self.speakers.popitem(last=False)
+        self.senders[sender_key] = (sender, self.upto, ts)
+        self.senders.move_to_end(sender_key)
+        if len(self.senders) > MAX_SENDERS:
+            self.senders.popitem(last=False)
         if key is not None:
             known = len(self.keys)
-            self.keys[speaker, key] = (seq, first_id, ts)
-            self.keys.move_to_end((speaker, key))
+            self.keys[sender_key, key] = (seq, first_id, ts)
+            self.keys.move_to_end((sender_key, key))
             if len(self.keys) > known:
                 self._forget_old_keys(ts)
         if first_id > self.turns_from:
@@ -61,9 +59,9 @@ class Ledger:
         while len(self.keys) > MAX_KEYS or next(iter(self.keys.values()))[2] < oldest_kept:
             self.keys.popitem(last=False)
 
-    def keyed(self, speaker: str, key: Key) -> tuple[int, int, int] | None:
+    def keyed(self, sender_key: str, key: SendKey) -> tuple[int, int, int] | None:
         """The seq, first id and time of the newest batch stored under a key."""
-        return self.keys.get((speaker, key))
+        return self.keys.get((sender_key, key))
 
     @property
     def key_count(self) -> int:
@@ -72,12 +70,12 @@ class Ledger:
     @property
     def entry_count(self) -> int:
         """What its memory is proportional to."""
-        return len(self.keys) + len(self.speakers)
+        return len(self.keys) + len(self.senders)
 
-    def last_id_by_another(self, speaker: str) -> int:
-        for key in reversed(self.speakers):
-            if key != speaker:
-                return self.speakers[key][1]
+    def last_id_by_another(self, sender_key: str) -> int:
+        for key in reversed(self.senders):
+            if key != sender_key:
+                return self.senders[key][1]
         return 0
 
     def restart_turns(self, after_id: int) -> None:
@@ -90,7 +88,7 @@ class Ledger:
             "turns": self.turns,
             "turns_from": self.turns_from,
             "keys": list(self.keys.items()),
-            "speakers": list(self.speakers.items()),
+            "speakers": list(self.senders.items()),
         }
 
     @classmethod
@@ -98,11 +96,11 @@ class Ledger:
         ledger = cls(saved["topic"], saved["turns_from"])
         ledger.upto, ledger.turns = saved["upto"], saved["turns"]
         ledger.keys.update((tuple(key), tuple(entry)) for key, entry in saved["keys"])
-        ledger.speakers.update((key, tuple(entry)) for key, entry in saved["speakers"])
+        ledger.senders.update((key, tuple(entry)) for key, entry in saved["speakers"])
         return ledger
 
 
-def turns_after(turns: int, count: int, extras: list[Extra | None] | None) -> int:
+def turns_after(turns: int, count: int, extras: Extras) -> int:
     """The turn count after a batch. Topics and announcements are no turns."""
     if not extras:
         return turns + count

@@ -18,14 +18,14 @@ from contextlib import contextmanager, suppress
 from hubbub.errors import HubbubError, Refused
 from hubbub.wire.names import is_stored_name
 from hubbub.wire.records import FILE_HEADER, FORMAT, check_format, seal
-from hubbub_broker.channels import successor, trash
+from hubbub_broker.channels import removal
 from hubbub_broker.channels.channel import Channel, Loss
 from hubbub_broker.channels.expiry import expire
 from hubbub_broker.clock import now_ms
 from hubbub_broker.files import reserve
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.files.journal import Journal
-from hubbub_broker.log.retention import Agenda
+from hubbub_broker.log.retention import ExpirySchedule
 from hubbub_broker.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ _VISITING_SECONDS = 0.005
 _VISIT_AGAIN_MS = 60_000
 
 CHANNELS = "channels"
-RETIRED = "retired"  # for each name ever closed or reset, the ids that it has used up
+SPENT_IDS = "retired"  # for each name ever closed or reset, the ids that it has used up
 
 
 class Store:
@@ -49,17 +49,17 @@ class Store:
         self._disk = disk
         self._settings = settings
         self._claim_format()
-        for folder in (CHANNELS, RETIRED, trash.FOLDER):
+        for folder in (CHANNELS, SPENT_IDS, removal.TRASH):
             disk.make_folder(folder)
         # The home itself may be new.
         disk.sync_now([".", ".."] if os.access("..", os.R_OK) else ["."])
         reserve.refill(disk)
-        successor.conclude_all(disk, CHANNELS)
+        removal.conclude_interrupted_resets(disk, CHANNELS)
         self.names = sorted(entry.name for entry in os.scandir(CHANNELS) if _is_channel(entry))
         self.loaded: dict[str, Channel] = {}
         self._now = time.monotonic()
         self._sweep_at = self._trash_sweep_at = -math.inf
-        self._agenda = Agenda(self.names)
+        self._expiry_schedule = ExpirySchedule(self.names)
 
     def _claim_format(self) -> None:
         stated = self._disk.read_all("format").strip()
@@ -104,7 +104,7 @@ class Store:
     def _load(self, name: str) -> Channel:
         folder = f"{CHANNELS}/{name}"
         self._disk.make_folder(folder)
-        channel = Channel(self._disk, self._settings, name, folder, self.retired_ids(name))
+        channel = Channel(self._disk, self._settings, name, folder, self.spent_ids(name))
         channel.used_at = self._now
         self.loaded[name] = channel
         return channel
@@ -134,27 +134,27 @@ class Store:
             channel.is_loaded = False
             channel.meta.on_update = None  # a cycle would keep the channel until a full collection
             del self.loaded[channel.name]
-            self._agenda.set(channel.name, next(channel.expiry_times(), math.inf))
+            self._expiry_schedule.set(channel.name, next(channel.expiry_times(), math.inf))
 
-    def retired_ids(self, name: str) -> Loss | None:
-        saved = Journal(self._disk, f"{RETIRED}/{name}").values
+    def spent_ids(self, name: str) -> Loss | None:
+        saved = Journal(self._disk, f"{SPENT_IDS}/{name}").values
         return (1, saved["last_id"], saved["reason"]) if saved else None
 
-    def retire(self, channel: Channel, *, purge: bool) -> str | None:
+    def close_channel(self, channel: Channel, *, purge: bool) -> str | None:
         """Take a channel out of the home. Return where its folder now is, unless it is purged."""
         self._spend_ids(channel, "closed")
         return self._move_to_trash(channel, purge=purge)
 
     def reset(self, channel: Channel, *, purge: bool) -> str | None:
-        """As `retire`, but leave an empty channel that has the same settings and readers."""
+        """As `close_channel`, but leave an empty channel that has the same settings and readers."""
         self._disk.check_sound()
         self._spend_ids(channel, "reset")
         try:
-            successor.prepare(self._disk, channel)
+            removal.prepare_reset(self._disk, channel)
             return self._move_to_trash(channel, purge=purge)
         finally:
             try:
-                successor.conclude(self._disk, channel.folder)
+                removal.conclude_reset(self._disk, channel.folder)
             finally:
                 if os.path.exists(channel.folder) and not self.exists(channel.name):
                     insort(self.names, channel.name)
@@ -163,12 +163,12 @@ class Store:
         if channel.head:
             # Twice, because nothing else knows these ids if one record is damaged.
             data = FILE_HEADER + 2 * seal({"last_id": channel.head, "reason": reason})
-            path = f"{RETIRED}/{channel.name}"
+            path = f"{SPENT_IDS}/{channel.name}"
             reserve.write_even_if_full(self._disk, lambda: self._disk.replace(path, data))
 
     def _move_to_trash(self, channel: Channel, *, purge: bool) -> str | None:
-        self._disk.make_folder(trash.FOLDER)  # people empty it by removing it
-        target = trash.new_path(channel.name, now_ms(), purge=purge)
+        self._disk.make_folder(removal.TRASH)  # people empty it by removing it
+        target = removal.trash_path(channel.name, now_ms(), purge=purge)
         self.unload(channel)
         try:
             self._disk.move(channel.folder, target)
@@ -190,7 +190,7 @@ class Store:
         self._visit_due_channels()
         if now >= self._trash_sweep_at:
             self._trash_sweep_at = now + _TRASH_SWEEP_SECONDS
-            trash.remove_expired(self._disk, now_ms())
+            removal.delete_old_trash(self._disk, now_ms())
 
     def _sweep(self, now: float) -> None:
         entries = 0
@@ -211,7 +211,7 @@ class Store:
 
     def _visit_due_channels(self) -> None:
         deadline = time.monotonic() + _VISITING_SECONDS
-        while time.monotonic() < deadline and (name := self._agenda.pop_due(now_ms())):
+        while time.monotonic() < deadline and (name := self._expiry_schedule.pop_due(now_ms())):
             if name in self.loaded or not self.exists(name):
                 continue
             try:
@@ -219,7 +219,7 @@ class Store:
                     expire(self._disk, channel, now_ms())
             except (OSError, HubbubError) as error:
                 logger.warning("cannot look after %s: %s", name, error)
-                self._agenda.set(name, now_ms() + _VISIT_AGAIN_MS)
+                self._expiry_schedule.set(name, now_ms() + _VISIT_AGAIN_MS)
 
     def close(self) -> None:
         """Leave everything durable, and quick to open again."""

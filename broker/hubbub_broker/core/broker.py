@@ -1,6 +1,6 @@
 """Runs verbs, and holds the one commit path: write, fsync if asked, fan out, reply.
 
-Nobody hears of a change before it is stored, since replies and fan-out both wait for `commit`.
+Nobody hears of a change before it is stored, since replies and fan-out both wait for `drain`.
 The usual forms of the busiest requests have shortcuts, in `verbs.shortcuts`, that keep this order.
 """
 
@@ -15,22 +15,28 @@ from msgpack import packb, unpackb
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused
 from hubbub.wire import token_prefix
 from hubbub.wire.names import alias_key
+from hubbub.wire.values import TRUSTED_BYTES
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.store import Store
 from hubbub_broker.clock import now_ms
-from hubbub_broker.core.failures import encode_error, explain, storage_error
 from hubbub_broker.core.metrics import Metrics
 from hubbub_broker.core.parking import Parking
 from hubbub_broker.core.peers import REVOKED, Gate, Peer
 from hubbub_broker.core.presence import Listener, Presence
-from hubbub_broker.core.publish_runs import Runs
-from hubbub_broker.core.requests import Park, Request, shortcut_for
+from hubbub_broker.core.publish_runs import PublishRuns
+from hubbub_broker.core.requests import (
+    Park,
+    Request,
+    encode_error,
+    explain,
+    shortcut_for,
+    storage_error,
+)
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.keyring import Keyring
-from hubbub_broker.queues.windows import Windows
+from hubbub_broker.queues.job_cache import JobCache
 from hubbub_broker.settings import Settings
 from hubbub_broker.sharing.shares import Shares
-from hubbub_broker.unpacking import TRUSTED_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -51,18 +57,18 @@ class Broker:
         self.settings = settings
         self.store = Store(disk, settings)
         self.presence = Presence()
-        self.runs = Runs()
+        self.publish_runs = PublishRuns()
         self.keyring = Keyring(disk)
         self.shares = Shares(disk)
         self.metrics = Metrics()
         self.parking = Parking()
         # A group's secret names it here: no other group has it, not even after a reset.
-        self.windows = Windows()
+        self.job_cache = JobCache()
         self.gates: list[Gate] = []
         self.endpoints: dict[str, str] = {}
         self.started_at = now_ms()
         self.stopping = False
-        self._sync_each_commit = settings.fsync == "always"
+        self._sync_each_write = settings.fsync == "always"
         self._staged: dict[str, Channel] = {}
         self._staged_bytes = 0
         self._unmarked: set[Channel] = set()
@@ -72,10 +78,14 @@ class Broker:
         self._woken_by: dict[str, set[Hashable]] = {}
 
     def receive(self, peer: Peer, frame: bytes) -> None:
-        """Handle one frame. The caller must `commit` before it next waits."""
-        if not (self._answers or self._woken or self._sync_each_commit or self.disk.failure):
+        """Handle one frame. The caller must `drain` before it next waits."""
+        if not (self._answers or self._woken or self._sync_each_write or self.disk.failure):
             try:
-                if len(frame) <= TRUSTED_BYTES and peer.identity is None and not peer.is_publisher:
+                if (
+                    len(frame) <= TRUSTED_BYTES
+                    and peer.remote_alias is None
+                    and not peer.is_publisher
+                ):
                     protocol, ref, name, arguments = unpackb(frame)
                     types = map(type, (protocol, ref, *arguments.values()))
                     shortcut = shortcut_for(protocol, name, *arguments, *types)
@@ -89,8 +99,8 @@ class Broker:
         request = Request(peer)
         try:
             verb = request.decode(frame)
-            if peer.identity is not None:
-                _check_remote(request, peer.identity)
+            if peer.remote_alias is not None:
+                _check_remote(request, peer.remote_alias)
             if peer.is_publisher != (verb.name == "publish"):
                 raise Refused("bad_request", "publish goes to XSUB, and every other verb to ROUTER")
         except Exception as error:
@@ -99,14 +109,14 @@ class Broker:
                 peer.reply(request.ref, encode_error(refusal), None)
             return
         if not verb.batched:
-            self.commit()
-        if park := self._run(request):
+            self.drain()
+        if park := self._call_handler(request):
             self.park(request, park)
         self._staged_bytes += request.size
         if not verb.batched or self._staged_bytes > _STAGED_BYTES:
-            self.commit()
+            self.drain()
 
-    def _run(self, request: Request) -> Park | None:
+    def _call_handler(self, request: Request) -> Park | None:
         """Call the handler and queue its answer, unless it asks to wait."""
         try:
             result = request.verb.handler(self, request, **request.arguments)
@@ -154,28 +164,28 @@ class Broker:
     def wake_on_message(self, channel: str, wait_key: Hashable) -> None:
         self._woken_by.setdefault(channel, set()).add(wait_key)
 
-    def commit(self) -> None:
+    def drain(self) -> None:
         """Store and answer all that has been received, and then all that this wakes."""
         while self._answers or self._woken:
             if self._answers:
-                self.commit_staged()
+                self.write_staged()
             if self._woken:
-                self._run_woken()
+                self._resume_woken()
 
-    def _run_woken(self) -> None:
+    def _resume_woken(self) -> None:
         wait_key = next(iter(self._woken))
         request = self.parking.first(wait_key)
-        is_answered = request and (self._resume(request) or not self._run(request))
+        is_answered = request and (self._try_shortcut(request) or not self._call_handler(request))
         # While others wait under the key, it stays woken, and the next of them has its turn.
         if not (request and is_answered and self.parking.remove(request)):
             del self._woken[wait_key]
 
-    def _resume(self, request: Request) -> bool:
+    def _try_shortcut(self, request: Request) -> bool:
         """Answer a parked request by its shortcut, if it has one and that applies."""
         shortcut = request.park.shortcut
         return shortcut is not None and not self._answers and shortcut()
 
-    def commit_staged(self) -> None:
+    def write_staged(self) -> None:
         """The commit path. A batched handler may call it, to read what has been staged."""
         answers, self._answers, self._staged_bytes = self._answers, [], 0
         began = monotonic()
@@ -188,7 +198,7 @@ class Broker:
             except OSError as error:
                 self.store.unload(channel)
                 answers = _overrule(answers, storage_error(error), name)
-        if self._sync_each_commit and self.disk.unsynced:
+        if self._sync_each_write and self.disk.unsynced:
             try:
                 if written:
                     self.disk.check_sound()
@@ -208,12 +218,12 @@ class Broker:
             if request.undo is not None and (failure or not delivered):
                 _attempt(request.undo, refusal)
         for channel, batches in written:
-            self.note_commit(channel, len(batches), seconds)
+            self.note_write(channel, len(batches), seconds)
 
-    def note_commit(self, channel: Channel, size: int, write_seconds: float) -> None:
+    def note_write(self, channel: Channel, size: int, write_seconds: float) -> None:
         """All that follows a commit and that no reply needs to wait for."""
         self._unmarked.add(channel)
-        self.metrics.count_commit(write_seconds, size)
+        self.metrics.count_write(write_seconds, size)
         if waiting := self.presence.waiting.get(channel.name):
             self._woken.update(waiting)
         if self._woken_by:
@@ -251,7 +261,7 @@ class Broker:
         self.gates.remove(gate)
         for token in list(self.presence.tokens):
             self.token_gone(gate, token)
-        self.commit()
+        self.drain()
 
     def alert(self, listener: Listener) -> None:
         """Have a listener learn that a channel of its was closed, or a cursor taken over."""
@@ -271,7 +281,7 @@ class Broker:
             gate.tick(now)
         for wait_key in self.parking.polled_keys():
             self.wake(wait_key)
-        self.commit()
+        self.drain()
 
 
 def _attempt(action: Callable[[Any], None], argument: Any) -> None:
@@ -282,16 +292,16 @@ def _attempt(action: Callable[[Any], None], argument: Any) -> None:
         logger.warning("%s", explain(error))
 
 
-def _check_remote(request: Request, identity: str) -> None:
-    if identity == REVOKED:
+def _check_remote(request: Request, remote_alias: str) -> None:
+    if remote_alias == REVOKED:
         raise Refused("unauthorized", "this key has been revoked")
     if request.verb.local_only:
         raise Refused(
             "forbidden", f"{request.verb.name} is allowed only on the broker's own machine"
         )
     alias = request.arguments.get("alias")
-    if alias is not None and alias_key(alias) != alias_key(identity):
-        raise Refused("forbidden", f"these credentials speak as {identity!r}, not as {alias!r}")
+    if alias is not None and alias_key(alias) != alias_key(remote_alias):
+        raise Refused("forbidden", f"these credentials speak as {remote_alias!r}, not as {alias!r}")
 
 
 def _overrule(

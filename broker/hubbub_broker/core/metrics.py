@@ -8,35 +8,35 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import Any
 
-# The upper bounds of the commit latency histogram: 1, 2 and 5 in each decade from 1 µs to 5 s.
+# The upper bounds of the write latency histogram: 1, 2 and 5 in each decade from 1 µs to 5 s.
 _BOUNDS_SECONDS = tuple(float(f"{step}e{power}") for power in range(-6, 1) for step in (1, 2, 5))
 
 
 class Metrics:
     def __init__(self) -> None:
-        self._commit_seconds = 0.0
-        self._committed_bytes = 0
-        self._commits = [0] * (len(_BOUNDS_SECONDS) + 1)
+        self._write_seconds = 0.0
+        self._written_bytes = 0
+        self._writes = [0] * (len(_BOUNDS_SECONDS) + 1)
 
-    def count_commit(self, seconds: float, size: int) -> None:
-        """Called for each channel of each commit, so it must stay cheap."""
-        self._commits[bisect_left(_BOUNDS_SECONDS, seconds)] += 1
-        self._commit_seconds += seconds
-        self._committed_bytes += size
+    def count_write(self, seconds: float, size: int) -> None:
+        """Called for each channel of each write, so it must stay cheap."""
+        self._writes[bisect_left(_BOUNDS_SECONDS, seconds)] += 1
+        self._write_seconds += seconds
+        self._written_bytes += size
 
     def report(self) -> dict[str, Any]:
-        *within, commits = accumulate(self._commits)
+        *within, writes = accumulate(self._writes)
 
         def bound_of(share: float) -> float | None:
-            """None if there has been no commit, or if the quantile is past the last bound."""
-            place = bisect_left(within, commits * share)
-            return _BOUNDS_SECONDS[place] if commits and place < len(within) else None
+            """None if there has been no write, or if the quantile is past the last bound."""
+            place = bisect_left(within, writes * share)
+            return _BOUNDS_SECONDS[place] if writes and place < len(within) else None
 
         return {
-            "commits": commits,
-            "committed_bytes": self._committed_bytes,
+            "commits": writes,
+            "committed_bytes": self._written_bytes,
             "commit_seconds": {
-                "sum": self._commit_seconds,
+                "sum": self._write_seconds,
                 "p50": bound_of(0.5),
                 "p99": bound_of(0.99),
                 "buckets": list(zip(_BOUNDS_SECONDS, within, strict=True)),

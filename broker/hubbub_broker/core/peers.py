@@ -7,7 +7,7 @@ on the broker, and the broker answers through the two protocols below.
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-# The identity of a remote peer whose key is no longer admitted. No alias is empty.
+# The remote_alias of a remote peer whose key is no longer admitted. No alias is empty.
 REVOKED = ""
 
 
@@ -36,7 +36,7 @@ class Peer(Protocol):
     def gate(self) -> Gate: ...
 
     @property
-    def identity(self) -> str | None:
+    def remote_alias(self) -> str | None:
         """The alias that a remote peer's key proves, or None for a local peer."""
 
     @property

@@ -9,10 +9,10 @@ from hubbub.errors import HubbubError
 
 MAX_RUNS = 50_000
 
-RunName = tuple[str, str, bytes]  # channel, alias key, run key
+PublishRunId = tuple[str, str, bytes]  # channel, alias key, run key
 
 
-class Run:
+class PublishRun:
     __slots__ = ("awaited", "refusal", "stored")
 
     def __init__(self, stored: int) -> None:
@@ -21,16 +21,16 @@ class Run:
         self.refusal: HubbubError | None = None
 
 
-class Runs:
+class PublishRuns:
     def __init__(self) -> None:
-        self._runs: OrderedDict[RunName, Run] = OrderedDict()
+        self._runs: OrderedDict[PublishRunId, PublishRun] = OrderedDict()
         self.get = self._runs.get
 
-    def add(self, name: RunName, stored: int) -> Run:
+    def add(self, name: PublishRunId, stored: int) -> PublishRun:
         if len(self._runs) >= MAX_RUNS:
             self._runs.popitem(last=False)
-        run = self._runs[name] = Run(stored)
+        run = self._runs[name] = PublishRun(stored)
         return run
 
-    def discard(self, name: RunName) -> None:
+    def discard(self, name: PublishRunId) -> None:
         self._runs.pop(name, None)

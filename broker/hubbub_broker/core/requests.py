@@ -1,4 +1,4 @@
-"""Turns a frame into a checked call of a verb.
+"""Turns a frame into a checked call of a verb, and an exception into the error for its reply.
 
 A verb is a function whose keyword-only parameters are its arguments on the wire. Their annotations
 are the types allowed, so a handler never sees a value of another type. Whole numbers lie between 0
@@ -7,7 +7,10 @@ and MAX_ID, other numbers are not negative, and `channel` is a valid name in low
 
 from __future__ import annotations
 
+import errno
 import inspect
+import logging
+import os
 import types
 import typing
 from collections.abc import Callable, Hashable
@@ -21,8 +24,10 @@ from hubbub.errors import HubbubError, Refused, bad_request, too_large
 from hubbub.version import VERSION
 from hubbub.wire import MAX_BATCH_BYTES, MAX_ID, PROTOCOL
 from hubbub.wire.names import fold_name
+from hubbub.wire.values import TRUSTED_BYTES, unpack_long
 from hubbub_broker.core.peers import Peer
-from hubbub_broker.unpacking import TRUSTED_BYTES, unpack_long
+
+logger = logging.getLogger(__name__)
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -213,3 +218,23 @@ def _unsupported(what: str) -> Refused:
         f"the broker (Hubbub {VERSION}) does not know {what}; "
         "if it is older than this client, run `hubbub restart`",
     )
+
+
+def storage_error(error: OSError) -> Refused:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Refused("disk_full", f"the disk that holds {os.getcwd()} is full; free some space")
+    return Refused("storage", f"the broker cannot use its disk: {error}")
+
+
+def explain(error: Exception) -> HubbubError:
+    """What to tell a client of an exception. No request may take the broker down."""
+    if isinstance(error, HubbubError):
+        return error
+    if isinstance(error, OSError):
+        return storage_error(error)
+    logger.error("a request failed unexpectedly", exc_info=error)
+    return HubbubError("internal", f"the broker failed ({error!r:.200}); see broker.log")
+
+
+def encode_error(error: HubbubError) -> dict[str, Any]:
+    return {"code": error.code, "message": error.message, **error.details}

@@ -72,7 +72,7 @@ class Connection:
     because the broker may be going through its listeners at that moment.
     """
 
-    identity = None
+    remote_alias = None
 
     def __init__(self, accepted: socket.socket, shared: Shared) -> None:
         accepted.setblocking(False)
@@ -323,7 +323,7 @@ class Connection:
 class Unanswered:
     """A subscriber that sends a request, such as a `commit`. It gets no reply."""
 
-    identity = None
+    remote_alias = None
     is_publisher = False
 
     def __init__(self, connection: Connection) -> None:
@@ -337,7 +337,7 @@ class Unanswered:
 class Enveloped:
     """A request's sender behind an envelope, which its reply must carry back."""
 
-    identity = None
+    remote_alias = None
     is_publisher = False
 
     def __init__(self, connection: Connection, envelope: bytes) -> None:

@@ -45,7 +45,7 @@ class CurveGate(ZeromqGate):
         self._zap = self._context.socket(zmq.REP)
         self._zap.set(zmq.LINGER, 0)
         self._zap.bind(_ZAP_ENDPOINT)
-        self._watch(self._zap, self._admit)
+        self._add_reader(self._zap, self._admit)
         try:
             self.bind(addresses, options)
         except zmq.ZMQError as error:

@@ -10,6 +10,10 @@ after each send, the socket's reader is run again before the loop sleeps.
 from __future__ import annotations
 
 import contextlib
+import logging
+import os
+import socket as stdlib_socket
+import stat
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
@@ -22,9 +26,13 @@ from hubbub.wire import token_in
 from hubbub_broker import gates
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.gates.loop import READ, Loop
-from hubbub_broker.gates.subscribers import Subscribers
+
+logger = logging.getLogger(__name__)
 
 Socket = zmq.Socket[bytes]
+
+# Twice what a listener needs for the most channels that it may follow, with the longest names.
+MAX_SUBSCRIBED_BYTES = 128 << 10
 
 # CURVE's handshake is longer than a subscription, and a peer's key takes one place in its queue.
 _CURVE_XPUB_OPTIONS = {zmq.MAXMSGSIZE: 512, zmq.RCVHWM: 2}
@@ -66,7 +74,7 @@ class ZeromqPeer(NamedTuple):
     gate: ZeromqGate
     connection: bytes  # ROUTER's routing id
     envelope: Sequence[bytes]
-    identity: str | None
+    remote_alias: str | None
     is_publisher: bool
 
     def reply(self, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
@@ -99,9 +107,9 @@ class ZeromqGate:
                 for option, value in _CURVE_XPUB_OPTIONS.items():
                     self._xpub.set(option, value)
             self._xsub.send(b"\x01")  # XSUB gets only what it subscribes to
-            self._watch(self._router, self._read_requests)
-            self._watch(self._xsub, self._read_publishes)
-            self._watch(self._xpub, self._read_subscriptions)
+            self._add_reader(self._router, self._read_requests)
+            self._add_reader(self._xsub, self._read_publishes)
+            self._add_reader(self._xpub, self._read_subscriptions)
             for role in reversed(sockets):  # whoever finds the verbs socket finds all three
                 sockets[role].bind(endpoints[role])
         except zmq.ZMQError:
@@ -115,7 +123,7 @@ class ZeromqGate:
             socket.set(option, value)
         return socket
 
-    def _watch(self, socket: Socket, reader: Callable[[], None]) -> None:
+    def _add_reader(self, socket: Socket, reader: Callable[[], None]) -> None:
         self._readers[socket] = reader
         self._loop.watch(socket.fileno(), READ, reader)
         self._loop.unfinished[reader] = None
@@ -143,18 +151,18 @@ class ZeromqGate:
                 break
         self._loop.unfinished[self._readers[socket]] = None
 
-    def _take_request(self, frames: list[bytes], identity: str | None) -> None:
+    def _take_request(self, frames: list[bytes], remote_alias: str | None) -> None:
         routing_id = frames.pop(0)
         envelope = gates.envelope_of(frames) if len(frames) > 1 else ()
-        peer = ZeromqPeer(self, routing_id, envelope, identity, False)
+        peer = ZeromqPeer(self, routing_id, envelope, remote_alias, False)
         if len(frames) == len(envelope) + 1:
             self._broker.receive(peer, frames[-1])
         else:
             peer.reply(None, gates.NOT_ONE_FRAME, None)
 
-    def _take_publish(self, frames: list[bytes], identity: str | None) -> None:
+    def _take_publish(self, frames: list[bytes], remote_alias: str | None) -> None:
         if len(frames) == 1:
-            self._broker.receive(ZeromqPeer(self, b"", (), identity, True), frames[0])
+            self._broker.receive(ZeromqPeer(self, b"", (), remote_alias, True), frames[0])
 
     def _read_subscriptions(self) -> None:
         if not has_input(self._xpub):
@@ -238,3 +246,59 @@ class ZeromqGate:
 
 def has_input(socket: Socket) -> bool:
     return bool(int(socket.get(zmq.EVENTS)) & _POLLIN)
+
+
+class Subscribers:
+    """XPUB reports a prefix when its first subscriber comes and when its last one goes.
+
+    So the first is charged for it, by descriptor. A descriptor's next owner may inherit a charge,
+    and at worst has to connect again.
+    """
+
+    def __init__(self, endpoint: str) -> None:
+        self._endpoint = endpoint
+        self._family = (
+            stdlib_socket.AF_UNIX if endpoint.startswith("ipc://") else stdlib_socket.AF_INET6
+        )
+        self._payer_of: dict[bytes, int] = {}
+        self._charges: Counter[int] = Counter()
+        self._whole: set[bytes] = set()
+        self._partial: set[bytes] = set()
+
+    def may_want(self, prefix: bytes) -> bool:
+        return prefix in self._whole or bool(self._partial)
+
+    def subscribed(self, prefix: bytes, descriptor: int) -> None:
+        (self._whole if gates.is_whole_prefix(prefix) else self._partial).add(prefix)
+        if prefix in self._payer_of:
+            return
+        self._payer_of[prefix] = descriptor
+        self._charges[descriptor] += len(prefix)
+        if self._charges[descriptor] > MAX_SUBSCRIBED_BYTES:
+            self._cut_off(descriptor)
+
+    def unsubscribed(self, prefix: bytes) -> None:
+        (self._whole if gates.is_whole_prefix(prefix) else self._partial).discard(prefix)
+        if (descriptor := self._payer_of.pop(prefix, None)) is not None:
+            self._charges[descriptor] -= len(prefix)
+
+    def _cut_off(self, descriptor: int) -> None:
+        logger.warning(
+            "dropped a subscriber with over %d bytes of subscriptions", MAX_SUBSCRIBED_BYTES
+        )
+        self._payer_of = {prefix: d for prefix, d in self._payer_of.items() if d != descriptor}
+        del self._charges[descriptor]
+        with contextlib.suppress(OSError):
+            self._hang_up(descriptor)
+
+    def _hang_up(self, descriptor: int) -> None:
+        # By now the number may name a file, of which `fromfd` would leak a copy, or another socket.
+        if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+            return
+        with stdlib_socket.fromfd(
+            descriptor, self._family, stdlib_socket.SOCK_STREAM
+        ) as connection:
+            address = connection.getsockname()
+            place = f":{address[1]}" if isinstance(address, tuple) else f"//{address}"
+            if self._endpoint.endswith(place):
+                connection.shutdown(stdlib_socket.SHUT_RDWR)

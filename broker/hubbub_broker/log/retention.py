@@ -40,7 +40,7 @@ class Retention(NamedTuple):
                 yield math.inf
 
 
-class Agenda:
+class ExpirySchedule:
     """When to look again at channels that are not in memory. At first, all of them are due."""
 
     def __init__(self, names: Iterable[str]) -> None:

@@ -3,10 +3,8 @@
 import os
 from collections import defaultdict
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from hubbub.errors import Refused
-from hubbub_broker.channels.channel import Channel
 from hubbub_broker.files.journal import Journal
 from hubbub_broker.queues.group import SECRET_BYTES, Group
 
@@ -37,13 +35,3 @@ class Queues:
         group.pass_over(position)
         self.groups[name] = group
         return group
-
-
-_opened: WeakKeyDictionary[Channel, Queues] = WeakKeyDictionary()
-
-
-def queues_of(channel: Channel) -> Queues:
-    queues = _opened.get(channel)
-    if queues is None:
-        queues = _opened[channel] = Queues(channel.journal("jobs"))
-    return queues

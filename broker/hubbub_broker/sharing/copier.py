@@ -11,27 +11,26 @@ from itertools import product
 import msgpack
 
 from hubbub.errors import Refused
+from hubbub.wire.fields import Extras, SendKey, check_batch
 from hubbub.wire.names import alias_key
 from hubbub.wire.records import FORMAT, check_format
-from hubbub_broker.batches import Extras, check_batch
+from hubbub.wire.values import check_cost
 from hubbub_broker.channels.channel import Channel
-from hubbub_broker.channels.ledger import Key
-from hubbub_broker.sharing.outbox import Name
-from hubbub_broker.unpacking import check_cost
+from hubbub_broker.sharing.outbox import BatchId
 
 logger = logging.getLogger(__name__)
 
 _SAVE_EVERY = 256
 
-Batch = tuple[str, Key, int, list[str], Extras]  # sender, key, seq, texts, extras
+SharedBatch = tuple[str, SendKey, int, list[str], Extras]  # sender, key, seq, texts, extras
 _SHAPES = set(product([str], [str, bytes], [int], [list], [list, type(None)]))
 
 
-def encode_payload(batch: Batch) -> bytes:
+def encode_payload(batch: SharedBatch) -> bytes:
     return msgpack.packb((FORMAT, *batch))
 
 
-def _decode_payload(payload: bytes) -> Batch | None:
+def _decode_payload(payload: bytes) -> SharedBatch | None:
     """Return None for what no Hubbub wrote."""
     try:
         check_cost(payload)
@@ -62,7 +61,7 @@ class Copier:
         self.sequence, self._last_id = (sequence, last_id) if last_id <= self._had_upto else (0, 0)
         self._saved_sequence = self.sequence
 
-    def copy(self, ts: int, payload: bytes) -> Name | None:
+    def copy(self, ts: int, payload: bytes) -> BatchId | None:
         """Stage the stream's next message. Return its name if it is a batch."""
         batch = _decode_payload(payload)
         if batch is None:

@@ -1,12 +1,26 @@
-"""Verbs about the broker itself."""
+"""Verbs about the broker itself: its state, its measurements, and who may reach it from afar."""
 
 import os
+import shutil
+from bisect import bisect_right
+from heapq import nlargest
+from time import monotonic
 from typing import Any
 
+from hubbub.errors import HubbubError
 from hubbub.version import VERSION
 from hubbub.wire import PROTOCOL
+from hubbub.wire.names import alias_key
+from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.requests import Request, verb
+from hubbub_broker.core.metrics import count_descriptors
+from hubbub_broker.core.requests import Request, explain, verb
+
+# One page of `channel_stats` ends at whichever comes first.
+_PAGE_CHANNELS = 200
+_PAGE_SECONDS = 0.01
+_READERS_SHOWN = 20
+_GATE_COUNTS = ("refused_connections", "dropped_replies", "dropped_frames")
 
 
 @verb("info")
@@ -18,7 +32,7 @@ def info(broker: Broker, request: Request) -> dict[str, Any]:
         "protocol": PROTOCOL,
         "fsync": broker.settings.fsync,
     }
-    if request.peer.identity is not None:
+    if request.peer.remote_alias is not None:
         return facts
     facts |= {"data_dir": os.getcwd(), "endpoints": broker.endpoints}
     return facts | {"listen": broker.settings.listen} if broker.settings.listen else facts
@@ -28,3 +42,65 @@ def info(broker: Broker, request: Request) -> dict[str, Any]:
 def stop(broker: Broker, request: Request) -> dict[str, Any]:
     broker.stopping = True
     return {"pid": os.getpid()}
+
+
+@verb("invite", local_only=True)
+def invite(broker: Broker, request: Request, *, alias: str) -> dict[str, Any]:
+    alias_key(alias)
+    return {"credentials": broker.keyring.invite(alias), "url": broker.settings.listen}
+
+
+@verb("revoke", local_only=True)
+def revoke(broker: Broker, request: Request, *, alias: str) -> dict[str, Any]:
+    return {"alias": alias, "revoked": broker.keyring.revoke(alias)}
+
+
+@verb("stats")
+def stats(broker: Broker, request: Request) -> dict[str, Any]:
+    failure = broker.disk.failure
+    return {
+        "started_at": broker.started_at,
+        "channel_count": len(broker.store.names),
+        "loaded_channels": len(broker.store.loaded),
+        "listeners": len(broker.presence.listeners),
+        "waiting_requests": broker.parking.count,
+        **count_descriptors(),
+        **{name: sum(gate.counts().get(name, 0) for gate in broker.gates) for name in _GATE_COUNTS},
+        "disk_free_bytes": shutil.disk_usage(".").free,
+        "fsync_error": failure.strerror if failure else None,
+        **broker.metrics.report(),
+    }
+
+
+@verb("channel_stats")
+def channel_stats(broker: Broker, request: Request, *, after: str = "") -> dict[str, Any]:
+    names = broker.store.names
+    start = bisect_right(names, after)
+    deadline = monotonic() + _PAGE_SECONDS
+    page = []
+    for name in names[start : start + _PAGE_CHANNELS]:
+        try:
+            with broker.store.visit(name) as channel:
+                page.append(_measure(broker, channel))
+        except (OSError, HubbubError) as error:  # one bad channel must not hide the others
+            page.append({"name": name, "error": explain(error).message})
+        if monotonic() > deadline:
+            break
+    return {"channels": page, "more": start + len(page) < len(names)}
+
+
+def _measure(broker: Broker, channel: Channel) -> dict[str, Any]:
+    lags = {
+        place.alias: channel.unread(key, max(place.cursor, place.followed))
+        for key, place in channel.cursors.by_alias_key().items()
+    }
+    return {
+        "name": channel.name,
+        "messages": channel.log.count,
+        "bytes": channel.log.size,
+        "segments": len(channel.log.segments),
+        "last_id": channel.head,
+        "subscribers": broker.presence.roster(channel.name).count,
+        "readers": len(lags),
+        "lag": dict(nlargest(_READERS_SHOWN, lags.items(), key=lambda item: item[1])),
+    }

@@ -5,14 +5,12 @@ from time import monotonic
 from typing import Any
 
 from hubbub.errors import HubbubError, Refused
-from hubbub.wire.fields import Extra
+from hubbub.wire.fields import Extra, check_batch
 from hubbub.wire.names import alias_key
-from hubbub_broker.batches import check_batch
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.failures import explain
-from hubbub_broker.core.requests import Park, Request, verb
-from hubbub_broker.sharing.copier import Batch
+from hubbub_broker.core.requests import Park, Request, explain, verb
+from hubbub_broker.sharing.copier import SharedBatch
 from hubbub_broker.verbs import relaying
 from hubbub_broker.verbs.send import append
 
@@ -71,7 +69,9 @@ def open_channel(
     retain_age: float | None = None,
     retain_bytes: int | None = None,
 ) -> dict[str, Any] | Park:
-    if request.peer.identity is not None and (fresh or (retain_age, retain_bytes) != (None, None)):
+    if request.peer.remote_alias is not None and (
+        fresh or (retain_age, retain_bytes) != (None, None)
+    ):
         raise Refused("forbidden", "only the broker's own machine may use --fresh or set retention")
     alias_key(alias)
     check_batch(request.size, [topic or ""], [_TOPIC], None)
@@ -92,9 +92,9 @@ def open_channel(
     if max_turns is not None:
         _limit_turns(target, max_turns)
     if topic and target.ledger.topic is None:
-        alias = request.peer.identity or alias
+        alias = request.peer.remote_alias or alias
         if target.meta.get("shared"):
-            batch: Batch = (alias, relaying.new_key(), 0, [topic], [_TOPIC])
+            batch: SharedBatch = (alias, relaying.new_key(), 0, [topic], [_TOPIC])
             return relaying.relay_and_wait(broker, request, target, batch)
         append(broker, target, alias, None, 0, [topic], [_TOPIC])
         # The log does not count the topic until this request is committed.
@@ -123,7 +123,7 @@ def archive(
 def close(broker: Broker, request: Request, *, channel: str, purge: bool = False) -> dict[str, Any]:
     target = broker.store.get(channel)
     relaying.refuse_if_shared(target, "close")
-    snapshot = broker.store.retire(target, purge=purge)
+    snapshot = broker.store.close_channel(target, purge=purge)
     for listener in broker.presence.roster(channel).listeners.values():
         broker.alert(listener)
     return {"channel": channel, "snapshot": snapshot}

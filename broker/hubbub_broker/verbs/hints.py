@@ -48,15 +48,15 @@ def strangers(channel: Channel, extras: list[Extra | None]) -> list[str]:
     }
     if not addressed:
         return []
-    speakers, readers = channel.ledger.speakers, channel.cursors.journal.values
+    senders, readers = channel.ledger.senders, channel.cursors.journal.values
     unknown = [
-        alias for key, alias in addressed.items() if key not in speakers and key not in readers
+        alias for key, alias in addressed.items() if key not in senders and key not in readers
     ]
     if not unknown:
         return []
     known = [
         entry[0]
-        for table in (speakers, readers)
+        for table in (senders, readers)
         for entry in islice(reversed(table.values()), _CANDIDATES)
     ]
     return [

@@ -133,24 +133,24 @@ def _start(
     alias, head = listener.alias, channel.head
     if alias is None:
         return resolve_since(channel.name, channel, head, since, None)
-    place = channel.cursors.place(alias)
-    cursor = place.cursor if commit is None else place.moved_to(commit, head)
+    record = channel.cursors.get(alias)
+    cursor = record.cursor if commit is None else record.moved_to(commit, head)
     if since == "stored":
         state = {"since": min(cursor, head)}
         if is_new and listener.reader is not None:
-            channel.cursors.save(alias, cursor, place.followed, listener.reader)
-            if place.reader != listener.reader:
-                _alert_reader(broker, place.reader)
+            channel.cursors.save(alias, cursor, record.followed, listener.reader)
+            if record.reader != listener.reader:
+                _alert_reader(broker, record.reader)
             return state
     else:
         state = resolve_since(channel.name, channel, head, since, None)
-    followed = place.followed
+    followed = record.followed
     # A listener that keeps its own position tells `who` how far it has read in this way.
     is_following = not listener.lurk and (is_new or listener.reader is None)
     if is_following and reads:
         followed = max(followed, state["since"])
-    if (cursor, followed) != (place.cursor, place.followed) or (is_following and not place.ts):
-        channel.cursors.save(alias, cursor, followed, place.reader)
+    if (cursor, followed) != (record.cursor, record.followed) or (is_following and not record.ts):
+        channel.cursors.save(alias, cursor, followed, record.reader)
     return state
 
 
@@ -191,20 +191,20 @@ def who(broker: Broker, request: Request, *, channel: str, verbose: bool = False
 
 def _readers(channel: Channel, roster: Roster) -> list[dict[str, Any]]:
     """The most recently active of the aliases that have read or written here."""
-    places, speakers = channel.cursors.places(), channel.ledger.speakers
+    records, senders = channel.cursors.by_alias_key(), channel.ledger.senders
     readers: list[dict[str, Any]] = []
-    for key in places.keys() | speakers.keys():
-        place = places.get(key)
-        alias, last_sent, sent_at = speakers.get(key, ("", 0, 0))
-        cursor = min(max(place.cursor, place.followed), channel.head) if place else 0
+    for key in records.keys() | senders.keys():
+        record = records.get(key)
+        alias, last_sent, sent_at = senders.get(key, ("", 0, 0))
+        cursor = min(max(record.cursor, record.followed), channel.head) if record else 0
         readers.append(
             {
-                "alias": place.alias if place else alias,
+                "alias": record.alias if record else alias,
                 "present": key in roster.count_of,
                 "cursor": cursor,
                 "unread": channel.unread(key, cursor),
                 "last_sent": last_sent or None,
-                "last_activity": max(sent_at, place.ts if place else 0),
+                "last_activity": max(sent_at, record.ts if record else 0),
             }
         )
     readers.sort(key=lambda reader: reader["last_activity"], reverse=True)

@@ -4,11 +4,10 @@ from typing import Any
 
 from hubbub.errors import HubbubError, bad_request
 from hubbub.wire import MAX_KEY_LENGTH
-from hubbub.wire.fields import Extra
+from hubbub.wire.fields import Extra, check_batch
 from hubbub.wire.names import alias_key
-from hubbub_broker.batches import check_batch
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.publish_runs import Run, RunName
+from hubbub_broker.core.publish_runs import PublishRun, PublishRunId
 from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.verbs import relaying
 from hubbub_broker.verbs.send import append, check_replies, find_target
@@ -28,7 +27,7 @@ def publish(
 ) -> None:
     if key is not None:
         name = (channel, alias_key(alias), key)
-        run = broker.runs.get(name) or _resume(broker, name)
+        run = broker.publish_runs.get(name) or _resume(broker, name)
         if run.refusal or seq != run.stored + 1:
             return  # a repeat, or a publish after a hole that the client will fill by resending
 
@@ -67,7 +66,7 @@ def flush(
     timeout: float = 1.0,
 ) -> dict[str, Any] | Park:
     name = (channel, alias_key(alias), key)
-    run = broker.runs.get(name) or _resume(broker, name)
+    run = broker.publish_runs.get(name) or _resume(broker, name)
     # On a shared channel the run counts what was relayed, and the ledger what has come back.
     share = broker.shares.by_name.get(channel)
     stored = _in_ledger(broker, name) if share else run.stored
@@ -76,19 +75,19 @@ def flush(
         code = "outcome_unknown" if in_doubt else refusal.code
         raise HubbubError(code, refusal.message, stored=stored)
     if stored >= seq:
-        broker.runs.discard(name)
+        broker.publish_runs.discard(name)
         return {"stored": stored}
     run.awaited = seq
     return Park(name, timeout, {"stored": stored})
 
 
-def _resume(broker: Broker, name: RunName) -> Run:
+def _resume(broker: Broker, name: PublishRunId) -> PublishRun:
     if not 0 < len(name[2]) <= MAX_KEY_LENGTH:
         raise bad_request(f"a key has 1 to {MAX_KEY_LENGTH} bytes, not {len(name[2])}")
-    return broker.runs.add(name, _in_ledger(broker, name))
+    return broker.publish_runs.add(name, _in_ledger(broker, name))
 
 
-def _in_ledger(broker: Broker, name: RunName) -> int:
+def _in_ledger(broker: Broker, name: PublishRunId) -> int:
     channel = broker.store.find(name[0])
     known = channel.ledger.keyed(*name[1:]) if channel else None
     return known[0] if known else 0

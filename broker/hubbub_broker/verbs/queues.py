@@ -14,9 +14,8 @@ from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, verb
-from hubbub_broker.queues import queues_of
 from hubbub_broker.queues.group import DEAD, HELD, RETURNED, Entry, Group, RequestId, bad_token
-from hubbub_broker.queues.windows import Row, Windows
+from hubbub_broker.queues.job_cache import JobCache, Row
 
 _NOTHING_WAITING = {"caught_up": True}
 _STILL_LOOKING = {"caught_up": False}
@@ -45,7 +44,7 @@ def claim(
     if max_attempts == 0:
         raise bad_request("max_attempts must be at least 1")
     source = _claimable(broker, channel, create)
-    queue = queues_of(source).groups.get(name) or _new_group(source, name)
+    queue = source.queues.groups.get(name) or _new_group(source, name)
     if max_attempts is not None:
         queue.limit_attempts(max_attempts)
     now = now_ms()
@@ -54,25 +53,25 @@ def claim(
     queue.catch_up(now, source.meta.get("expired_upto", 0))
 
     id = queue.held_for(request_id)
-    if id is not None and (row := _row_of(broker.windows, source, queue, id)):
+    if id is not None and (row := _row_of(broker.job_cache, source, queue, id)):
         return _job(queue, row)
     if (id := queue.oldest_returned()) is None:
-        row = _next_row(broker.windows, source, queue)
-    elif (row := _row_of(broker.windows, source, queue, id)) is None:
+        row = _next_row(broker.job_cache, source, queue)
+    elif (row := _row_of(broker.job_cache, source, queue, id)) is None:
         queue.bury(id, "damage")
     if row is not None:
         # A worker that claims ahead may die before it starts the job, which must not kill the job.
         if ack is not None and queue.next_attempt(row[0]) >= queue.totals.max_attempts:
             return _STILL_LOOKING
-        queue.hold(row[0], request.peer.identity or alias, lease_ms, now, request_id)
+        queue.hold(row[0], request.peer.remote_alias or alias, lease_ms, now, request_id)
         request.undo = partial(put_back, broker, channel, name, row[0])
         return _job(queue, row)
     if id is not None or queue.totals.position < source.log.last_id:
         return _STILL_LOOKING
     # When this runs again, it must not bring back a closed channel or undo a newer setting.
     request.arguments.update(create=False, max_attempts=None, ack=None)
-    broker.wake_on_message(channel, _topic(channel, name))
-    return Park(_topic(channel, name), timeout, _NOTHING_WAITING)
+    broker.wake_on_message(channel, _wait_key(channel, name))
+    return Park(_wait_key(channel, name), timeout, _NOTHING_WAITING)
 
 
 def _claimable(broker: Broker, name: str, create: bool) -> Channel:
@@ -92,25 +91,25 @@ def _claimable(broker: Broker, name: str, create: bool) -> Channel:
 def _new_group(channel: Channel, name: str) -> Group:
     if not channel.meta.get("has_groups"):
         channel.meta.update({"has_groups": True})
-    return queues_of(channel).create(name, channel.meta.get("expired_upto", 0))
+    return channel.queues.create(name, channel.meta.get("expired_upto", 0))
 
 
-def _next_row(windows: Windows, channel: Channel, queue: Group) -> Row | None:
-    """The first job past the group's position, if one window of the log reaches it."""
+def _next_row(job_cache: JobCache, channel: Channel, queue: Group) -> Row | None:
+    """The first job past the group's position, if one page of the log reaches it."""
     position = queue.totals.position
-    window = windows.after(queue.totals.secret, channel.log, position)
-    place = bisect_right(window.ids, position)
-    if place < len(window.rows):
-        return window.rows[place]
-    if window.upto > position:
-        queue.pass_over(window.upto)
+    page = job_cache.after(queue.totals.secret, channel.log, position)
+    place = bisect_right(page.ids, position)
+    if place < len(page.rows):
+        return page.rows[place]
+    if page.upto > position:
+        queue.pass_over(page.upto)
     return None
 
 
-def _row_of(windows: Windows, channel: Channel, queue: Group, id: int) -> Row | None:
-    window = windows.after((queue.totals.secret, "again"), channel.log, id - 1)
-    place = bisect_right(window.ids, id - 1)
-    return window.rows[place] if window.ids[place : place + 1] == [id] else None
+def _row_of(job_cache: JobCache, channel: Channel, queue: Group, id: int) -> Row | None:
+    page = job_cache.after((queue.totals.secret, "again"), channel.log, id - 1)
+    place = bisect_right(page.ids, id - 1)
+    return page.rows[place] if page.ids[place : place + 1] == [id] else None
 
 
 def _job(queue: Group, row: Row) -> dict[str, Any]:
@@ -119,8 +118,8 @@ def _job(queue: Group, row: Row) -> dict[str, Any]:
 
 
 def put_back(broker: Broker, channel: str, group: str, id: int, _: HubbubError | None) -> None:
-    queues_of(broker.store.get(channel)).groups[group].put_back(id)
-    broker.wake(_topic(channel, group))
+    broker.store.get(channel).queues.groups[group].put_back(id)
+    broker.wake(_wait_key(channel, group))
 
 
 @verb("unclaim", batched=True)
@@ -128,7 +127,7 @@ def unclaim(
     broker: Broker, request: Request, *, channel: str, group: str, key: bytes, seq: int
 ) -> None:
     """Undo the claim that had this `key` and `seq`, for a job that no worker has been shown."""
-    queue = queues_of(broker.store.get(channel)).groups.get(_group_name(group))
+    queue = broker.store.get(channel).queues.groups.get(_group_name(group))
     if queue and (id := queue.held_for((key, seq))):
         put_back(broker, channel, queue.name, id, None)
 
@@ -153,7 +152,7 @@ def nack(
 ) -> dict[str, Any]:
     queue = _group_of(broker, channel, group, token)
     id, is_dead = queue.nack(token, now_ms(), _request_id(key, seq))
-    broker.wake(_topic(channel, queue.name))
+    broker.wake(_wait_key(channel, queue.name))
     return {"id": id, "dead": is_dead}
 
 
@@ -173,7 +172,7 @@ def extend(
 
 
 def _group_of(broker: Broker, channel: str, group: str, token: str) -> Group:
-    queue = queues_of(broker.store.get(channel)).groups.get(_group_name(group))
+    queue = broker.store.get(channel).queues.groups.get(_group_name(group))
     if queue is None:
         raise bad_token(token, group)
     return queue
@@ -185,7 +184,7 @@ def jobs(
 ) -> dict[str, Any]:
     """The jobs that have been handed out. A client finds those past `position` in the log."""
     source, name, limit = broker.store.get(channel), _group_name(group), min(limit, MAX_JOBS_LISTED)
-    groups = queues_of(source).groups
+    groups = source.queues.groups
     if queue := groups.get(name):
         queue.catch_up(now_ms(), source.meta.get("expired_upto", 0))
     else:
@@ -215,7 +214,7 @@ def _describe(id: int, entry: Entry) -> dict[str, Any]:
     return {"id": id, "attempt": entry.attempt} | {name: x for name, x in known.items() if x}
 
 
-def _topic(channel: str, group: str) -> tuple[str, str, str]:
+def _wait_key(channel: str, group: str) -> tuple[str, str, str]:
     return "claim", channel, group
 
 

@@ -30,7 +30,7 @@ def resolve_since(
         return {"since": head, "warning": warning}
     if checked_since(since) == "now":
         return {"since": head}
-    return {"since": min(channel.cursors.place(alias).cursor, head) if channel and alias else 0}
+    return {"since": min(channel.cursors.get(alias).cursor, head) if channel and alias else 0}
 
 
 def fill_page(page: dict[str, Any], channel: Channel, max_bytes: int, limit: int | None) -> None:
@@ -43,13 +43,13 @@ def fill_page(page: dict[str, Any], channel: Channel, max_bytes: int, limit: int
 
 def _nothing(broker: Broker, name: str, since: int | str) -> dict[str, Any]:
     """The page of a channel that does not exist."""
-    retired = broker.store.retired_ids(name)
-    head = retired[1] if retired else 0
+    spent = broker.store.spent_ids(name)
+    head = spent[1] if spent else 0
     return resolve_since(name, None, head, since, None) | {
         "upto": head,
         "head": head,
         "batches": b"",
-        "losses": [retired] if retired else [],
+        "losses": [spent] if spent else [],
         "warning": f"there is no channel {name!r}" + hints.similar_channel(broker, name),
     }
 
@@ -126,13 +126,13 @@ def commit(
     if source is None:
         return {"cursor": 0}
     if source.staged:  # "now" must not name an id that may yet fail to be written
-        broker.commit_staged()
+        broker.write_staged()
         source = broker.store.get(channel)
     cursors, head = source.cursors, source.head
-    place = (
-        cursors.check_reader(alias, reader, channel) if reader is not None else cursors.place(alias)
+    record = (
+        cursors.check_reader(alias, reader, channel) if reader is not None else cursors.get(alias)
     )
-    moved = place.moved_to(resolve_since(channel, source, head, cursor, alias)["since"], head)
-    if moved != place.cursor:
-        cursors.save(alias, moved, place.followed, place.reader)
+    moved = record.moved_to(resolve_since(channel, source, head, cursor, alias)["since"], head)
+    if moved != record.cursor:
+        cursors.save(alias, moved, record.followed, record.reader)
     return {"cursor": moved}

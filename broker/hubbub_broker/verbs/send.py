@@ -5,12 +5,11 @@ from typing import Any
 import msgpack
 
 from hubbub.errors import Refused, bad_request
-from hubbub.wire.fields import Extra
+from hubbub.wire.fields import Extra, Extras, SendKey, check_batch
 from hubbub.wire.names import alias_key
 from hubbub.wire.records import bodies
-from hubbub_broker.batches import Extras, check_batch
 from hubbub_broker.channels.channel import Channel
-from hubbub_broker.channels.ledger import Key, turns_after
+from hubbub_broker.channels.ledger import turns_after
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, verb
@@ -36,14 +35,14 @@ def send(
     if_caught_up: bool = False,
     verbose: bool = False,
 ) -> dict[str, Any] | Park:
-    speaker = alias_key(alias)
+    sender_key = alias_key(alias)
     check_batch(request.size, texts, extras, key)
     target = find_target(broker, channel, extras, create=create and not if_last)
     first_id = None
-    if key is not None and (known := target.ledger.keyed(speaker, key)) and seq <= known[0]:
-        broker.commit_staged()  # the first attempt may still be staged, and may yet fail
+    if key is not None and (known := target.ledger.keyed(sender_key, key)) and seq <= known[0]:
+        broker.write_staged()  # the first attempt may still be staged, and may yet fail
         target = broker.store.get(channel)
-        first_id = _first_attempt(target, speaker, key, seq, texts, extras)
+        first_id = _first_attempt(target, sender_key, key, seq, texts, extras)
     if first_id is None:
         if if_caught_up or if_last is not None:
             target.check_writable()
@@ -56,7 +55,7 @@ def send(
                 broker, request, target, (alias, key, seq, texts, extras)
             )
         first_id = append(broker, target, alias, key, seq, texts, extras)
-    return receipt(broker, target, speaker, first_id, extras, verbose)
+    return receipt(broker, target, sender_key, first_id, extras, verbose)
 
 
 def find_target(broker: Broker, name: str, extras: Extras, *, create: bool = True) -> Channel:
@@ -72,7 +71,7 @@ def append(
     broker: Broker,
     channel: Channel,
     alias: str,
-    key: Key | None,
+    key: SendKey | None,
     seq: int,
     texts: list[str],
     extras: Extras,
@@ -114,7 +113,7 @@ def _check_read(channel: Channel, alias: str, if_last: int | None, if_caught_up:
     if if_last is not None and if_last > channel.head:
         raise bad_request(f"if_last is {if_last}, but {channel.name!r} ends at id {channel.head}")
     marks = [] if if_last is None else [if_last]
-    since = min([*marks, channel.cursors.place(alias).cursor] if if_caught_up else marks)
+    since = min([*marks, channel.cursors.get(alias).cursor] if if_caught_up else marks)
     if channel.ledger.last_id_by_another(alias_key(alias)) > since:
         raise Refused(
             "unread",
@@ -125,10 +124,10 @@ def _check_read(channel: Channel, alias: str, if_last: int | None, if_caught_up:
 
 
 def _first_attempt(
-    channel: Channel, speaker: str, key: Key, seq: int, texts: list[str], extras: Extras
+    channel: Channel, sender_key: str, key: SendKey, seq: int, texts: list[str], extras: Extras
 ) -> int | None:
     """If this send is a repeat, return the id that it got the first time."""
-    known = channel.ledger.keyed(speaker, key)
+    known = channel.ledger.keyed(sender_key, key)
     if known is None or seq > known[0]:
         return None
     batch = channel.batch_with(known[1])
@@ -144,10 +143,10 @@ def _first_attempt(
 
 
 def receipt(
-    broker: Broker, channel: Channel, speaker: str, first_id: int, extras: Extras, verbose: bool
+    broker: Broker, channel: Channel, sender_key: str, first_id: int, extras: Extras, verbose: bool
 ) -> dict[str, Any]:
     roster = broker.presence.roster(channel.name)
-    recipients = roster.count - roster.count_of.get(speaker, 0)
+    recipients = roster.count - roster.count_of.get(sender_key, 0)
     result: dict[str, Any] = {
         "id": first_id,
         "subscribers": roster.count,

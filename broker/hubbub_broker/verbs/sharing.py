@@ -87,7 +87,7 @@ def outbox(
     failures: list[Any] | None = None,
     timeout: float = 0.0,
 ) -> list[tuple[int, Any, bytes]] | Park:
-    """Hear what the link could not publish, and hand it the parcels numbered above `after`."""
+    """Hear what the link could not publish, and hand it the batches numbered above `after`."""
     waiting = _shared(broker, broker.store.get(channel)).outbox
     errors: dict[int, HubbubError] = {}
     for number, code, message, details in failures or ():
@@ -95,10 +95,10 @@ def outbox(
         errors[number] = kind(str(code), str(message), **details)
     if errors:
         waiting.link_failed(errors)
-    parcels = [] if waiting.problem else waiting.hand_over(after)
-    if not parcels:
+    batches = [] if waiting.problem else waiting.hand_over(after)
+    if not batches:
         return Park(("outbox", channel), timeout, [])
-    return [(parcel.number, parcel.name, parcel.payload) for parcel in parcels]
+    return [(batch.number, batch.batch_id, batch.payload) for batch in batches]
 
 
 @verb("copy", local_only=True)

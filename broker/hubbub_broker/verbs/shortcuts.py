@@ -16,11 +16,10 @@ from typing import Any
 import msgpack
 
 from hubbub.wire import MAX_ID, MAX_KEY_LENGTH
-from hubbub.wire.fields import Extra
+from hubbub.wire.fields import Extra, check_batch
 from hubbub.wire.jobs import MAX_LEASE_SECONDS
 from hubbub.wire.names import alias_key
 from hubbub.wire.records import seal_batch
-from hubbub_broker.batches import check_batch
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
@@ -28,7 +27,6 @@ from hubbub_broker.core.parking import LONGEST_WAIT_SECONDS
 from hubbub_broker.core.peers import Peer
 from hubbub_broker.core.presence import Listener
 from hubbub_broker.core.requests import VERBS, Park, Request, shortcut
-from hubbub_broker.queues import queues_of
 from hubbub_broker.verbs.queues import put_back
 from hubbub_broker.verbs.read import DEFAULT_PAGE_BYTES, fill_page
 from hubbub_broker.verbs.send import check_replies, receipt
@@ -56,9 +54,12 @@ def send(
     target = broker.store.find(channel)
     if target is None or not target.is_plain:
         return False
-    speaker, segment = alias_key(alias), target.log.segments[-1]
+    sender_key, segment = alias_key(alias), target.log.segments[-1]
     index, count = segment.index, len(texts)
-    if not target.ledger.keys[speaker, key][0] < seq <= MAX_ID or index.size >= target.log.roll_at:
+    if (
+        not target.ledger.keys[sender_key, key][0] < seq <= MAX_ID
+        or index.size >= target.log.roll_at
+    ):
         return False
     if extras is not None or count != 1 or type(texts[0]) is not str:
         check_batch(0, texts, extras, None)
@@ -74,12 +75,12 @@ def send(
     seconds = monotonic() - began
     for gate in broker.gates:
         gate.fan_out(target.prefix, batch)
-    peer.reply(ref, None, receipt(broker, target, speaker, first_id, extras, False))
+    peer.reply(ref, None, receipt(broker, target, sender_key, first_id, extras, False))
     # Nobody waits for the rest.
     index.add_batch(len(batch), first_id, count, ts)
     target.ledger.record(first_id, ts, alias, key, seq, texts, extras)
     target.note_written(first_id, first_id + count - 1, batch)
-    broker.note_commit(target, len(batch), seconds)
+    broker.note_write(target, len(batch), seconds)
     return True
 
 
@@ -117,14 +118,14 @@ def wait(
         return False
     if timeout > MAX_ID or not source.cursors.advance(alias, reader, since, source.head):
         return False
-    speaker = alias_key(alias)
+    sender_key = alias_key(alias)
     page = {"since": since, "created_at": source.created_at}
-    if source.has_news(since, speaker):
+    if source.has_news(since, sender_key):
         _answer_wait(peer, ref, source, page)
         return True
     lease = broker.settings.presence_lease
     listener = Listener(
-        token, alias, speaker, [name], monotonic() + lease, False, False, reader, True
+        token, alias, sender_key, [name], monotonic() + lease, False, False, reader, True
     )
     request = Request(peer)
     request.ref, request.verb, request.size = ref, VERBS["wait"], _WAIT_BYTES
@@ -187,12 +188,12 @@ def claim(
         return False
     if alias is not None:
         alias_key(alias)
-    queue = queues_of(source).groups[group]
+    queue = source.queues.groups[group]
     position = queue.totals.position
-    window = broker.windows.kept(queue.totals.secret, position)
-    if window is None or source.meta.get("expired_upto", 0) > position:
+    page = broker.job_cache.kept(queue.totals.secret, position)
+    if page is None or source.meta.get("expired_upto", 0) > position:
         return False
-    row = window.rows[bisect_right(window.ids, position)]
+    row = page.rows[bisect_right(page.ids, position)]
     token = queue.swap(ack, row[0], alias, ceil(lease * 1000), now_ms(), (key, seq))
     if token is None:
         return False

@@ -36,17 +36,17 @@ def import_records(
     target = broker.store.find(channel)
     if target is not None:
         refuse_if_shared(target, "an import")
-    retired = broker.store.retired_ids(channel)
-    retired_upto = retired[1] if retired else 0
+    spent = broker.store.spent_ids(channel)
+    spent_upto = spent[1] if spent else 0
     standing = {
-        "head": target.head if target else retired_upto,
+        "head": target.head if target else spent_upto,
         "stored_upto": max(target.log.last_id, target.meta.get("expired_upto", 0)) if target else 0,
         "archived": bool(target and target.meta.get("archived")),
     }
     if records:
         if target is not None:
             target.check_writable()
-        restorable = range(standing["stored_upto"] + 1, min(restore_upto, retired_upto) + 1)
+        restorable = range(standing["stored_upto"] + 1, min(restore_upto, spent_upto) + 1)
         for id, *_ in records:
             if id <= standing["head"] and id not in restorable:
                 raise Refused("id_used", f"{channel!r} has already used the id {id}", id=id)
@@ -62,13 +62,13 @@ def _check_records(request: Request, records: list[list[Any]], restore_upto: int
         if type(record) is not list or len(record) != 5:
             raise bad_request("a record is the array [id, ts, sender, text, extra]")
         check_record(*record)
-        check_sender(record[2], request.peer.identity)
+        check_sender(record[2], request.peer.remote_alias)
         if record[0] <= last_id:
             raise bad_request(f"ids must rise, and {record[0]} follows {last_id}")
         last_id = record[0]
     if request.size > MAX_MESSAGE_BYTES:
         check_sizes([record[3] for record in records], [record[4] for record in records])
-    if request.peer.identity is not None and (restore_upto or last_id > _HIGHEST_REMOTE_ID):
+    if request.peer.remote_alias is not None and (restore_upto or last_id > _HIGHEST_REMOTE_ID):
         raise Refused(
             "forbidden",
             "only the broker's own machine may restore a snapshot, "

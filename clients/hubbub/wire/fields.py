@@ -1,4 +1,4 @@
-"""The rules for what a message may hold. Whatever passes them, every reader can decode."""
+"""The rules for what a message or a batch may hold. Every reader can decode what passes them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,22 @@ from typing import Any
 import msgpack
 
 from hubbub.errors import bad_request, too_large
-from hubbub.wire import MAX_ADDRESSEES, MAX_DATA_DEPTH, MAX_MESSAGE_BYTES
+from hubbub.wire import (
+    MAX_ADDRESSEES,
+    MAX_BATCH_MESSAGES,
+    MAX_DATA_DEPTH,
+    MAX_KEY_LENGTH,
+    MAX_MESSAGE_BYTES,
+    MAX_TOPIC_LENGTH,
+)
 from hubbub.wire.names import alias_key
 
 # A message's rare fields, present only when set.
 Extra = dict[str, Any]
+# Those of a batch: None if no message has any, and otherwise one entry for each text.
+Extras = list[Extra | None] | None
+# What a sender names a batch by, so that the broker can recognise a retry.
+SendKey = str | bytes
 
 KINDS = ("message", "topic", "announcement")
 FIELD_TYPES: dict[str, type] = {
@@ -23,6 +34,7 @@ FIELD_TYPES: dict[str, type] = {
     "ask": bool,
     "human": bool,
 }
+_ONLY_TEXT = {str}
 _SCALARS = (str, int, float, bytes, bytearray, memoryview, type(None))
 
 
@@ -78,3 +90,34 @@ def check_sizes(texts: Sequence[str], extras: Sequence[Extra | None] | None) -> 
         )
         if size > MAX_MESSAGE_BYTES:
             raise too_large("the message", size, MAX_MESSAGE_BYTES)
+
+
+def check_batch(size: int, texts: list[str], extras: Extras, key: SendKey | None) -> None:
+    """Make the checks that need no channel. `size` is that of the frame that brought the batch."""
+    if {*map(type, texts)} != _ONLY_TEXT:
+        raise bad_request("texts must be a list of one or more strings")
+    if len(texts) > MAX_BATCH_MESSAGES:
+        raise too_large("the batch", len(texts), MAX_BATCH_MESSAGES, "messages")
+    if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
+        raise bad_request(f"a key has 1 to {MAX_KEY_LENGTH} characters, not {len(key)}")
+    if extras is not None:
+        if len(extras) != len(texts):
+            raise bad_request(f"there are {len(texts)} texts but {len(extras)} extras")
+        for text, extra in zip(texts, extras, strict=True):
+            if type(extra) is dict:
+                if None in extra.values():
+                    _drop_nil_fields(extra)
+                check_extra(extra)
+                if extra.get("kind") == "topic" and len(text) > MAX_TOPIC_LENGTH:
+                    raise too_large("the topic", len(text), MAX_TOPIC_LENGTH, "characters")
+            elif extra is not None:
+                raise bad_request(f"each extra must be a map or nil, not {type(extra).__name__}")
+    if size > MAX_MESSAGE_BYTES:
+        check_sizes(texts, extras)
+
+
+def _drop_nil_fields(extra: Extra) -> None:
+    """Nil stands for a field that is not set. JavaScript sends it for undefined."""
+    for field in FIELD_TYPES:
+        if extra.get(field, "") is None:
+            del extra[field]

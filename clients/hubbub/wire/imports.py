@@ -34,10 +34,11 @@ def check_record(id: Any, ts: Any, sender: Any, text: Any, extra: Any) -> None:
             raise too_large("the topic", len(text), MAX_TOPIC_LENGTH, "characters")
 
 
-def check_sender(sender: str, identity: str | None) -> None:
-    """`identity` is the alias that a remote caller's credentials give it."""
-    if identity is not None and alias_key(sender) != alias_key(identity):
+def check_sender(sender: str, remote_alias: str | None) -> None:
+    """`remote_alias` is the alias that a remote caller's credentials give it."""
+    if remote_alias is not None and alias_key(sender) != alias_key(remote_alias):
         raise Refused(
             "forbidden",
-            f"these credentials speak as {identity!r}, and cannot import a message from {sender!r}",
+            f"these credentials speak as {remote_alias!r}, "
+            f"and cannot import a message from {sender!r}",
         )

@@ -191,7 +191,7 @@ def test_the_ids_of_a_burst_that_a_stop_ends_stay_spent(rig, home):
     [segment] = rig.segments("a")
     before_burst = segment.stat().st_size
     rig.queue("send", channel="a", alias="ada", texts=["last"])
-    rig.broker.commit()
+    rig.broker.drain()
     rig.stop()
     os.truncate(segment, before_burst)
     [(_, receipt)] = rig.restart().commit()

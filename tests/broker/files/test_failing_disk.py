@@ -114,7 +114,7 @@ def test_a_failed_commit_spends_no_ids_and_spares_other_channels(rig, home, monk
                 "send", channel=channel, alias="ada", texts=[""] * 2000 * (1 + (channel == "a"))
             )
         rig.queue("send", channel="a", alias="ada", texts=["two"], key="k")
-        codes = [error and error["code"] for error, _ in rig.commit()]
+        codes = [error and error["code"] for error, _ in rig.drain()]
     assert codes == ["disk_full", "disk_full", None, "disk_full"]
     assert rig.send("a", "two", key="k") == 2
     assert rig.read("a") == ({1: "one", 2: "two"}, [])
@@ -199,7 +199,7 @@ def test_an_fsync_that_fails_while_a_send_is_staged_fails_that_send(rig, home, f
     failing.broken = "channels"
     with pytest.raises(OSError, match="Input/output"):
         rig.disk.sync_now(["channels"])
-    [(error, _)] = rig.commit()
+    [(error, _)] = rig.drain()
     assert error["code"] == "outcome_unknown"
 
 

@@ -16,8 +16,7 @@ from hubbub_broker import gates
 from hubbub_broker.gates.direct import DirectGate
 from hubbub_broker.gates.large_frames import LargeFrames
 from hubbub_broker.gates.loop import Loop, SelectorPoller
-from hubbub_broker.gates.subscribers import MAX_SUBSCRIBED_BYTES, Subscribers
-from hubbub_broker.gates.zeromq import ZeromqGate
+from hubbub_broker.gates.zeromq import MAX_SUBSCRIBED_BYTES, Subscribers, ZeromqGate
 from hubbub_broker.verbs.presence import MAX_CHANNELS_PER_LISTENER
 from tests.soak.peers import GATES, Peer
 from tests.support import DEADLINE

@@ -160,13 +160,13 @@ def test_a_home_in_steady_use_stops_growing(rig, home, monkeypatch):
         assert max(measure[25:]) <= max(measure[10:25]) * 1.01
 
 
-def test_send_keys_and_speakers_are_bounded_in_time_and_number(monkeypatch):
+def test_send_keys_and_senders_are_bounded_in_time_and_number(monkeypatch):
     monkeypatch.setattr(ledger, "MAX_KEYS", 5)
-    monkeypatch.setattr(ledger, "MAX_SPEAKERS", 3)
+    monkeypatch.setattr(ledger, "MAX_SENDERS", 3)
     book = ledger.Ledger()
     for id in range(1, 21):
         book.record(id, 0, f"agent {id}", "key", 0, ["text"], None)
-    assert (book.key_count, len(book.speakers)) == (5, 3)
+    assert (book.key_count, len(book.senders)) == (5, 3)
     book.record(21, KEY_WINDOW_SECONDS * 1000 + 1, "ada", "key", 0, ["text"], None)
     assert book.key_count == 1
 

@@ -26,7 +26,7 @@ class Peer(LocalPeer):
         """Return the reply, or None if the request is parked."""
         frame = msgpack.packb((PROTOCOL, 1, verb, {"channel": "q", **arguments}))
         self.broker.receive(self, frame)
-        self.broker.commit()
+        self.broker.drain()
         return self.replies.pop() if self.replies else None
 
     def send(self, *texts, **arguments):

@@ -61,7 +61,7 @@ class Swarm:
         if self.random.random() < 0.06:
             arguments[self.random.choice(sorted(arguments))] = self.random.choice(ODD_VALUES)
         self.rig.broker.receive(self.rig, msgpack.packb((PROTOCOL, 1, verb, arguments)))
-        replies = self.rig.commit()
+        replies = self.rig.drain()
         self.heard.append((verb, replies))
         for _, result in replies:
             if isinstance(result, dict) and "a" in result:

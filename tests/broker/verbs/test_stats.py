@@ -80,7 +80,7 @@ def test_quantiles_are_the_bounds_of_their_buckets():
     metrics = Metrics()
     assert metrics.report()["commit_seconds"]["p50"] is None
     for seconds in [15e-6] * 98 + [0.3, 60]:
-        metrics.count_commit(seconds, 10)
+        metrics.count_write(seconds, 10)
     report = metrics.report()
     assert (report["commits"], report["committed_bytes"]) == (100, 1000)
     assert (report["commit_seconds"]["p50"], report["commit_seconds"]["p99"]) == (2e-5, 0.5)

@@ -20,11 +20,11 @@ class Caller(LocalPeer):
         self.outcome = error["code"] if error else "ok"
         return True
 
-    def __call__(self, verb, identity=None, **arguments):
+    def __call__(self, verb, remote_alias=None, **arguments):
         frame = msgpack.packb([PROTOCOL, 1, verb, {"channel": "notes", **arguments}])
-        self.identity = identity
+        self.remote_alias = remote_alias
         self.broker.receive(self, frame)
-        self.broker.commit()
+        self.broker.drain()
         return self.outcome
 
 

@@ -4,11 +4,11 @@ import msgpack
 import pytest
 
 import hubbub
-from hubbub_broker import unpacking
+from hubbub.wire import values
 
 
 @pytest.mark.parametrize(
-    ("value", "values"),
+    ("value", "count"),
     [
         ([[]] * 40, 41),
         ([{"key": [1.5, "text"]}] * 10, 51),
@@ -16,23 +16,23 @@ from hubbub_broker import unpacking
         ([0] * 70_000, 70_001),
     ],
 )
-def test_values_are_counted_exactly(monkeypatch, value, values):
+def test_values_are_counted_exactly(monkeypatch, value, count):
     frame = msgpack.packb(value)
-    monkeypatch.setattr(unpacking, "MAX_VALUES", values)
-    unpacking.check_cost(frame)
-    monkeypatch.setattr(unpacking, "MAX_VALUES", values - 1)
-    with pytest.raises(hubbub.Refused, match=f"the limit is {values - 1:,}"):
-        unpacking.check_cost(frame)
+    monkeypatch.setattr(values, "MAX_VALUES", count)
+    values.check_cost(frame)
+    monkeypatch.setattr(values, "MAX_VALUES", count - 1)
+    with pytest.raises(hubbub.Refused, match=f"the limit is {count - 1:,}"):
+        values.check_cost(frame)
 
 
 def test_lists_that_claim_more_than_the_frame_holds_are_refused():
     with pytest.raises(ValueError, match="incomplete"):
-        unpacking.check_cost(((b"\xdd" + (9000).to_bytes(4)) * 100).ljust(9001, b"\0"))
+        values.check_cost(((b"\xdd" + (9000).to_bytes(4)) * 100).ljust(9001, b"\0"))
 
 
 def test_the_collector_does_not_walk_a_long_frame_while_it_is_unpacked():
     frame = msgpack.packb([[]] * 100_000)
     before = gc.get_stats()[0]["collections"]
-    assert len(unpacking.unpack_long(frame)) == 100_000
+    assert len(values.unpack_long(frame)) == 100_000
     assert gc.get_stats()[0]["collections"] - before < 5
     assert gc.isenabled()

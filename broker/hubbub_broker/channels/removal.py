@@ -1,0 +1,84 @@
+"""What closing and resetting do to a channel's folder, in an order that survives any crash.
+
+The old folder moves to the trash, as `<Unix milliseconds>.<channel>`, and is deleted a week later.
+
+A reset first makes an empty replacement durable beside the old folder, as `NAME~`. The reset takes
+effect when the old folder leaves. So a replacement found beside the old folder is deleted, and one
+found alone takes the channel's name.
+"""
+
+import contextlib
+import logging
+import os
+
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.files import reserve
+from hubbub_broker.files.disk import UNFINISHED, Disk, parent_of
+from hubbub_broker.files.journal import Journal
+
+logger = logging.getLogger(__name__)
+
+TRASH = "trash"
+_TRASH_KEPT_MS = 7 * 86_400_000
+_KEPT_SETTINGS = ("created_at", "max_turns", "retain_age", "retain_bytes")
+
+
+def prepare_reset(disk: Disk, old: Channel) -> None:
+    folder = old.folder + UNFINISHED
+    meta, cursors = f"{folder}/meta", f"{folder}/cursors"
+
+    def write_settings() -> None:
+        disk.make_folder(folder)
+        Journal(disk, meta).update({name: old.meta.get(name) for name in _KEPT_SETTINGS})
+
+    _delete_replacement(disk, folder)
+    reserve.write_even_if_full(disk, write_settings)
+    if places := old.cursors.journal.values:
+        # They may not fit on a full disk, and must not stop the reset that would make room.
+        Journal(disk, cursors).update_or_remember(places)
+    disk.sync_now([meta, cursors, folder, parent_of(folder)])
+
+
+def conclude_reset(disk: Disk, channel_folder: str) -> None:
+    if os.path.exists(channel_folder):
+        _delete_replacement(disk, channel_folder + UNFINISHED)
+    else:
+        disk.move(channel_folder + UNFINISHED, channel_folder)
+
+
+def conclude_interrupted_resets(disk: Disk, channels_folder: str) -> None:
+    """Finish or undo the resets that a crash interrupted."""
+    for name in os.listdir(channels_folder):
+        if name.endswith(UNFINISHED) and os.path.isdir(f"{channels_folder}/{name}"):
+            try:
+                conclude_reset(disk, f"{channels_folder}/{name.removesuffix(UNFINISHED)}")
+            except OSError as error:  # one channel must not keep the broker from starting
+                logger.error("cannot conclude the reset that left %s: %s", name, error)
+
+
+def _delete_replacement(disk: Disk, folder: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        # Anything else in it, as in a copy that a person made, is refused rather than deleted.
+        if unexpected := set(os.listdir(folder)) - {"meta", "cursors"}:
+            raise FileExistsError(f"{folder} holds {min(unexpected)}; move that folder away")
+        disk.remove(f"{folder}/meta")
+        disk.remove(f"{folder}/cursors")
+        os.rmdir(folder)
+        disk.note_unsynced(parent_of(folder))
+
+
+def trash_path(channel: str, now_ms: int, *, purge: bool) -> str:
+    """An unused path in the trash for a channel's folder."""
+    # A purged folder is dated 0, so it counts as long expired if the broker dies first.
+    folder = f"{TRASH}/0." if purge else f"{TRASH}/"
+    while os.path.exists(path := f"{folder}{now_ms}.{channel}"):
+        now_ms += 1
+    return path
+
+
+def delete_old_trash(disk: Disk, now_ms: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        for name in os.listdir(TRASH):
+            stamp, _, channel = name.partition(".")
+            if channel and stamp.isdecimal() and now_ms - int(stamp) >= _TRASH_KEPT_MS:
+                disk.remove_folder_later(f"{TRASH}/{name}")
