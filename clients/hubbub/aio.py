@@ -13,24 +13,24 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 from hubbub.blocking import close_client, flush_when_dropped
 from hubbub.core import cursors
 from hubbub.core.feed import Feed, deadline_after
-from hubbub.core.retry import SHORT_WAY_SECONDS, WRITE
+from hubbub.core.retry import KEYED_WRITE, SHORT_WAY_SECONDS
 from hubbub.core.session import Connection, Session
 from hubbub.errors import Refused
 from hubbub.message import Message
 from hubbub.results import Receipt
 from hubbub.steps import Steps
 from hubbub.steps.eventloop import run, wait
-from hubbub.verbs import admin, channels, queues, stats
+from hubbub.verbs import admin, channels, queues
 from hubbub.verbs import ask as asking
 from hubbub.verbs import grep as searching
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
 from hubbub.verbs import send as sending
 from hubbub.verbs import wait as waiting
-from hubbub.verbs.context import verb as context
+from hubbub.verbs.context import views
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
 from hubbub.verbs.transfer import exporting, importing
-from hubbub.verbs.working import Shift
+from hubbub.verbs.work import WorkLoop
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 
 __all__ = ["Client", "Job", "Subscription", "connect"]
@@ -68,10 +68,10 @@ class Subscription(SubscriptionCore):
         for message in self._run:
             return message
         deadline = math.inf if timeout is None else deadline_after(timeout)
-        if watch := self._begin_wait(timeout):
+        if poller := self._begin_wait(timeout):
             is_ready = False
             try:
-                is_ready = await wait(watch, min(deadline, self._feed.wake_at))
+                is_ready = await wait(poller, min(deadline, self._feed.wake_at))
             finally:
                 given = self._end_wait(is_ready)
             if given is not None:
@@ -130,7 +130,7 @@ async def _finish(
     except BaseException:
         session.drop(connection)
         raise
-    return await run(session.call(verb, arguments, WRITE, True, connection))
+    return await run(session.call(verb, arguments, KEYED_WRITE, connection))
 
 
 def _verb(
@@ -167,7 +167,7 @@ class Client:
         self._session = session
         self._is_requesting = False
         self._further_requests = asyncio.Semaphore(_REQUESTS_AT_ONCE - 1)
-        self._shifts: set[Shift] = set()
+        self._work_loops: set[WorkLoop] = set()
         flush_when_dropped(self, session)
 
     async def _request(self, steps: Steps[R]) -> R:
@@ -251,7 +251,7 @@ class Client:
     read = _verb(reading.read)
     history = _verb(reading.history)
     grep = _verb(searching.grep)
-    context = _verb(context.context, blocks=True)
+    context = _verb(views.context, blocks=True)
     commit = _verb(cursors.commit)
     subscribe = _subscriber(open_feed)
     tail = _subscriber(open_feed)
@@ -291,17 +291,17 @@ class Client:
         max_attempts: int | None = None,
     ) -> AsyncIterator[Job]:
         """Claim job after job, until `timeout` passes with none or the channel is closed."""
-        shift = Shift(self._session, channel, group, lease, max_attempts)
-        self._shifts.add(shift)
+        loop = WorkLoop(self._session, channel, group, lease, max_attempts)
+        self._work_loops.add(loop)
         try:
-            while job := shift.take_spare(Job) or await run(shift.take(Job, timeout)):
+            while job := loop.take_spare(Job) or await run(loop.take(Job, timeout)):
                 yield job
         except Refused as refusal:
             if refusal.code not in ENDINGS:
                 raise
         finally:
-            await run(shift.end())
-            self._shifts.discard(shift)
+            await run(loop.end())
+            self._work_loops.discard(loop)
 
     open = _verb(channels.open_channel)
     list = _verb(channels.list_channels)
@@ -315,17 +315,17 @@ class Client:
     export = _verb(exporting.export)
     import_log = _verb(importing.import_log)
     info = _verb(admin.info)
-    stats = _verb(stats.stats)
+    stats = _verb(admin.stats)
 
     async def close(self) -> None:
         """Confirm what was published, move stored cursors, and disconnect."""
-        await run(close_client(self._session, self._shifts, clean=True))
+        await run(close_client(self._session, self._work_loops, clean=True))
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        await run(close_client(self._session, self._shifts, clean=error_type is None))
+        await run(close_client(self._session, self._work_loops, clean=error_type is None))
 
 
 def _connector(steps: Callable[P, Steps[Session]]) -> Callable[P, _Opening[Client]]:

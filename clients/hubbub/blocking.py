@@ -11,23 +11,23 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from hubbub.core import cursors
 from hubbub.core.feed import Feed, deadline_after
-from hubbub.core.retry import SHORT_WAY_SECONDS, WRITE
+from hubbub.core.retry import KEYED_WRITE, SHORT_WAY_SECONDS
 from hubbub.core.session import Connection, Session
 from hubbub.errors import Refused
 from hubbub.message import Message
 from hubbub.results import Receipt
 from hubbub.steps import Steps, run
-from hubbub.verbs import admin, channels, queues, stats
+from hubbub.verbs import admin, channels, queues
 from hubbub.verbs import ask as asking
 from hubbub.verbs import grep as searching
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
 from hubbub.verbs import send as sending
 from hubbub.verbs import wait as waiting
-from hubbub.verbs.context import verb as context
+from hubbub.verbs.context import views
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
 from hubbub.verbs.transfer import exporting, importing
-from hubbub.verbs.working import Shift
+from hubbub.verbs.work import WorkLoop
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 
 P = ParamSpec("P")
@@ -42,10 +42,10 @@ class Subscription(SubscriptionCore):
         for message in self._run:
             return message
         deadline = math.inf if timeout is None else deadline_after(timeout)
-        if watch := self._begin_wait(timeout):
+        if poller := self._begin_wait(timeout):
             is_ready = False
             try:
-                is_ready = bool(watch.wait(min(deadline, self._feed.wake_at)))
+                is_ready = bool(poller.wait(min(deadline, self._feed.wake_at)))
             finally:
                 given = self._end_wait(is_ready)
             if given is not None:
@@ -104,7 +104,7 @@ def _finish(session: Session, connection: Connection, verb: str, arguments: dict
     except BaseException:
         session.drop(connection)
         raise
-    return run(session.call(verb, arguments, WRITE, True, connection))
+    return run(session.call(verb, arguments, KEYED_WRITE, connection))
 
 
 def _verb(
@@ -132,7 +132,7 @@ class Client:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._shifts: set[Shift] = set()
+        self._work_loops: set[WorkLoop] = set()
         flush_when_dropped(self, session)
 
     @property
@@ -198,7 +198,7 @@ class Client:
     read = _verb(reading.read)
     history = _verb(reading.history)
     grep = _verb(searching.grep)
-    context = _verb(context.context)
+    context = _verb(views.context)
     commit = _verb(cursors.commit)
     subscribe = _subscriber(open_feed)
     tail = _subscriber(open_feed)
@@ -238,17 +238,17 @@ class Client:
         max_attempts: int | None = None,
     ) -> Iterator[Job]:
         """Claim job after job, until `timeout` passes with none or the channel is closed."""
-        shift = Shift(self._session, channel, group, lease, max_attempts)
-        self._shifts.add(shift)
+        loop = WorkLoop(self._session, channel, group, lease, max_attempts)
+        self._work_loops.add(loop)
         try:
-            while job := shift.take_spare(Job) or run(shift.take(Job, timeout)):
+            while job := loop.take_spare(Job) or run(loop.take(Job, timeout)):
                 yield job
         except Refused as refusal:
             if refusal.code not in ENDINGS:
                 raise
         finally:
-            run(shift.end())
-            self._shifts.discard(shift)
+            run(loop.end())
+            self._work_loops.discard(loop)
 
     open = _verb(channels.open_channel)
     list = _verb(channels.list_channels)
@@ -262,23 +262,23 @@ class Client:
     export = _verb(exporting.export)
     import_log = _verb(importing.import_log)
     info = _verb(admin.info)
-    stats = _verb(stats.stats)
+    stats = _verb(admin.stats)
 
     def close(self) -> None:
         """Confirm what was published, move stored cursors, and disconnect."""
-        run(close_client(self._session, self._shifts, clean=True))
+        run(close_client(self._session, self._work_loops, clean=True))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        run(close_client(self._session, self._shifts, clean=error_type is None))
+        run(close_client(self._session, self._work_loops, clean=error_type is None))
 
 
-def close_client(session: Session, shifts: set[Shift], *, clean: bool) -> Steps[None]:
+def close_client(session: Session, work_loops: set[WorkLoop], *, clean: bool) -> Steps[None]:
     try:
-        for shift in list(shifts):
-            yield from shift.end()
+        for loop in list(work_loops):
+            yield from loop.end()
     except BaseException:  # an interruption: `end` raises no error of its own
         session.disconnect()
         raise

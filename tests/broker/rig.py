@@ -141,11 +141,11 @@ class Rig(LocalPeer):
         """Return the texts by id, and the gaps as (first, last, reason)."""
         texts, gaps = {}, []
         while True:
-            chunk = run(log.fetch(self, channel, since, **options))
-            assert all(message.id > since for message in chunk.messages)
-            texts |= {message.id: message.text for message in chunk.messages}
-            gaps += [gap[1:] for gap in chunk.gaps]
-            if (since := chunk.upto) >= chunk.head:
+            span = run(log.fetch(self, channel, since, **options))
+            assert all(message.id > since for message in span.messages)
+            texts |= {message.id: message.text for message in span.messages}
+            gaps += [gap[1:] for gap in span.gaps]
+            if (since := span.upto) >= span.head:
                 return texts, gaps
 
     def cursor(self, channel, alias):

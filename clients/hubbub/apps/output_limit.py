@@ -74,8 +74,7 @@ def fit(
         return page, shown
     count = _largest(len(shown) - 1, lambda count: fits(_start_of(page, count), shown[:count]))
     part = _start_of(page, max(count, 1))
-    for channel in session.shown.keys() & part.cursors.keys():
-        session.shown[channel] = min(session.shown[channel], part.cursors[channel])
+    session.shown.cut_back(part.cursors)
     if count:
         return part, shown[:count]
     first = page.messages[0]

@@ -56,7 +56,12 @@ def store_cursor(
 
     A blocking reader passes its `reader` id, and is refused if a newer one has taken the cursor.
     """
-    arguments = {"channel": channel, "alias": session.speaker(), "cursor": cursor, "reader": reader}
+    arguments = {
+        "channel": channel,
+        "alias": session.require_alias(),
+        "cursor": cursor,
+        "reader": reader,
+    }
     return session.call("commit", arguments, retry)
 
 
@@ -66,7 +71,7 @@ def commit(session: Session, channels: Channels | None = None) -> Steps[None]:
     The next receive on a channel and a clean close do this too.
     """
     names = list(session.shown) if channels is None else name_list("channels", channels)
-    return commit_shown(session, [channel_name(name) for name in names])
+    yield from commit_shown(session, [channel_name(name) for name in names])
 
 
 def commit_shown(
@@ -75,10 +80,4 @@ def commit_shown(
     for channel in channels:
         if (cursor := session.shown.get(channel)) is not None:
             yield from store_cursor(session, channel, cursor, retry, reader)
-            forget_shown(session, channel, cursor)
-
-
-def forget_shown(session: Session, channel: str, cursor: int) -> None:
-    """Note that a cursor is stored. Another thread may have been shown more in the meantime."""
-    if session.shown.get(channel) == cursor:
-        session.shown.pop(channel, None)
+            session.shown.committed(channel, cursor)

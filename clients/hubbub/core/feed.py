@@ -17,14 +17,15 @@ from typing import Any
 from msgpack import Packer, unpackb
 
 from hubbub.core import log, tokens
-from hubbub.core.ahead import Ahead
 from hubbub.core.cursors import Start, all_closed, stored_channels
+from hubbub.core.prefetch import Prefetch
+from hubbub.core.requests import RANDOM_ID_BYTES
 from hubbub.core.retry import GRACE_SECONDS, PAUSE_SECONDS, READ, listen_until, raise_unless_away
-from hubbub.core.session import KEY_BYTES, Session
+from hubbub.core.session import Session
 from hubbub.errors import Refused, Unavailable, bad_request, closed
 from hubbub.memory import keep_freed_buffers
 from hubbub.message import Gap, Message, decode_batches, new_tuple
-from hubbub.steps import Steps, Watch, pause
+from hubbub.steps import Poller, Steps, pause
 from hubbub.transport import Disconnected, Link
 from hubbub.wire import PROTOCOL, channel_prefix
 from hubbub.wire.names import alias_key
@@ -70,7 +71,7 @@ class Feed:
         self.joined: dict[str, dict[str, Any]] = {}
         self.warnings: list[str] = []
         self.skip_sender = None if include_own else session.alias_key
-        self.reader = os.urandom(KEY_BYTES)
+        self.reader = os.urandom(RANDOM_ID_BYTES)
         self.readers = dict.fromkeys(stored_channels(session, starts), self.reader)
         self._session = session
         self._starts = dict(starts)
@@ -78,7 +79,7 @@ class Feed:
         self._presence = {"alias": session.alias, "human": human, "lurk": lurk, "reads": reads}
         self._channel_of = {channel_prefix(channel): channel for channel in starts}
         self._behind: dict[str, int] = {}  # the head of each channel that has more in its log
-        self._ahead: Ahead[dict[str, Any]] = Ahead()  # the next read of the log
+        self._prefetch: Prefetch[dict[str, Any]] = Prefetch()  # the next read of the log
         self._read_at = -math.inf
         self._link: Link | None = None
         self._token = ""
@@ -151,7 +152,7 @@ class Feed:
             if self._closed:
                 self._hang_up()
 
-    def begin_wait(self) -> Watch | None:
+    def begin_wait(self) -> Poller | None:
         """The short way to `fill`, for a feed with nothing to do but await its next frame.
 
         Wait on the result until `wake_at` at the latest, and then call `end_wait` in any case.
@@ -263,22 +264,22 @@ class Feed:
         # Only a reader that comes straight back is read ahead for, so that no reply is stale.
         is_quick, self._read_at = now - self._read_at < _QUICK_READER_SECONDS, now
         if not is_quick:
-            self._ahead.drop()
-        reply = yield from self._ahead.finish((channel, since))
+            self._prefetch.drop()
+        reply = yield from self._prefetch.finish((channel, since))
         reply = reply or (yield from self._request(channel, since, deadline))
         if is_quick and len(self._behind) == 1 and (upto := reply["upto"]) < reply["head"]:
-            self._ahead.begin((channel, upto), self._request(channel, upto, deadline=0))
-        chunk = log.decode(channel, reply, self.skip_sender)
+            self._prefetch.begin((channel, upto), self._request(channel, upto, deadline=0))
+        span = log.decode(channel, reply, self.skip_sender)
         del self._behind[channel]  # and back in at the end, so that channels take turns
-        if chunk.upto < chunk.head:
-            self._behind[channel] = chunk.head
-        self.positions[channel] = chunk.upto
-        self.has_gaps = bool(chunk.gaps)
-        if chunk.gaps:
-            entries: list[Message | Gap] = [*chunk.messages, *chunk.gaps]
+        if span.upto < span.head:
+            self._behind[channel] = span.head
+        self.positions[channel] = span.upto
+        self.has_gaps = bool(span.gaps)
+        if span.gaps:
+            entries: list[Message | Gap] = [*span.messages, *span.gaps]
             self.ready += sorted(entries, key=lambda e: e.first if isinstance(e, Gap) else e.id)
         else:
-            self.ready += chunk.messages
+            self.ready += span.messages
 
     def _request(self, channel: str, since: int, deadline: float) -> Steps[dict[str, Any]]:
         retry, reader = listen_until(deadline), self.readers.get(channel)
@@ -323,7 +324,7 @@ class Feed:
         self.warnings += [state["warning"] for state in states.values() if "warning" in state]
 
     def _hang_up(self) -> None:
-        self._ahead.drop()
+        self._prefetch.drop()
         link, self._link = self._link, None
         if link is not None:
             link.close()

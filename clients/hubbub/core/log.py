@@ -1,5 +1,7 @@
 """One bounded read of a channel's log: what every other kind of reading is built from."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from hubbub.core.cursors import Start
@@ -10,10 +12,10 @@ from hubbub.message import Gap, Message, decode_batches
 from hubbub.steps import Steps
 from hubbub.wire.names import channel_name
 
-CHUNK_BYTES = 256 << 10
+SPAN_BYTES = 256 << 10
 
 
-class Chunk(NamedTuple):
+class LogSpan(NamedTuple):
     """Accounts for every id after `since` up to `upto`, as a message, a gap or a skipped one."""
 
     messages: list[Message]
@@ -32,9 +34,9 @@ def fetch(
     reader: bytes | None = None,
     *,
     limit: int | None = None,
-    max_bytes: int = CHUNK_BYTES,
+    max_bytes: int = SPAN_BYTES,
     skip_sender: str | None = None,
-) -> Steps[Chunk]:
+) -> Steps[LogSpan]:
     """Read forward, as `request` does, and decode the result."""
     channel = channel_name(channel)
     page = yield from request(session, channel, since, retry, reader, limit, max_bytes)
@@ -48,7 +50,7 @@ def request(
     retry: Retry,
     reader: bytes | None,
     limit: int | None = None,
-    max_bytes: int = CHUNK_BYTES,
+    max_bytes: int = SPAN_BYTES,
 ) -> Steps[dict[str, Any]]:
     """Ask for about `max_bytes` of storage. A batch comes whole, even if it passes `limit`.
 
@@ -66,20 +68,33 @@ def request(
 
 
 def fetch_before(
-    session: Session, channel: str, before: int | None, *, max_bytes: int = CHUNK_BYTES
-) -> Steps[Chunk]:
-    """Read what precedes the id `before`, or the end. To go on, pass `Chunk.since + 1`."""
+    session: Session, channel: str, before: int | None, *, max_bytes: int = SPAN_BYTES
+) -> Steps[LogSpan]:
+    """Read what precedes the id `before`, or the end. To go on, pass `LogSpan.since + 1`."""
     channel = channel_name(channel)
     arguments = {"channel": channel, "before": before, "max_bytes": max_bytes}
     reply = yield from session.call("history", arguments)
-    chunk = decode(channel, reply, None)
-    if before is None or chunk.upto < before:
-        return chunk
-    wanted = [message for message in chunk.messages if message.id < before]
-    return chunk._replace(messages=wanted, upto=before - 1)
+    span = decode(channel, reply, None)
+    if before is None or span.upto < before:
+        return span
+    wanted = [message for message in span.messages if message.id < before]
+    return span._replace(messages=wanted, upto=before - 1)
 
 
-def decode(channel: str, reply: dict[str, Any], skip_sender: str | None) -> Chunk:
+def walk(session: Session, channel: str, visit: Callable[[LogSpan], object]) -> Steps[None]:
+    """Call `visit`, where it may block, on each span from the oldest on.
+
+    The walk ends where the channel ended when it began, so a busy channel cannot prolong it.
+    """
+    span = yield from fetch(session, channel, 0)
+    end = span.head
+    yield partial(visit, span)
+    while span.since < span.upto < end:
+        span = yield from fetch(session, channel, span.upto, limit=end - span.upto)
+        yield partial(visit, span)
+
+
+def decode(channel: str, reply: dict[str, Any], skip_sender: str | None) -> LogSpan:
     since, upto = reply["since"], reply["upto"]
     messages, missing, last_id = decode_batches(channel, reply["batches"], since, skip_sender)
     if last_id < upto:
@@ -87,7 +102,7 @@ def decode(channel: str, reply: dict[str, Any], skip_sender: str | None) -> Chun
     gaps = []
     for first, last in missing:
         gaps += explain_gap(channel, first, last, reply["losses"])
-    return Chunk(messages, gaps, since, max(upto, last_id), reply["head"], reply.get("warning"))
+    return LogSpan(messages, gaps, since, max(upto, last_id), reply["head"], reply.get("warning"))
 
 
 def explain_gap(channel: str, first: int, last: int, losses: list[list[Any]]) -> list[Gap]:

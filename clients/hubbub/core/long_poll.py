@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from hubbub.core import cursors, log, tokens
 from hubbub.core.cursors import Start
 from hubbub.core.feed import Feed
-from hubbub.core.log import Chunk
+from hubbub.core.log import LogSpan
+from hubbub.core.requests import RANDOM_ID_BYTES
 from hubbub.core.retry import (
     GRACE_SECONDS,
     PAUSE_SECONDS,
@@ -17,7 +18,7 @@ from hubbub.core.retry import (
     listen_until,
     raise_unless_away,
 )
-from hubbub.core.session import KEY_BYTES, Session, WaitLink
+from hubbub.core.session import Session, WaitLink
 from hubbub.errors import HubbubError, Refused, Unavailable
 from hubbub.message import decode_batches
 from hubbub.results import Page
@@ -74,7 +75,7 @@ def wait_again(
             session.shown[channel] = wait_link.cursors[channel] = head
             session.keep_wait_link(wait_link)
             return Page(messages, {channel: head}, 0, [])
-    cursors.forget_shown(session, channel, cursor)
+    session.shown.committed(channel, cursor)
     return FirstRound(wait_link, {channel: cursor}, pages)
 
 
@@ -114,7 +115,7 @@ class LongPoll:
         self.has_begun = False
         self._feed: Feed | None = None  # used only with a broker that lacks the verb `wait`
 
-    def next(self, deadline: float, stay: bool) -> Steps[dict[str, Chunk] | None]:
+    def next(self, deadline: float, stay: bool) -> Steps[dict[str, LogSpan] | None]:
         """Return what follows `positions` in each open channel, once there is news or time is up.
 
         The result is None if the broker is away at the deadline. With `stay`, the caller remains in
@@ -157,12 +158,12 @@ class LongPoll:
                 link, token = yield from tokens.subscribe_again(session.dialer, (), deadline)
             else:
                 link, token = yield from tokens.subscribe(session.dialer, ())
-            wait_link = WaitLink(link, token, self.reader or os.urandom(KEY_BYTES))
+            wait_link = WaitLink(link, token, self.reader or os.urandom(RANDOM_ID_BYTES))
         self._wait_link = wait_link
         self.reader = self.reader or wait_link.reader
         arguments: dict[str, Any] = {"token": wait_link.token, "alias": session.alias}
         arguments["reader"] = self.reader
-        shown = {name: session.shown[name] for name in self._starts if name in session.shown}
+        shown = session.shown.among(self._starts)
         if self._created_at:
             arguments.update(channels=self.positions, resume=self._created_at, stored=self.stored)
         else:
@@ -175,7 +176,7 @@ class LongPoll:
         if self._include_own:
             arguments["include_own"] = True
         if self._max_bytes is not None:
-            arguments["max_bytes"] = min(self._max_bytes, log.CHUNK_BYTES)
+            arguments["max_bytes"] = min(self._max_bytes, log.SPAN_BYTES)
         retry = READ
         if self.has_begun:
             seconds = max(deadline - monotonic(), 0)
@@ -184,7 +185,7 @@ class LongPoll:
         pages: dict[str, Any] = yield from session.call("wait", arguments, retry)
         if "commit" in arguments:
             for name, cursor in shown.items():
-                cursors.forget_shown(session, name, cursor)
+                session.shown.committed(name, cursor)
         return pages
 
     def _guess_origins(self, last_cursors: Mapping[str, int]) -> bool:
@@ -218,22 +219,22 @@ class LongPoll:
             )
         return pages
 
-    def _decode(self, pages: dict[str, Any]) -> dict[str, Chunk]:
+    def _decode(self, pages: dict[str, Any]) -> dict[str, LogSpan]:
         if not pages:
             raise cursors.all_closed(self._starts)
         is_first, self.has_begun = not self._created_at, True
-        chunks = {}
+        spans = {}
         for name, page in pages.items():
-            chunk = chunks[name] = log.decode(name, page, self.skip_sender)
+            span = spans[name] = log.decode(name, page, self.skip_sender)
             self.stays = "stays" in page
             if is_first:
-                self.origins[name], self._created_at[name] = chunk.since, page["created_at"]
-            if chunk.warning:
-                self.warnings.append(chunk.warning)
+                self.origins[name], self._created_at[name] = span.since, page["created_at"]
+            if span.warning:
+                self.warnings.append(span.warning)
         # An answer may have no room for every channel, so those that gave nothing go first.
-        names = sorted(chunks, key=lambda name: chunks[name].upto > chunks[name].since)
-        self.positions = {name: chunks[name].upto for name in names}
-        return chunks
+        names = sorted(spans, key=lambda name: spans[name].upto > spans[name].since)
+        self.positions = {name: spans[name].upto for name in names}
+        return spans
 
     def leave(self) -> Steps[None]:
         """End a `stay`, without moving on."""

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Collection
 from time import monotonic
-from weakref import WeakKeyDictionary
 
 from hubbub.core import log
 from hubbub.core.retry import LISTEN_BRIEFLY, raise_unless_away
@@ -13,7 +12,6 @@ from hubbub.core.turns import Turns
 from hubbub.errors import Unavailable
 from hubbub.message import Message
 from hubbub.steps import Steps, T
-from hubbub.steps.forks import watch_for_fork
 from hubbub.wire import MAX_ID
 
 _CHANNELS_PER_FEED = 500
@@ -29,7 +27,7 @@ class Replies:
         # Whether the messages received so far reach to the end of the log.
         self.is_caught_up = False
         self._session = session
-        self._pool = pool = _pool_of(session)
+        self._pool = pool = session.part(_Pool)
         self._position = 0
         self._backlog_end = 0  # messages up to this id come from the log, not the feed
         with pool.lock:
@@ -71,16 +69,16 @@ class Replies:
         limit = min(self._backlog_end - since, _MESSAGES_PER_LOG_READ)
         reading = log.fetch(self._session, channel, since, LISTEN_BRIEFLY, limit=limit)
         try:
-            chunk = yield from self._pool.log_reads.take(reading)
+            span = yield from self._pool.log_reads.take(reading)
         except Unavailable as cause:
             raise_unless_away(cause)
             if monotonic() >= deadline:
                 self._backlog_end = 0
             return []
-        self._position, self.is_caught_up = chunk.upto, chunk.upto >= chunk.head
-        self._backlog_end = min(self._backlog_end, chunk.head)
+        self._position, self.is_caught_up = span.upto, span.upto >= span.head
+        self._backlog_end = min(self._backlog_end, span.head)
         ids = self._inbox.ids
-        return [each for each in chunk.messages if None in ids or each.in_reply_to in ids]
+        return [each for each in span.messages if None in ids or each.in_reply_to in ids]
 
     def close(self) -> None:
         with self._pool.lock:
@@ -90,17 +88,13 @@ class Replies:
 
 def in_turn(session: Session, request: Steps[T]) -> Steps[T]:
     """Make a request that goes before a wait, on one of the few connections kept for those."""
-    return _pool_of(session).requests.take(request)
+    return session.part(_Pool).requests.take(request)
 
 
 class _Pool:
     """What the waits of one session share. While there are none, it does not keep that alive."""
 
     def __init__(self) -> None:
-        self.after_fork()
-        watch_for_fork(self)
-
-    def after_fork(self) -> None:
         self.lock = threading.RLock()
         self.feeds: list[SharedFeed] = []
         self.joins = Turns(1)
@@ -116,10 +110,3 @@ class _Pool:
                 return feed
         self.feeds.append(SharedFeed(session, self.lock))
         return self.feeds[-1]
-
-
-_pools: WeakKeyDictionary[Session, _Pool] = WeakKeyDictionary()
-
-
-def _pool_of(session: Session) -> _Pool:
-    return _pools.get(session) or _pools.setdefault(session, _Pool())

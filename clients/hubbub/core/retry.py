@@ -20,6 +20,8 @@ class Retry(NamedTuple):
     repeats: bool = True
     # A listener starts a broker that crashed, but only waits for one that was stopped.
     listens: bool = False
+    # The request carries a send key and a `seq`, by which the broker recognises a repeat.
+    keyed: bool = False
     patience: float = PATIENCE_SECONDS
 
 
@@ -27,6 +29,9 @@ READ = Retry()
 READ_ONCE = Retry(repeats=False)
 WRITE = Retry(writes=True)
 WRITE_ONCE = Retry(writes=True, repeats=False)
+KEYED_WRITE = Retry(writes=True, keyed=True)
+# A claim whose answer is lost changes nothing for good, since its lease brings the job back.
+CLAIM = Retry(keyed=True)
 LISTEN = Retry(listens=True)
 LISTEN_BRIEFLY = Retry(listens=True, patience=GRACE_SECONDS)
 
@@ -35,6 +40,11 @@ def listen_until(deadline: float) -> Retry:
     """For a request that is made on behalf of a receive with this deadline."""
     patience = min(PATIENCE_SECONDS, max(deadline - monotonic(), GRACE_SECONDS))
     return Retry(listens=True, patience=patience)
+
+
+def claim_within(seconds: float) -> Retry:
+    """For a claim that the broker holds for up to this long."""
+    return Retry(listens=True, keyed=True, patience=seconds + GRACE_SECONDS)
 
 
 def raise_unless_away(error: Exception) -> None:

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgpack import Packer, unpackb
 
+from hubbub.core.requests import RANDOM_ID_BYTES, decode_error, encode_request
 from hubbub.core.retry import PAUSE_SECONDS, READ, Retry
-from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request, closed, too_large
-from hubbub.steps import Steps, pause
-from hubbub.steps.forks import watch_for_fork
+from hubbub.core.shown import Shown
+from hubbub.errors import HubbubError, OutcomeUnknown, Refused, closed
+from hubbub.steps import Steps, T, pause
+from hubbub.steps.forks import reset_after_fork
 from hubbub.transport import SURE_WRITE_BYTES, Disconnected, Link
 from hubbub.transport.dialer import Dialer
-from hubbub.wire import MAX_BATCH_BYTES, MAX_VALUES, PROTOCOL
+from hubbub.wire import PROTOCOL
 from hubbub.wire.names import given_alias_key
-from hubbub.wire.values import check_values
 
 if TYPE_CHECKING:
-    from hubbub.verbs.publish import Publisher
+    from hubbub.core.publisher import Publisher
 
-KEY_BYTES = 10
 # Of each kind. Those that a burst leaves beyond this are closed.
 MAX_IDLE_CONNECTIONS = 8
 # If a retry fails with one of these, the first attempt may still have been stored.
@@ -44,7 +44,7 @@ class Connection:
     __slots__ = ("key", "link", "pack", "read", "readable", "reply", "seq", "write_whole")
 
     def __init__(self) -> None:
-        self.key = os.urandom(KEY_BYTES)
+        self.key = os.urandom(RANDOM_ID_BYTES)
         self.seq = 0
         self.link: Link | None = None
         self.pack = Packer().pack
@@ -84,7 +84,7 @@ class Session:
         self.most_idle = MAX_IDLE_CONNECTIONS
         self.broker_can_wait = True  # until it turns out to be too old for the verb `wait`
         self.after_fork()
-        watch_for_fork(self)
+        reset_after_fork(self)
 
     def after_fork(self) -> None:
         self._connections: set[Connection] = set()  # idle or in use
@@ -92,15 +92,32 @@ class Session:
         self._wait_links: list[WaitLink] = []
         self._dependents: set[weakref.ref[Closable]] = set()
         self.publisher: Publisher | None = None
-        # By channel, how far the caller has been shown and the stored cursor has yet to move.
-        self.shown: dict[str, int] = {}
+        self.shown = Shown()
+        self._parts: dict[type, Any] = {}
 
-    def speaker(self) -> str:
+    def require_alias(self) -> str:
         if self.alias is None:
             raise Refused(
                 "no_identity", "say who you are: pass --as NAME, set HUBBUB_FROM, or connect(NAME)"
             )
         return self.alias
+
+    def part(self, kind: type[T]) -> T:
+        """Return this session's one instance of a class, which is made on first use.
+
+        This is for state that the calls of one session share, and that a higher module defines.
+        """
+        part: T = self._parts.get(kind) or self._parts.setdefault(kind, kind())
+        return part
+
+    def start_publisher(self) -> Publisher:
+        from hubbub.core.publisher import Publisher  # most clients never publish
+
+        # If two threads get here at once, `setdefault` gives both the same publisher.
+        new = Publisher(self.require_alias(), self.dialer, self.call)
+        publisher: Publisher = self._parts.setdefault(Publisher, new)
+        self.publisher = publisher
+        return publisher
 
     def check_open(self) -> None:
         if self.closed:
@@ -151,15 +168,14 @@ class Session:
         verb: str,
         arguments: dict[str, Any],
         retry: Retry = READ,
-        keyed: bool = False,
         begun: Connection | None = None,
     ) -> Steps[Any]:
         """Make a request and return its result, sending it again if the connection breaks.
 
-        `keyed` adds the `key` and `seq` by which the broker recognises a repeat.
+        `begun` is the connection on which `begin` has sent this request already.
         """
         connection = begun or self._take_connection()
-        if keyed:
+        if retry.keyed:
             arguments["key"], arguments["seq"] = connection.key, connection.seq
         was_sent = was_lost = is_answered = False
         try:
@@ -262,24 +278,3 @@ class Session:
         for connection in list(self._connections):
             if (link := connection.link) is not None:
                 link.interrupt()
-
-
-def encode_request(pack: Any, ref: int, verb: str, arguments: dict[str, Any]) -> bytes:
-    try:
-        frame: bytes = pack((PROTOCOL, ref, verb, arguments))
-    except UnicodeEncodeError as error:
-        character = error.object[error.start]
-        raise bad_request(f"text must be valid Unicode, and {character!r} is not") from None
-    except (TypeError, ValueError, OverflowError) as error:
-        raise bad_request(f"cannot encode this {verb}: {error}") from None
-    # Checked here too, since the broker cannot tell whose publish an unreadable frame was.
-    if len(frame) > MAX_VALUES:
-        if len(frame) > MAX_BATCH_BYTES:
-            raise too_large(f"this {verb}", len(frame), MAX_BATCH_BYTES)
-        check_values(f"this {verb}", frame, MAX_VALUES)
-    return frame
-
-
-def decode_error(error: dict[str, Any]) -> HubbubError:
-    code, message = error.pop("code"), error.pop("message")
-    return (OutcomeUnknown if code == "outcome_unknown" else Refused)(code, message, **error)

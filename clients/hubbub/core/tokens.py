@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from time import monotonic
 
+from hubbub.core.requests import RANDOM_ID_BYTES
 from hubbub.core.retry import GRACE_SECONDS, PATIENCE_SECONDS, PAUSE_SECONDS
-from hubbub.core.session import KEY_BYTES
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected, Link, receive
 from hubbub.transport.dialer import Dialer
@@ -38,7 +38,7 @@ def subscribe_again(
 def _subscribe(
     dialer: Dialer, prefixes: Iterable[bytes], deadline: float, *, listens: bool
 ) -> Steps[tuple[Link, str]]:
-    token = os.urandom(KEY_BYTES).hex()
+    token = os.urandom(RANDOM_ID_BYTES).hex()
     echo = token_prefix(token)
     link = yield from dialer.dial("subscribe", deadline, listener=listens)
     try:

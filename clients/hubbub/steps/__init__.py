@@ -2,8 +2,8 @@
 
 Anything that may wait is a generator, typed `Steps[Result]`, that yields one of two effects:
 
-- `(watch, deadline)`: resume me with a true value once the watch is ready, or a false one at the
-  deadline. A `Signal` from another thread or task may stand in for the watch;
+- `(poller, deadline)`: resume me with a true value once the poller is ready, or a false one at the
+  deadline. A `Signal` from another thread or task may stand in for the poller;
 - a function: call it where blocking is harmless, and resume me with its result.
 
 `run` below performs effects by blocking, and `hubbub.aio` performs them on an event loop, so each
@@ -24,7 +24,7 @@ T = TypeVar("T")
 _CHECK_SECONDS = 0.1
 
 
-class Watch(Spinner[list[tuple[int, int]]]):
+class Poller(Spinner[list[tuple[int, int]]]):
     """Descriptors to wait on. One caller at a time."""
 
     __slots__ = ("descriptors", "writing")
@@ -38,16 +38,16 @@ class Watch(Spinner[list[tuple[int, int]]]):
         super().__init__(poller.poll)
 
 
-Effect = tuple[Watch | Signal, float] | Callable[[], Any]
+Effect = tuple[Poller | Signal, float] | Callable[[], Any]
 Steps = Generator[Effect, Any, T]
 
 
 def pause(seconds: float) -> Steps[None]:
-    yield Watch(), monotonic() + seconds
+    yield Poller(), monotonic() + seconds
 
 
 def checking(steps: Steps[T], check: Callable[[], None]) -> Steps[T]:
-    """Call `check` now and then while the steps wait on a watch. It ends them by raising."""
+    """Call `check` now and then while the steps wait on a poller. It ends them by raising."""
     outcome = None
     try:
         while True:
@@ -55,10 +55,10 @@ def checking(steps: Steps[T], check: Callable[[], None]) -> Steps[T]:
             if not isinstance(effect, tuple):
                 outcome = yield effect
                 continue
-            watch, deadline = effect
+            poller, deadline = effect
             while True:
                 check()
-                outcome = yield watch, min(deadline, monotonic() + _CHECK_SECONDS)
+                outcome = yield poller, min(deadline, monotonic() + _CHECK_SECONDS)
                 if outcome or monotonic() >= deadline:
                     break
     except StopIteration as stop:

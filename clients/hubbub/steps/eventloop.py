@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from hubbub.spinning import SHORT_WAIT_SECONDS, SPIN_SECONDS, rest
-from hubbub.steps import Steps, T, Watch
+from hubbub.steps import Poller, Steps, T
 from hubbub.steps.signals import Signal
 
 # A turn of the loop that is this quick shows that no other task has work. The next turn can wait.
@@ -37,45 +37,45 @@ def run(steps: Steps[T]) -> Generator[Any, None, T]:
 
 
 @types.coroutine
-def wait(watch: Watch | Signal, deadline: float) -> Generator[Any, None, bool]:
+def wait(poller: Poller | Signal, deadline: float) -> Generator[Any, None, bool]:
     """`Spinner.wait` for a task. Other tasks go on meanwhile."""
-    if isinstance(watch, Signal):
-        return (yield from _sleep_until_set(watch, deadline).__await__())
+    if isinstance(poller, Signal):
+        return (yield from _sleep_until_set(poller, deadline).__await__())
     began = now = monotonic()
-    if watch.was_short and now >= rest.until:
+    if poller.was_short and now >= rest.until:
         spin_until = now + SPIN_SECONDS
         while now < spin_until and now < deadline:
             yield  # as `asyncio.sleep(0)` does
             before, now = now, monotonic()
             is_loop_idle = now - before < _IDLE_TURN_SECONDS
-            if watch.spin(now, now + _SPIN_BETWEEN_TURNS_SECONDS if is_loop_idle else now):
+            if poller.spin(now, now + _SPIN_BETWEEN_TURNS_SECONDS if is_loop_idle else now):
                 return True
             now = monotonic()
-    is_ready = yield from _sleep(watch, deadline).__await__()
-    watch.was_short = monotonic() - began < SHORT_WAIT_SECONDS
+    is_ready = yield from _sleep(poller, deadline).__await__()
+    poller.was_short = monotonic() - began < SHORT_WAIT_SECONDS
     return is_ready
 
 
-async def _sleep(watch: Watch, deadline: float) -> bool:
+async def _sleep(poller: Poller, deadline: float) -> bool:
     loop = asyncio.get_running_loop()
-    add = loop.add_writer if watch.writing else loop.add_reader
-    remove = loop.remove_writer if watch.writing else loop.remove_reader
+    add = loop.add_writer if poller.writing else loop.add_reader
+    remove = loop.remove_writer if poller.writing else loop.remove_reader
     # A loop with a coarse clock may call back early, so the deadline is checked here.
     while (seconds := deadline - monotonic()) > 0:
         woken = loop.create_future()
-        for descriptor in watch.descriptors:
+        for descriptor in poller.descriptors:
             add(descriptor, _settle, woken, True)
         timer = None if seconds == math.inf else loop.call_later(seconds, _settle, woken, False)
         try:
             if await woken:
                 return True
         finally:
-            for descriptor in watch.descriptors:
+            for descriptor in poller.descriptors:
                 remove(descriptor)
             if timer is not None:
                 timer.cancel()
     await asyncio.sleep(0)  # a caller that polls must not starve other tasks
-    return bool(watch.poll(0))
+    return bool(poller.poll(0))
 
 
 async def _sleep_until_set(signal: Signal, deadline: float) -> bool:

@@ -13,7 +13,7 @@ class ForkAware(Protocol):
 
 
 _watched: WeakSet[ForkAware] = WeakSet()
-watch_for_fork = _watched.add
+reset_after_fork = _watched.add
 
 
 def _after_fork() -> None:

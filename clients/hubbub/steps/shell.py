@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from time import monotonic, sleep
 from typing import IO, NamedTuple
 
-from hubbub.steps import Steps, Watch, pause
+from hubbub.steps import Poller, Steps, pause
 
 # Of a longer stream, the start and the end are kept.
 _KEPT_BYTES = 6 << 20
@@ -81,7 +81,7 @@ def run(
         deadline = monotonic() + timeout
         while process.poll() is None and monotonic() < deadline:
             if descriptors := [stream.descriptor for stream in streams if stream.is_open]:
-                yield Watch(*descriptors), min(deadline, monotonic() + _EXIT_CHECK_SECONDS)
+                yield Poller(*descriptors), min(deadline, monotonic() + _EXIT_CHECK_SECONDS)
                 for stream in streams:
                     stream.read()
             else:

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from hubbub.steps import Steps, Watch
+from hubbub.steps import Poller, Steps
 
 # A Unix socket with nothing queued takes this much in one piece, on macOS too.
 SURE_WRITE_BYTES = 4096
@@ -18,7 +18,7 @@ class Link(Protocol):
     `write` and `read` never wait, so that the usual request needs no generator but its own.
     """
 
-    readable: Watch
+    readable: Poller
     is_direct: bool  # whether it leads to the broker's direct gate
 
     @property

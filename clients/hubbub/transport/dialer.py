@@ -5,13 +5,15 @@ import socket
 from abc import ABC, abstractmethod
 from time import monotonic
 
-from hubbub.errors import Unavailable, bad_request, closed
+from hubbub.errors import HubbubError, Unavailable, bad_request, closed
 from hubbub.home import DIRECT, Home, access_error
 from hubbub.steps import Steps, checking, pause
 from hubbub.transport import Disconnected, Link, unix
 
 _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.1
+# A broker that is going down may drop one handshake. One with another CURVE key drops them all.
+_FAILED_HANDSHAKES = 3
 
 
 class Dialer(ABC):
@@ -98,6 +100,45 @@ class LocalDialer(Dialer):
         return True
 
 
+class RemoteDialer(Dialer):
+    def __init__(self, url: str, credentials: str | os.PathLike[str] | None) -> None:
+        from hubbub.wire.remote import endpoints, read_credentials
+
+        self.where = url
+        self._endpoints = endpoints(url)
+        if not credentials:
+            raise bad_request(
+                f"{url} needs credentials: run `hubbub invite NAME` on the broker's machine, "
+                "and give that file's path in HUBBUB_CREDENTIALS or as credentials="
+            )
+        self._credentials = read_credentials(credentials)
+        self.alias = self._credentials.alias
+
+    def _connect(self, role: str, deadline: float) -> Steps[Link]:
+        from hubbub.transport import zeromq
+
+        credentials = self._credentials
+        keys = zeromq.CurveKeys(
+            credentials.server_key.encode(),
+            credentials.public_key.encode(),
+            credentials.secret_key.encode(),
+        )
+        for _ in range(_FAILED_HANDSHAKES):
+            try:
+                return (yield from zeromq.connect(self._endpoints[role], role, deadline, keys))
+            except zeromq.HandshakeFailed:
+                if self._reached:
+                    raise  # the key has worked, so this is the network or a restart
+        raise self._wrong_server()
+
+    def _wrong_server(self) -> HubbubError:
+        return Unavailable(
+            "unauthorized",
+            f"{self.where} drops the handshake: it is not the broker that issued these "
+            "credentials, or no Hubbub broker at all",
+        )
+
+
 def choose_dialer(
     home: str | os.PathLike[str] | None,
     url: str | None,
@@ -111,6 +152,4 @@ def choose_dialer(
     url = url or (None if home else os.environ.get("HUBBUB_URL"))
     if not url:
         return LocalDialer(Home(home), autostart=autostart)
-    from hubbub.transport.curve import RemoteDialer
-
     return RemoteDialer(url, credentials or os.environ.get("HUBBUB_CREDENTIALS"))

@@ -8,8 +8,8 @@ import os
 import socket
 
 from hubbub.home import DIRECT
-from hubbub.steps import Steps, Watch
-from hubbub.steps.forks import watch_for_fork
+from hubbub.steps import Poller, Steps
+from hubbub.steps.forks import reset_after_fork
 from hubbub.transport import Disconnected
 from hubbub.wire import zmtp
 from hubbub.wire.zmtp import READ_BYTES, encode_frame, whole_frame
@@ -24,9 +24,9 @@ class UnixLink:
         self._items = self._parser.items
         self._unwritten = memoryview(b"")
         self._is_ready = self._is_closed = False
-        self.readable = Watch(connection.fileno())
+        self.readable = Poller(connection.fileno())
         self.is_direct = os.path.basename(connection.getpeername()) == DIRECT
-        watch_for_fork(self)
+        reset_after_fork(self)
 
     @property
     def has_unread(self) -> bool:
@@ -66,7 +66,7 @@ class UnixLink:
 
     def drain(self, deadline: float) -> Steps[None]:
         unwritten, self._unwritten = self._unwritten, memoryview(b"")
-        writable = Watch(self._socket.fileno(), writing=True)
+        writable = Poller(self._socket.fileno(), writing=True)
         while unwritten:
             if not (yield writable, deadline):
                 raise Disconnected("it does not read")

@@ -12,8 +12,8 @@ import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from hubbub.errors import Unavailable
-from hubbub.steps import Steps, Watch
-from hubbub.steps.forks import watch_for_fork
+from hubbub.steps import Poller, Steps
+from hubbub.steps.forks import reset_after_fork
 from hubbub.transport import Disconnected
 
 # XPUB publishes like PUB, and also shows when the broker has subscribed.
@@ -65,12 +65,12 @@ class ZeromqLink:
             zmq.EVENT_HANDSHAKE_SUCCEEDED | _ENDINGS
         )
         self._interruption, self._interrupter = socket.socketpair()
-        self.readable = Watch(
+        self.readable = Poller(
             self._socket.fileno(), self._monitor.fileno(), self._interruption.fileno()
         )
         self._alive = True
         self._inherited = False
-        watch_for_fork(self)
+        reset_after_fork(self)
 
     def handshake(self, deadline: float) -> Steps[None]:
         self._socket.connect(self._endpoint)

@@ -41,6 +41,25 @@ def info(session: Session) -> Steps[dict[str, Any]]:
     return facts
 
 
+def stats(session: Session, *, channels: bool = True) -> Steps[dict[str, Any]]:
+    """Measure the broker: connections, descriptors, free disk and commit latency.
+
+    Unless `channels` is off, add each channel's size and reader lag, and the totals `messages` and
+    `bytes`. That part takes time in proportion to the number of channels.
+    """
+    measured: dict[str, Any] = yield from session.call("stats", {})
+    if not channels:
+        return measured
+    rows: list[dict[str, Any]] = []
+    more = True
+    while more:
+        page = yield from session.call("channel_stats", {"after": rows[-1]["name"] if rows else ""})
+        rows += page["channels"]
+        more = page["more"]
+    totals = {name: sum(row.get(name, 0) for row in rows) for name in ("messages", "bytes")}
+    return measured | totals | {"channels": rows}
+
+
 def close(session: Session, clean: bool = True) -> Steps[None]:
     """Confirm what was published, move stored cursors past what was received, and disconnect."""
     if session.closed:

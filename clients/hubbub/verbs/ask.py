@@ -109,7 +109,11 @@ def converse(
     on_sent: Callable[[Receipt], None] | None = None,
 ) -> Steps[Outcome]:
     """Ask, or resume, and wait. With `heed_others`, a question for the asker ends the wait too."""
-    deadline, channel, asker = deadline_after(timeout), channel_name(channel), session.speaker()
+    deadline, channel, asker = (
+        deadline_after(timeout),
+        channel_name(channel),
+        session.require_alias(),
+    )
     if resume is not None:
         if text is not None or to or data is not None:
             raise bad_request("resume waits for a question already asked; give no text, to or data")

@@ -97,7 +97,7 @@ def topic(session: Session, channel: str, text: str | None = None) -> Steps[Info
 
 def announce(session: Session, text: str, *, channels: Iterable[str] | None = None) -> Steps[Info]:
     """Send an announcement to the channels named, or to every unarchived one. Creates none."""
-    session.speaker()
+    session.require_alias()
     extra = (make_extra(text) or {}) | {"kind": "announcement"}
     if channels is None:
         known = yield from list_channels(session)

@@ -4,15 +4,14 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from hubbub.core.log import fetch_before
+from hubbub.core.log import fetch_before, walk
 from hubbub.core.session import Session
-from hubbub.core.walking import walk
 from hubbub.errors import bad_request
 from hubbub.message import Message
 from hubbub.steps import Steps
 from hubbub.wire.names import alias_key, given_alias_key
 
-Sieve = Callable[[list[Message]], list[Message]]
+MessageFilter = Callable[[list[Message]], list[Message]]
 
 _SPECIAL = frozenset(r".^$*+?{}[]\|()")
 
@@ -33,12 +32,12 @@ def grep(
     only that many of the newest matches, and `before` only those with a lower id.
     """
     found: list[Message] = []
-    sieve = make_sieve(pattern, literal=literal, sender=sender)
-    yield from search(session, channel, sieve, found.extend, last=last, before=before)
+    select = make_filter(pattern, literal=literal, sender=sender)
+    yield from search(session, channel, select, found.extend, last=last, before=before)
     return found
 
 
-def make_sieve(pattern: str, *, literal: bool, sender: str | None) -> Sieve:
+def make_filter(pattern: str, *, literal: bool, sender: str | None) -> MessageFilter:
     matches = _matcher(pattern, literal)
     if sender is None:
         return lambda messages: [each for each in messages if matches(each.text)]
@@ -68,7 +67,7 @@ def _matcher(pattern: str, literal: bool) -> Callable[[str], object]:
 def search(
     session: Session,
     channel: str,
-    sieve: Sieve,
+    select: MessageFilter,
     deliver: Callable[[list[Message]], object],
     *,
     last: int | None = None,
@@ -76,15 +75,15 @@ def search(
 ) -> Steps[None]:
     """Hand over the matches in order. Without `last` and `before`, none is held meanwhile."""
     if last is None and before is None:
-        yield from walk(session, channel, lambda chunk: deliver(sieve(chunk.messages)))
+        yield from walk(session, channel, lambda span: deliver(select(span.messages)))
         return
     if last is not None and (type(last) is not int or last < 0):
         raise bad_request(f"last must be a whole number from 0 up, not {last!r:.80}")
     newest_first: list[Message] = []
     while last is None or len(newest_first) < last:
-        chunk = yield from fetch_before(session, channel, before)
-        newest_first += reversed((yield partial(sieve, chunk.messages)))
-        if chunk.since == 0:
+        span = yield from fetch_before(session, channel, before)
+        newest_first += reversed((yield partial(select, span.messages)))
+        if span.since == 0:
             break
-        before = chunk.since + 1
+        before = span.since + 1
     yield partial(deliver, newest_first[:last][::-1])

@@ -1,211 +1,13 @@
-"""Sends without an acknowledgement each, through the broker's XSUB socket.
+"""`publish` and `flush`: sends that are confirmed in bulk, and not one by one."""
 
-Publishes to a channel form a run: one random key, and `seq` counting from 1. The broker stores a
-publish only if it is the next of its run, so after a reconnect every open run is simply sent again.
-A `flush` request confirms a run, and the next publish begins a new one.
-"""
-
-import os
-import threading
-from collections import deque
 from collections.abc import Sequence
-from time import monotonic
 from typing import Any
 
-import msgpack
-
-from hubbub.core.retry import PATIENCE_SECONDS, PAUSE_SECONDS, READ_ONCE
-from hubbub.core.session import KEY_BYTES, Session, encode_request
-from hubbub.errors import OutcomeUnknown, Refused, Unavailable, closed
-from hubbub.steps import Steps, pause
-from hubbub.transport import Disconnected, Link, receive
-from hubbub.verbs.send import explain_size, make_extra
-from hubbub.wire import KEY_WINDOW_SECONDS, MAX_MESSAGE_BYTES
-from hubbub.wire.fields import check_sizes
+from hubbub.core.session import Session
+from hubbub.errors import closed
+from hubbub.steps import Steps
+from hubbub.verbs.send import make_extra
 from hubbub.wire.names import channel_name
-
-# Open runs are confirmed once they pass any of these, which bounds memory and paces a flood.
-_OPEN_BYTES = 1 << 20
-_OPEN_MESSAGES = 2000
-_OPEN_SECONDS = 5.0
-# How long a flush waits for progress before the run is sent again. It doubles, for slow networks.
-_FIRST_WAIT_SECONDS = 0.25
-_LONGEST_WAIT_SECONDS = 8.0
-_TURN_PAUSE_SECONDS = 0.0002
-
-
-class _Run:
-    def __init__(self) -> None:
-        self.key = os.urandom(KEY_BYTES)
-        self.frames: list[bytes] = []
-
-
-def _acquire(lock: threading.Lock) -> Steps[None]:
-    # Blocking on the lock would stop an event loop whose other task holds it.
-    while not lock.acquire(blocking=False):
-        yield from pause(_TURN_PAUSE_SECONDS)
-
-
-class Publisher:
-    """A session's one link to XSUB. Threads and tasks take turns with it."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._alias = session.speaker()
-        self._pack = msgpack.Packer().pack
-        self._turn = threading.Lock()
-        self._next_turn = threading.Lock()  # held by a waiter, so that a flood cannot starve it
-        self.closing = False
-        self._refusals: list[Refused] = []  # kept until raised, even if a flush is cancelled
-        self._link: Link | None = None
-        self._unwritten: deque[bytes] = deque()
-        self.runs: dict[str, _Run] = {}
-        self._open_bytes = self._open_messages = 0
-        self._opened_at = 0.0
-
-    def _take_turn(self) -> Steps[None]:
-        yield from _acquire(self._next_turn)
-        try:
-            yield from _acquire(self._turn)
-        finally:
-            self._next_turn.release()
-
-    def publish(self, channel: str, arguments: dict[str, Any]) -> Steps[None]:
-        if self._next_turn.locked() or not self._turn.acquire(blocking=False):
-            yield from self._take_turn()
-        try:
-            if self.closing:
-                raise closed("client")
-            now = monotonic()
-            # Earlier publishes are confirmed first, so that a refusal leaves this one unsent.
-            if self.runs and (
-                self._open_bytes > _OPEN_BYTES
-                or self._open_messages >= _OPEN_MESSAGES
-                or now - self._opened_at > _OPEN_SECONDS
-            ):
-                yield from self._confirm(list(self.runs))
-                now = monotonic()
-            if not self.runs:
-                self._open_bytes, self._open_messages, self._opened_at = 0, 0, now
-            self._add(channel, arguments)
-            yield from self._write(now + PATIENCE_SECONDS)
-        finally:
-            self._turn.release()
-
-    def flush(self, channel: str | None = None) -> Steps[None]:
-        yield from self._take_turn()
-        try:
-            yield from self._confirm([name for name in self.runs if channel in (name, None)])
-        finally:
-            self._turn.release()
-
-    def _add(self, channel: str, arguments: dict[str, Any]) -> None:
-        run = self.runs.get(channel) or _Run()
-        arguments["channel"], arguments["alias"] = channel, self._alias
-        arguments["key"], arguments["seq"] = run.key, len(run.frames) + 1
-        try:
-            frame = encode_request(self._pack, 0, "publish", arguments)
-        except Refused as refusal:
-            explain_size(refusal, arguments)
-            raise
-        if len(frame) > MAX_MESSAGE_BYTES:
-            check_sizes(arguments["texts"], arguments.get("extras"))
-        self.runs[channel] = run
-        run.frames.append(frame)
-        self._unwritten.append(frame)
-        self._open_bytes += len(frame)
-        self._open_messages += 1
-
-    def _write(self, deadline: float) -> Steps[None]:
-        while self._unwritten:
-            try:
-                if self._link is None:
-                    yield from self._reconnect(deadline)
-                elif not self._link.write(self._unwritten.popleft()):
-                    yield from self._link.drain(deadline)
-            except Disconnected as cause:
-                self.hang_up()
-                if monotonic() >= deadline:
-                    raise self._give_up(self._session.dialer.unavailable(cause)) from None
-            except Unavailable as cause:
-                raise self._give_up(cause) from None
-            except BaseException:
-                self.hang_up()  # it may hold half a frame
-                raise
-
-    def _reconnect(self, deadline: float) -> Steps[None]:
-        self._link = yield from self._session.dialer.dial("publish", deadline)
-        # Until the broker's subscription has come, a ZeroMQ publisher drops what it is given.
-        if (yield from receive(self._link, deadline)) is None:
-            raise Disconnected("it does not answer")
-
-    def _confirm(self, channels: list[str]) -> Steps[None]:
-        for channel in channels:
-            run = self.runs[channel]
-            try:
-                yield from self._await_stored(channel, run)
-            except Refused as refusal:
-                lost = len(run.frames) - refusal.details.get("stored", 0)
-                text = f"the last {lost} published to {channel!r} were not stored: {refusal}"
-                self._refusals.append(Refused(refusal.code, text, channel=channel, not_stored=lost))
-            del self.runs[channel]
-        if self._link is None:
-            self.hang_up()  # so that the runs just closed are not sent again
-        refusals, self._refusals = self._refusals, []
-        for other in refusals[1:]:
-            refusals[0].add_note(other.message)
-        if refusals:
-            raise refusals[0]
-
-    def _await_stored(self, channel: str, run: _Run) -> Steps[None]:
-        question: dict[str, Any] = {
-            "channel": channel,
-            "alias": self._alias,
-            "key": run.key,
-            "seq": len(run.frames),
-            "timeout": _FIRST_WAIT_SECONDS,
-        }
-        stored, deadline = 0, monotonic() + PATIENCE_SECONDS
-        while True:
-            try:
-                reply = yield from self._session.call("flush", question, READ_ONCE)
-            except (Unavailable, OutcomeUnknown) as cause:
-                if cause.code != "unavailable" or monotonic() >= deadline:
-                    raise self._give_up(cause) from None
-                # The publishes may have died with the broker, so the next must not wait for them.
-                question["timeout"] = 0
-                yield from pause(PAUSE_SECONDS)
-                continue
-            if reply["stored"] >= len(run.frames):
-                return
-            now = monotonic()
-            if reply["stored"] > stored:
-                stored, deadline = reply["stored"], now + PATIENCE_SECONDS
-            elif now >= deadline or (not stored and now - self._opened_at > KEY_WINDOW_SECONDS):
-                raise self._give_up("the broker has no record of them")
-            else:
-                self.hang_up()  # no progress: the link died with frames on their way
-                longer = max(question["timeout"] * 2, _FIRST_WAIT_SECONDS)
-                question["timeout"] = min(longer, _LONGEST_WAIT_SECONDS)
-            yield from self._write(deadline)
-
-    def _give_up(self, cause: object) -> OutcomeUnknown:
-        counts = ", ".join(f"{len(run.frames)} to {name!r}" for name, run in self.runs.items())
-        self.runs = {}
-        self.hang_up()
-        return OutcomeUnknown(
-            "outcome_unknown", f"the last published ({counts}) may not be stored: {cause}"
-        )
-
-    def hang_up(self) -> None:
-        """Drop the link. The next one starts over with every open run."""
-        link, self._link = self._link, None
-        self._unwritten = deque(frame for run in self.runs.values() for frame in run.frames)
-        if link is not None:
-            link.close()
-
-
-_first_publish = threading.Lock()
 
 
 def publish(
@@ -219,20 +21,19 @@ def publish(
     summary: str | None = None,
 ) -> Steps[None]:
     """Send a message without waiting for its id. `flush` or `close` confirms that it is stored."""
-    session.check_open()
+    if session.closed:
+        raise closed("client")
     extra = make_extra(text, data, in_reply_to, to, summary)
     arguments = {"texts": [text], "extras": [extra]} if extra else {"texts": [text]}
-    if session.publisher is None:
-        with _first_publish:
-            session.publisher = session.publisher or Publisher(session)
-    return session.publisher.publish(channel_name(channel), arguments)
+    publisher = session.publisher or session.start_publisher()
+    yield from publisher.publish(channel_name(channel), arguments)
 
 
 def finish(session: Session) -> Steps[None]:
     """The last flush. A publish that another thread makes from now on is refused, not lost."""
     if session.publisher is not None:
         session.publisher.closing = True
-    return flush(session)
+    yield from flush(session)
 
 
 def flush(session: Session) -> Steps[None]:

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 from hubbub.core import log
 from hubbub.core.feed import deadline_after
 from hubbub.core.retry import (
-    GRACE_SECONDS,
+    CLAIM,
+    KEYED_WRITE,
     LISTEN_BRIEFLY,
     PAUSE_SECONDS,
-    READ,
     WRITE,
     Retry,
+    claim_within,
     raise_unless_away,
 )
 from hubbub.core.session import Session
@@ -97,7 +98,7 @@ class Claims:
         return job_type(self.session, self.channel, self.group, reply)
 
     def _wait(self, seconds: float) -> Steps[dict[str, Any]]:
-        retry = Retry(listens=True, patience=seconds + GRACE_SECONDS)
+        retry = claim_within(seconds)
         try:
             return (yield from self._request(self.arguments | {"timeout": seconds}, retry))
         except Unavailable as cause:
@@ -105,10 +106,10 @@ class Claims:
         yield from pause(PAUSE_SECONDS)
         return {"caught_up": True}
 
-    def _request(self, claim: dict[str, Any], retry: Retry = READ) -> Steps[dict[str, Any]]:
+    def _request(self, claim: dict[str, Any], retry: Retry = CLAIM) -> Steps[dict[str, Any]]:
         self._latest_claim = claim
         try:
-            reply: dict[str, Any] = yield from self.session.call("claim", claim, retry, keyed=True)
+            reply: dict[str, Any] = yield from self.session.call("claim", claim, retry)
         except BaseException as error:
             if not isinstance(error, HubbubError):
                 self._unwanted.append(claim)
@@ -146,7 +147,7 @@ def ack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict
 def nack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict[str, Any]]:
     """Give a job back for another attempt: `{"id", "dead"}`, dead if that was the last."""
     arguments = {"channel": channel, "group": group, "token": token}
-    return session.call("nack", arguments, WRITE, keyed=True)
+    return session.call("nack", arguments, KEYED_WRITE)
 
 
 def extend(
@@ -192,9 +193,9 @@ def _never_claimed(
     count, end = 0, None
     first: list[Message] = []
     while end is None or since < end:
-        chunk = yield from log.fetch(session, channel, since)
-        since, end = chunk.upto, min(chunk.head, end or chunk.head)
-        found = [message for message in chunk.messages if is_job(message.extra)]
+        span = yield from log.fetch(session, channel, since)
+        since, end = span.upto, min(span.head, end or span.head)
+        found = [message for message in span.messages if is_job(message.extra)]
         count += len(found)
         first += found[: limit - len(first)]
     return count, [{"id": job.id, "attempt": 0, "text": _preview(job)} for job in first]

@@ -36,7 +36,7 @@ def pull(
     page = yield from read_page(
         session, starts, limit=limit, max_bytes=max_bytes, skip_sender=skip_sender
     )
-    session.shown.update((channel, page.cursors[channel]) for channel in stored)
+    session.shown.note(page.cursors, stored)
     return page
 
 
@@ -54,10 +54,10 @@ def history(
         check_count("before", before)
     found: deque[Message] = deque()
     while len(found) < last and (before is None or before > 1):
-        size = min(log.CHUNK_BYTES, 1024 * (last - len(found)))
-        chunk = yield from log.fetch_before(session, channel, before, max_bytes=size)
-        found.extendleft(reversed(chunk.messages))
-        before = chunk.since + 1
+        size = min(log.SPAN_BYTES, 1024 * (last - len(found)))
+        span = yield from log.fetch_before(session, channel, before, max_bytes=size)
+        found.extendleft(reversed(span.messages))
+        before = span.since + 1
     return list(found)[-last:]
 
 
@@ -94,12 +94,12 @@ class _Lane:
     def needs_more(self) -> bool:
         return not self.waiting and (self.fetched_upto is None or self.fetched_upto < self.head)
 
-    def add(self, chunk: log.Chunk) -> None:
-        self.head = chunk.head if self.fetched_upto is None else min(self.head, chunk.head)
-        self.start = self.fetched_upto = chunk.upto
-        self.waiting += chunk.messages
-        self.gaps += chunk.gaps
-        self.warning = self.warning or chunk.warning
+    def add(self, span: log.LogSpan) -> None:
+        self.head = span.head if self.fetched_upto is None else min(self.head, span.head)
+        self.start = self.fetched_upto = span.upto
+        self.waiting += span.messages
+        self.gaps += span.gaps
+        self.warning = self.warning or span.warning
 
     @property
     def cursor(self) -> int:
@@ -115,15 +115,15 @@ def read_page(
     skip_sender: str | None = None,
     readers: Mapping[str, bytes] | None = None,
     retry: Retry = READ,
-    fetched: Mapping[str, log.Chunk] | None = None,
+    fetched: Mapping[str, log.LogSpan] | None = None,
 ) -> Steps[Page]:
     """Take messages from the channels in turn until a budget is spent. Moves no cursor.
 
     A message larger than `max_bytes` makes a page by itself, so a reader always gets past it.
-    `fetched` has chunks that the caller holds already, which are used if they begin at the start.
+    `fetched` has spans that the caller holds already, which are used if they begin at the start.
     """
     check_budget(limit, max_bytes)
-    size = min(max_bytes or log.CHUNK_BYTES, log.CHUNK_BYTES)
+    size = min(max_bytes or log.SPAN_BYTES, log.SPAN_BYTES)
     # A limit in ids would creep through a long run of skipped messages.
     ids = limit if skip_sender is None else None
 
@@ -137,8 +137,8 @@ def read_page(
 
     lanes = [_Lane(channel, start) for channel, start in starts.items()]
     for lane in lanes:
-        if (chunk := (fetched or {}).get(lane.channel)) and chunk.since == lane.start:
-            lane.add(chunk)
+        if (span := (fetched or {}).get(lane.channel)) and span.since == lane.start:
+            lane.add(span)
         yield from refill(lane)
     # The channel that has waited longest goes first, so none starves from page to page.
     turns = deque(sorted((x for x in lanes if x.waiting), key=lambda lane: lane.waiting[0].ts))

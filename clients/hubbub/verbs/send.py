@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hubbub.core.arguments import as_list, name_list
-from hubbub.core.retry import WRITE
+from hubbub.core.requests import explain_size
+from hubbub.core.retry import KEYED_WRITE, WRITE
 from hubbub.core.session import Session
 from hubbub.errors import Refused, Unread, bad_request
 from hubbub.results import Receipt
 from hubbub.steps import Steps
-from hubbub.wire import MAX_MESSAGE_BYTES
-from hubbub.wire.fields import Extra, check_extra, check_sizes
+from hubbub.wire.fields import Extra, check_extra
 from hubbub.wire.names import channel_name
 
 
@@ -57,7 +57,7 @@ def usual_arguments(
     to: str | Sequence[str] | None,
 ) -> dict[str, Any] | None:
     """The request for a `send` with no other options, or None if it needs the steps of `send`."""
-    if session.alias is None or (session.publisher is not None and session.publisher.runs):
+    if session.alias is None or (session.publisher is not None and session.publisher.unconfirmed):
         return None
     arguments: dict[str, Any] = {
         "channel": channel_name(channel),
@@ -152,24 +152,18 @@ def store(
     """Make a `send` request. `arguments` holds its `texts` and any options."""
     arguments["channel"] = channel = channel_name(channel)
     if "alias" not in arguments:
-        arguments["alias"] = session.alias or session.speaker()
+        arguments["alias"] = session.alias or session.require_alias()
     if key is not None:
         arguments["key"] = key
-    if session.publisher is not None and channel in session.publisher.runs:
+    if session.publisher is not None and channel in session.publisher.unconfirmed:
         # Publishes travel by another socket, and this message must not overtake them.
         yield from session.publisher.flush(channel)
     try:
-        reply = yield from session.call("send", arguments, WRITE, key is None)
+        reply = yield from session.call("send", arguments, KEYED_WRITE if key is None else WRITE)
     except Refused as refusal:
         explain_size(refusal, arguments)
         raise
     return Receipt(channel, len(arguments["texts"]), reply)
-
-
-def explain_size(refusal: Refused, arguments: dict[str, Any]) -> None:
-    """If a request is too large because one message is, name the limit on messages instead."""
-    if refusal.code == "too_large" and refusal.details["size"] > MAX_MESSAGE_BYTES:
-        check_sizes(arguments["texts"], arguments.get("extras"))
 
 
 def _send_if_read(

@@ -11,7 +11,7 @@ from hubbub.core.retry import LISTEN_BRIEFLY, raise_unless_away
 from hubbub.core.session import Session
 from hubbub.errors import Timeout, Unavailable
 from hubbub.message import Gap, Message
-from hubbub.steps import Steps, Watch
+from hubbub.steps import Poller, Steps
 
 # Iteration ends on these errors, which `recv` raises.
 ENDINGS = ("closed", "client_closed")
@@ -56,18 +56,18 @@ class SubscriptionCore:
         self._note_given()
         self._run_messages, self._run = [], iter(())
 
-    def _begin_wait(self, timeout: float | None) -> Watch | None:
+    def _begin_wait(self, timeout: float | None) -> Poller | None:
         """The short way to `_recv`. Wait on the result, and then call `_end_wait` in any case."""
         feed = self._feed
         if self._run_messages:
             self._end_run()
-        watch = feed.begin_wait()
-        if watch is None or not feed.readers:
-            return watch
+        poller = feed.begin_wait()
+        if poller is None or not feed.readers:
+            return poller
         channel = self._last_channel
         cursor = self._session.shown.get(channel)
         if cursor and timeout != 0 and len(feed.origins) == 1 and feed.tell_cursor(channel, cursor):
-            return watch
+            return poller
         feed.end_wait(False)
         return None
 
@@ -120,8 +120,7 @@ class SubscriptionCore:
         self._feed.ready.clear()
         self._end_run()
         if not clean:
-            for channel in self._feed.readers:
-                self._session.shown.pop(channel, None)
+            self._session.shown.discard(self._feed.readers)
         elif not self._session.closed:
             yield from cursors.commit(self._session, self._feed.readers)
 

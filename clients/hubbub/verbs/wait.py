@@ -5,7 +5,7 @@ from time import monotonic
 from hubbub.core import cursors, log
 from hubbub.core.cursors import Channels, Since
 from hubbub.core.feed import deadline_after
-from hubbub.core.log import Chunk
+from hubbub.core.log import LogSpan
 from hubbub.core.long_poll import LongPoll, wait_again
 from hubbub.core.retry import listen_until, raise_unless_away
 from hubbub.core.session import Session
@@ -50,16 +50,16 @@ def wait(
         while page is None:
             try:
                 if addressee is None:
-                    chunks = yield from poll.next(deadline, False)
-                    if chunks is not None and not _ends_wait(chunks, deadline):
+                    spans = yield from poll.next(deadline, False)
+                    if spans is not None and not _ends_wait(spans, deadline):
                         continue
-                    if poll.stays and chunks is not None:
+                    if poll.stays and spans is not None:
                         yield from poll.leave()
                 else:
-                    chunks = yield from addressee.await_waker(poll)
-                if chunks is None:
+                    spans = yield from addressee.await_waker(poll)
+                if spans is None:
                     break
-                found = yield from _read(session, poll, chunks, deadline, limit, max_bytes)
+                found = yield from _read(session, poll, spans, deadline, limit, max_bytes)
                 if addressee is not None:
                     found.for_me = yield from addressee.ids_in(found)
             except Unavailable as cause:
@@ -87,40 +87,40 @@ def wait(
     return page
 
 
-def _ends_wait(chunks: dict[str, Chunk], deadline: float) -> bool:
-    for chunk in chunks.values():
-        if chunk.messages:
+def _ends_wait(spans: dict[str, LogSpan], deadline: float) -> bool:
+    for span in spans.values():
+        if span.messages:
             return True
-    return _is_over(chunks, deadline)
+    return _is_over(spans, deadline)
 
 
-def _is_over(chunks: dict[str, Chunk], deadline: float) -> bool:
+def _is_over(spans: dict[str, LogSpan], deadline: float) -> bool:
     """A backlog is read to its end even when time is up, so that a timeout of 0 can poll."""
-    return monotonic() >= deadline and all(each.upto >= each.head for each in chunks.values())
+    return monotonic() >= deadline and all(each.upto >= each.head for each in spans.values())
 
 
 def _read(
     session: Session,
     poll: LongPoll,
-    chunks: dict[str, Chunk],
+    spans: dict[str, LogSpan],
     deadline: float,
     limit: int | None,
     max_bytes: int | None,
 ) -> Steps[Page]:
     """Return the page that starts where the wait began. Usually the last round holds all of it."""
     if limit is None and max_bytes is None and len(poll.origins) == 1:
-        [(channel, chunk)] = chunks.items()
-        if chunk.since == poll.origins[channel] and chunk.upto >= chunk.head:
-            return Page(chunk.messages, {channel: chunk.upto}, 0, chunk.gaps)
+        [(channel, span)] = spans.items()
+        if span.since == poll.origins[channel] and span.upto >= span.head:
+            return Page(span.messages, {channel: span.upto}, 0, span.gaps)
     page = yield from read_page(
         session,
-        {channel: origin for channel, origin in poll.origins.items() if channel in chunks},
+        {channel: origin for channel, origin in poll.origins.items() if channel in spans},
         limit=limit,
         max_bytes=max_bytes,
         skip_sender=poll.skip_sender,
         readers=dict.fromkeys(poll.stored, poll.reader),
         retry=listen_until(deadline),
-        fetched=chunks,
+        fetched=spans,
     )
     page.cursors = poll.origins | page.cursors
     return page
@@ -131,20 +131,20 @@ class _Addressee:
 
     def __init__(self, session: Session, deadline: float) -> None:
         self._session = session
-        self._key = alias_key(session.speaker())
+        self._key = alias_key(session.require_alias())
         self._deadline = deadline
         self._waker: Message | None = None
 
-    def await_waker(self, poll: LongPoll) -> Steps[dict[str, Chunk] | None]:
-        """Return the chunks from where the wait began, or None if nothing came for this alias."""
+    def await_waker(self, poll: LongPoll) -> Steps[dict[str, LogSpan] | None]:
+        """Return the spans from where the wait began, or None if nothing came for this alias."""
         self._waker = None
-        while chunks := (yield from poll.next(self._deadline, True)):
-            for message in (each for chunk in chunks.values() for each in chunk.messages):
+        while spans := (yield from poll.next(self._deadline, True)):
+            for message in (each for span in spans.values() for each in span.messages):
                 if (yield from self._wants(message)):
                     self._waker = message
                     poll.rewind()
                     return (yield from poll.next(self._deadline, False))
-            if _is_over(chunks, self._deadline):
+            if _is_over(spans, self._deadline):
                 yield from poll.leave()
                 break
         return None

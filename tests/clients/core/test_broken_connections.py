@@ -4,8 +4,8 @@ import msgpack
 import pytest
 
 import hubbub
+from hubbub.core.publisher import FIRST_WAIT_SECONDS
 from hubbub.core.retry import PATIENCE_SECONDS, Retry
-from hubbub.verbs import publish
 from tests.harness import fails, numbers, receive, texts
 from tests.support import until
 
@@ -95,7 +95,7 @@ def test_lost_publishes_are_sent_again_though_no_wait_for_them_is_ever_answered(
     ada.publish(channel, "precious")
     until(lambda: not proxy.cuts)
     # As if each broker died while the flush was waiting in it.
-    waiting = msgpack.packb("timeout") + msgpack.packb(publish._FIRST_WAIT_SECONDS)
+    waiting = msgpack.packb("timeout") + msgpack.packb(FIRST_WAIT_SECONDS)
     proxy.cut(waiting, delivers=False, cuts=10**6)
     ada.flush()
     assert proxy.cuts < 10**6

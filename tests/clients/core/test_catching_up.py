@@ -2,8 +2,8 @@
 
 import pytest
 
-from hubbub.core.ahead import Ahead
 from hubbub.core.feed import PAGE_BYTES
+from hubbub.core.prefetch import Prefetch
 from hubbub.steps import pause, run
 from tests.harness import numbers, output_of, receive, texts
 from tests.support import kill_broker
@@ -32,7 +32,7 @@ def test_steps_begun_ahead_give_their_result_once_and_only_under_their_label(wai
             yield from pause(0)
         return "reply"
 
-    ahead = Ahead()
+    ahead = Prefetch()
     ahead.begin("page 1", steps())
     assert [run(ahead.finish("page 1")) for _ in range(2)] == ["reply", None]
     ahead.begin("page 2", steps())

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import hubbub.aio
-from hubbub.verbs.grep import make_sieve
+from hubbub.verbs.grep import make_filter
 from tests.support import until
 
 
@@ -41,8 +41,8 @@ def test_matches_text_alone_in_any_case_by_pattern_literal_or_sender(hub):
 def test_plain_patterns_match_just_as_regular_expressions_do(pattern, text, literal):
     assume(literal or "*" not in pattern)
     expected = re.search(re.escape(pattern) if literal else pattern, text, re.IGNORECASE)
-    sieve = make_sieve(pattern, literal=literal, sender=None)
-    assert bool(sieve([hubbub.Message(1, "notes", "ada", text, 0)])) == bool(expected)
+    select = make_filter(pattern, literal=literal, sender=None)
+    assert bool(select([hubbub.Message(1, "notes", "ada", text, 0)])) == bool(expected)
 
 
 def test_the_command_prints_one_json_line_or_safe_text(hub, cli):

@@ -160,7 +160,7 @@ def test_bad_values_are_refused_and_create_nothing(hub):
 
 def work_until_one_is_claimed_ahead(hub, jobs, monkeypatch):
     """Return the id of the job that `jobs` now has in hand and has not shown."""
-    monkeypatch.setattr("hubbub.verbs.working._QUICK_SECONDS", DEADLINE)
+    monkeypatch.setattr("hubbub.verbs.work._QUICK_SECONDS", DEADLINE)
     hub.send_many("q", [str(n) for n in range(30)])
     for _ in range(20):
         next(jobs).ack()
@@ -172,7 +172,7 @@ def test_a_job_claimed_ahead_goes_back_uncharged(hub, connect, monkeypatch, leav
     worker = connect("bo")
     jobs = worker.work("q", group="g")
     if leaving != "pause":  # leave it to the ending alone
-        monkeypatch.setattr("hubbub.verbs.working.Shift._watch", lambda self: None)
+        monkeypatch.setattr("hubbub.verbs.work.WorkLoop._watch", lambda self: None)
     ahead = work_until_one_is_claimed_ahead(hub, jobs, monkeypatch)
     if leaving == "pause":
         until(lambda: not counts(hub)["held"])
@@ -221,7 +221,7 @@ def test_a_worker_does_not_outrun_the_return_of_a_job_claimed_ahead(
 
 
 def test_a_frozen_worker_does_not_run_a_job_that_it_claimed_ahead_and_lost(hub, monkeypatch):
-    monkeypatch.setattr("hubbub.verbs.working.Shift._watch", lambda self: None)
+    monkeypatch.setattr("hubbub.verbs.work.WorkLoop._watch", lambda self: None)
     jobs = hub.work("q", group="g", lease=1)
     ahead = work_until_one_is_claimed_ahead(hub, jobs, monkeypatch)
     until(lambda: not counts(hub)["held"])
@@ -230,7 +230,7 @@ def test_a_frozen_worker_does_not_run_a_job_that_it_claimed_ahead_and_lost(hub, 
 
 
 def test_a_last_attempt_is_never_claimed_ahead(hub, monkeypatch):
-    monkeypatch.setattr("hubbub.verbs.working.Shift._watch", lambda self: None)
+    monkeypatch.setattr("hubbub.verbs.work.WorkLoop._watch", lambda self: None)
     jobs = hub.work("q", group="g", max_attempts=1)
     ahead = work_until_one_is_claimed_ahead(hub, jobs, monkeypatch)
     assert counts(hub)["held"] == 0
@@ -239,8 +239,8 @@ def test_a_last_attempt_is_never_claimed_ahead(hub, monkeypatch):
 
 @pytest.mark.parametrize("fate", ["cancelled", "left behind"])
 def test_an_ack_that_the_loop_does_not_wait_for_strands_no_job(hub, monkeypatch, fate):
-    monkeypatch.setattr("hubbub.verbs.working._QUICK_SECONDS", DEADLINE)
-    monkeypatch.setattr("hubbub.verbs.working.Shift._watch", lambda self: None)
+    monkeypatch.setattr("hubbub.verbs.work._QUICK_SECONDS", DEADLINE)
+    monkeypatch.setattr("hubbub.verbs.work.WorkLoop._watch", lambda self: None)
     hub.send_many("q", ["job"] * 30)
 
     async def main():

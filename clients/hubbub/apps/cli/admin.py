@@ -155,7 +155,7 @@ def _is_locked(home: Home) -> bool:
 def stats_command(prometheus: bool, no_channels: bool) -> None:
     """Show counts, bytes, connections, reader lag and commit latency."""
     from hubbub.apps.cli.prometheus import exposition
-    from hubbub.verbs.stats import stats
+    from hubbub.verbs.admin import stats
 
     measured = run(stats(connect(), channels=not no_channels))
     if prometheus:

@@ -50,7 +50,7 @@ def ask(
     if resume is not None and (words or text or stdin or body_file or to or data is not None):
         raise click.UsageError("--resume asks nothing new, so it takes no text, --to or --data.")
     session = connect(alias)
-    session.speaker()
+    session.require_alias()
     if resume is None:
         text = read_body(words, text, stdin, body_file, allow_empty=data is not None)
     steps = converse(

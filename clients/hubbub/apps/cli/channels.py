@@ -138,7 +138,7 @@ def announce(
     It wakes those who `wait --for-me`, and creates no channel.
     """
     session = connect(alias)
-    session.speaker()
+    session.require_alias()
     succeed(run(verbs.announce(session, read_body(words, **sources), channels=channels)))
 
 

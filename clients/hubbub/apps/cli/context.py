@@ -64,10 +64,10 @@ def context(
 
     When the budget is short, the opening task and the newest turns are kept.
     """
-    from hubbub.verbs.context.views import view
+    from hubbub.verbs.context import views
 
     result = run(
-        view(
+        views.context(
             connect(),
             channel,
             fidelity=fidelity,

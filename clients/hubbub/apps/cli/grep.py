@@ -13,7 +13,7 @@ from hubbub.errors import HubbubError
 from hubbub.jsontext import to_json
 from hubbub.message import Message
 from hubbub.steps import run
-from hubbub.verbs.grep import make_sieve, search
+from hubbub.verbs.grep import make_filter, search
 
 
 @click.command(
@@ -37,7 +37,7 @@ def grep(
     PATTERN is a Python regular expression, and case is ignored. Matches are printed whole, oldest
     first. No cursor moves, and no channel is created.
     """
-    sieve = make_sieve(pattern, literal=literal, sender=sender)
+    select = make_filter(pattern, literal=literal, sender=sender)
     session = connect()
     found = 0
 
@@ -49,7 +49,7 @@ def grep(
 
     render = _as_text if pretty else _as_part_of_json_line
     try:
-        run(search(session, channel, sieve, deliver, last=last))
+        run(search(session, channel, select, deliver, last=last))
     except HubbubError as error:
         if found and error.code != "output":
             write("\n")  # the line that tells of the failure must stand alone

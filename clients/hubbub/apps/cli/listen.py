@@ -55,7 +55,7 @@ def listen(
         raise click.UsageError("Give either --fresh or --since.")
     channel = channel_name(channel)
     session = connect(alias)
-    inbox = Inbox(folder or os.environ.get("COMM_DIR") or ".", session.speaker())
+    inbox = Inbox(folder or os.environ.get("COMM_DIR") or ".", session.require_alias())
     since, max_bytes = plan_read(session, [channel], since, max_bytes)
     if fresh:
         run(cursors.store_cursor(session, channel, "now"))
@@ -93,7 +93,7 @@ def _remarks(page: Page, heading: str) -> str:
 
 def _is_over(session: Session, channel: str, messages: list[Message]) -> bool:
     """Whether the messages hold a peer's done that is meant for this alias and still stands."""
-    me = alias_key(session.speaker())
+    me = alias_key(session.require_alias())
     endings = [
         message
         for message in messages

@@ -17,7 +17,7 @@ def mcp(alias: str | None) -> None:
     import signal
 
     session = connect(alias)
-    session.speaker()
+    session.require_alias()
     try:
         from hubbub.apps.mcp.server import serve
     except ImportError as error:

@@ -85,7 +85,7 @@ def _send(
     # What can be refused without the text comes first, since piped input may be slow to end.
     channel = channel_name(LOBBY if channel is None else channel)
     session = connect(alias, human=options["human"])
-    session.speaker()
+    session.require_alias()
     says_something = options["done"] or options["data"] is not None
     body = read_body(words, text, stdin, body_file, allow_empty=says_something)
     if options["if_caught_up"] or options["if_last"] is not None:

@@ -70,10 +70,11 @@ def import_log(path: str, into: str | None) -> None:
     is refused: use --into with a new name. A snapshot goes back into its own channel only while
     nothing has been sent there since. An unfinished last line is left out, with a warning.
     """
-    from hubbub.verbs.transfer.importer import run_import
+    from hubbub.verbs.transfer import importing
 
+    source = "/dev/stdin" if path == "-" else path
     with _progress_bar() as progress:
-        result = run(run_import(connect(), "/dev/stdin" if path == "-" else path, into, progress))
+        result = run(importing.import_log(connect(), source, into=into, progress=progress))
     succeed(result)
 
 

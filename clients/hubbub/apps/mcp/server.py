@@ -32,7 +32,7 @@ class _Server(MCPServer[None]):
         super().__init__(
             "hubbub",
             version=VERSION,
-            instructions=_INSTRUCTIONS.format(alias=session.speaker()),
+            instructions=_INSTRUCTIONS.format(alias=session.require_alias()),
             log_level="WARNING",
             middleware=[self._notice_cancellation],
         )

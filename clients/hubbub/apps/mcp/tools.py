@@ -15,7 +15,7 @@ from hubbub.results import Page
 from hubbub.steps import Steps
 from hubbub.steps.eventloop import run
 from hubbub.verbs import ask, channels, queues, read, send, wait
-from hubbub.verbs.context import verb as context
+from hubbub.verbs.context.views import context
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 from hubbub.wire.names import split_names
 
@@ -102,7 +102,7 @@ class Tools:
             page = await run(steps)
             result = page_result(self._session, page, DEFAULT_MAX_BYTES, waited=waited)
             # Left in the session, these would be stored by any other call, received or not.
-            shown, self._session.shown = self._session.shown, {}
+            shown = self._session.shown.take()
             delivery.if_received = partial(self._mark_read, shown)
             return result
 
@@ -133,7 +133,7 @@ class Tools:
     ) -> Result:
         """Catch up on a channel: its history as one text, keeping the opening and the newest
         messages if it must be cut. Marks nothing as read."""
-        steps = context.context(
+        steps = context(
             self._session, channel, fidelity=fidelity, budget=budget, timeout=WAIT_SECONDS
         )
         return {name: x for name, x in (await run(steps))._asdict().items() if x is not None}

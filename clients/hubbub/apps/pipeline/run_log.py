@@ -209,6 +209,6 @@ class RunLog:
         if in_reply_to is not None:
             extra["in_reply_to"] = in_reply_to
         # Remote credentials may speak under their own alias only.
-        alias = self._session.dialer.alias or sender or self._session.speaker()
+        alias = self._session.dialer.alias or sender or self._session.require_alias()
         arguments = {"texts": [text], "extras": [extra], "alias": alias}
         return (yield from store(self._session, channel, arguments)).id

@@ -17,7 +17,7 @@ from hubbub.steps import Steps, shell
 from hubbub.verbs import ask
 from hubbub.verbs.context import SUMMARY_TIMEOUT_SECONDS
 from hubbub.verbs.context.clipping import clip, size
-from hubbub.verbs.context.verb import context
+from hubbub.verbs.context.views import context
 from hubbub.verbs.send import send, store
 from hubbub.wire import MAX_MESSAGE_BYTES
 

@@ -6,7 +6,7 @@ pages that meet end to end have no hole and no repeat, whatever became of connec
 
 from hubbub.apps.watch.views import View, quote, view
 from hubbub.core import log
-from hubbub.core.log import Chunk
+from hubbub.core.log import LogSpan
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.message import Message
@@ -18,19 +18,19 @@ _PAGE_BYTES = 32 << 10
 
 def page_before(session: Session, channel: str, before: int | None) -> Steps[View]:
     """The page that ends just before an id, or the last page."""
-    chunk = yield from log.fetch_before(session, channel, before, max_bytes=_PAGE_BYTES)
-    messages = chunk.messages[-_PAGE_MESSAGES:]
-    since = messages[0].id - 1 if len(messages) < len(chunk.messages) else chunk.since
-    return (yield from _page(session, chunk, messages, since, chunk.upto))
+    span = yield from log.fetch_before(session, channel, before, max_bytes=_PAGE_BYTES)
+    messages = span.messages[-_PAGE_MESSAGES:]
+    since = messages[0].id - 1 if len(messages) < len(span.messages) else span.since
+    return (yield from _page(session, span, messages, since, span.upto))
 
 
 def page_after(session: Session, channel: str, since: int) -> Steps[View]:
-    chunk = yield from log.fetch(
+    span = yield from log.fetch(
         session, channel, since, limit=_PAGE_MESSAGES, max_bytes=_PAGE_BYTES
     )
-    messages = chunk.messages[:_PAGE_MESSAGES]
-    upto = messages[-1].id if len(messages) < len(chunk.messages) else chunk.upto
-    return (yield from _page(session, chunk, messages, chunk.since, upto))
+    messages = span.messages[:_PAGE_MESSAGES]
+    upto = messages[-1].id if len(messages) < len(span.messages) else span.upto
+    return (yield from _page(session, span, messages, span.since, upto))
 
 
 def whole_message(session: Session, channel: str, id: int) -> Steps[View]:
@@ -39,13 +39,13 @@ def whole_message(session: Session, channel: str, id: int) -> Steps[View]:
 
 
 def _page(
-    session: Session, chunk: Chunk, messages: list[Message], since: int, upto: int
+    session: Session, span: LogSpan, messages: list[Message], since: int, upto: int
 ) -> Steps[View]:
     return {
         "since": since,
         "upto": upto,
-        "messages": (yield from _views(session, messages, chunk.messages)),
-        "gaps": [gap._asdict() for gap in chunk.gaps if since < gap.first <= upto],
+        "messages": (yield from _views(session, messages, span.messages)),
+        "gaps": [gap._asdict() for gap in span.gaps if since < gap.first <= upto],
     }
 
 

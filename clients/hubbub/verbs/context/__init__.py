@@ -1,4 +1,4 @@
-"""Read-only views of a channel's log, as text for a prompt. The verb itself is in `verb`."""
+"""Read-only views of a channel's log, as text for a prompt. The verb itself is in `views`."""
 
 from typing import NamedTuple
 

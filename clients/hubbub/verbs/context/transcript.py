@@ -28,16 +28,16 @@ def _opening(
     opening: list[Message | Gap] = []
     has_topic = False
     while since < upto:
-        chunk = yield from log.fetch(session, channel, since, limit=2)
-        for item in _items(chunk, since, upto):
+        span = yield from log.fetch(session, channel, since, limit=2)
+        for item in _items(span, since, upto):
             opening.append(item)
             if isinstance(item, Message):
                 if has_topic or item.kind != "topic":
                     return opening, item.id
                 has_topic = True
-        if chunk.upto <= since:  # the channel was closed meanwhile
+        if span.upto <= since:  # the channel was closed meanwhile
             break
-        since = chunk.upto
+        since = span.upto
     return opening, upto
 
 
@@ -47,10 +47,10 @@ def _newest(
     """Return entries back from `upto`, until they pass the budget or reach `since`."""
     entries: list[Entry] = []
     answered = None
-    read_bytes = min(max(budget, _LEAST_READ_BYTES), log.CHUNK_BYTES)
+    read_bytes = min(max(budget, _LEAST_READ_BYTES), log.SPAN_BYTES)
     while upto > since:
-        chunk = yield from log.fetch_before(session, channel, upto + 1, max_bytes=read_bytes)
-        for item in reversed(_items(chunk, since, upto)):
+        span = yield from log.fetch_before(session, channel, upto + 1, max_bytes=read_bytes)
+        for item in reversed(_items(span, since, upto)):
             if isinstance(item, Message) and style.compact:
                 if item.id == answered:  # a step is one entry: its answer stands for its task
                     continue
@@ -60,15 +60,15 @@ def _newest(
             budget -= entries[-1].size
             if budget < 0:
                 return entries[::-1]
-        upto = chunk.since
+        upto = span.since
     return entries[::-1]
 
 
-def _items(chunk: log.Chunk, since: int, upto: int) -> list[Message | Gap]:
-    messages = [message for message in chunk.messages if since < message.id <= upto]
+def _items(span: log.LogSpan, since: int, upto: int) -> list[Message | Gap]:
+    messages = [message for message in span.messages if since < message.id <= upto]
     gaps = [
         gap._replace(first=max(gap.first, since + 1), last=min(gap.last, upto))
-        for gap in chunk.gaps
+        for gap in span.gaps
         if gap.reason not in _NEW_BEGINNINGS and gap.last > since and gap.first <= upto
     ]
     items: list[Message | Gap] = [*messages, *gaps]

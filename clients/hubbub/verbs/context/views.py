@@ -1,34 +1,40 @@
-"""Turns a request for context into one of the four views."""
+"""`context`: a channel as prompt text, in one of four views."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from hubbub.core.session import Session
 from hubbub.errors import bad_request
 from hubbub.steps import Steps
 from hubbub.verbs.channels import describe
-from hubbub.verbs.context import FIDELITIES, Context, summary
+from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, FIDELITIES, SUMMARY_TIMEOUT_SECONDS, Context
 from hubbub.verbs.context.entries import Style
-from hubbub.verbs.context.summarizers import Function, NoSummary
 from hubbub.verbs.context.transcript import transcript
 from hubbub.wire.names import channel_name
 
 _NO_SUMMARIZER = "there is no summarizer; pass --summarizer CMD or set HUBBUB_SUMMARIZER"
 
 
-def view(
+def context(
     session: Session,
     channel: str,
     *,
-    fidelity: str,
-    budget: int,
-    upto: int | None,
-    summarizer: str | Function | None,
-    timeout: float,
-    refresh: bool,
+    fidelity: str = "full",
+    budget: int = DEFAULT_BUDGET_BYTES,
+    upto: int | None = None,
+    summarizer: str | Callable[[str], str | Awaitable[str]] | None = None,
+    timeout: float = SUMMARY_TIMEOUT_SECONDS,
+    refresh: bool = False,
     escape: Callable[[str], str] = str,
 ) -> Steps[Context]:
-    """`escape` makes users' text safe where it will be shown, inside the budget."""
+    """Render a channel, up to the id `upto`, in at most `budget` bytes of UTF-8.
+
+    `fidelity` is "full", "compact", "summary" or "fresh". A summary is written by `summarizer`
+    (default: HUBBUB_SUMMARIZER), a shell command or a function from prompt to answer. If that gives
+    none within `timeout` seconds, the result is compact and its `fallback` says why. `refresh`
+    writes the summary anew instead of extending the cached one. `escape` makes users' text safe
+    where it will be shown, and is applied before the text is measured.
+    """
     channel, fidelity = channel_name(channel), str(fidelity).lower()
     _check(fidelity, budget, upto, timeout)
     head = (yield from describe(session, channel))["last_id"]
@@ -37,6 +43,10 @@ def view(
         return Context("", fidelity, None, [], [])
     style, fallback = Style(fidelity != "full", escape), None
     if fidelity == "summary":
+        # Running a summarizer takes modules that are too slow to load with every client.
+        from hubbub.verbs.context import summary
+        from hubbub.verbs.context.summarizers import NoSummary
+
         try:
             summarizer = summarizer or os.environ.get("HUBBUB_SUMMARIZER")
             if not summarizer:

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import TextIO
 
 from hubbub.core.arguments import file_path
-from hubbub.core.log import Chunk
+from hubbub.core.log import LogSpan, walk
 from hubbub.core.session import Session
-from hubbub.core.walking import walk
 from hubbub.errors import HubbubError, bad_request
 from hubbub.jsontext import to_json
 from hubbub.message import Gap, Message
@@ -62,10 +61,10 @@ def write_channel(
 ) -> Steps[None]:
     render = markdown.section if format == "markdown" else _json_line
 
-    def visit(chunk: Chunk) -> None:
-        for gap in chunk.gaps:
+    def visit(span: LogSpan) -> None:
+        for gap in span.gaps:
             on_gap(gap)
-        write("".join(map(render, chunk.messages)))
+        write("".join(map(render, span.messages)))
 
     if format == "markdown":
         yield lambda: write(markdown.title(channel))

@@ -1,15 +1,27 @@
-"""`import_log`. The work is in `importer`, whose imports are too slow to load with every client."""
+"""`import_log`, in three passes: read the whole input, check it against the channels, store it."""
 
+import contextlib
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from hubbub.core.arguments import file_path
 from hubbub.core.session import Session
+from hubbub.errors import HubbubError
 from hubbub.steps import Steps
+from hubbub.transport.dialer import LocalDialer
+
+# Called with a pass's name, the messages that it has done, and their total if that is known.
+Progress = Callable[[str, int, int | None], None]
 
 
 def import_log(
-    session: Session, path: str | os.PathLike[str], *, into: str | None = None
+    session: Session,
+    path: str | os.PathLike[str],
+    *,
+    into: str | None = None,
+    progress: Progress = lambda stage, done, total: None,
 ) -> Steps[dict[str, Any]]:
     """Store the messages of a JSON Lines file, a snapshot or a Grapevine home, with their own ids.
 
@@ -20,6 +32,59 @@ def import_log(
     Returns `imported` and `skipped`, the same for each of `channels`, and perhaps the `alias` that
     was saved and a `warning`.
     """
-    from hubbub.verbs.transfer.importer import run_import
+    # These modules are too slow to load with every client.
+    from pathlib import Path
 
-    return run_import(session, file_path("path", path), into, lambda stage, done, total: None)
+    from hubbub import config
+    from hubbub.verbs.transfer.channel_import import ELSEWHERE, ChannelImport
+    from hubbub.verbs.transfer.sources import Source
+    from hubbub.verbs.transfer.spool import Spool
+
+    source = Source(Path(file_path("path", path)), into)
+    with contextlib.closing(Spool(session.dialer.alias)) as spool:
+        total = 0
+        while count := (yield partial(spool.take_page, source.entries)):
+            progress("Reading", total := total + count, None)
+        if not total:
+            source.warnings.append(f"{path} holds no messages")
+        names = sorted(source.channels | spool.counts.keys())
+        imports = [ChannelImport(session, spool, name) for name in names]
+        checked = _Meter(progress, "Checking", total)
+        for each in imports:
+            yield from each.check(checked.add)
+        stored = _Meter(progress, "Storing", total - sum(each.skipped for each in imports))
+        try:
+            for each in imports:
+                yield from each.store(stored.add, archive=each.channel in source.archived)
+        except HubbubError as error:
+            advice = ELSEWHERE if error.code == "id_used" else "running it again completes it"
+            raise _stopped(error, stored.done, advice) from None
+    result = {
+        "imported": stored.done,
+        "skipped": total - stored.done,
+        "channels": [each.outcome() for each in imports],
+    }
+    if source.alias and isinstance(session.dialer, LocalDialer):
+        home = session.dialer.home
+        try:
+            if config.saved_alias(home) is None:
+                yield partial(config.save_alias, home, source.alias)
+                result["alias"] = source.alias
+        except HubbubError as error:
+            source.warnings.append(f"the alias {source.alias!r} was not saved: {error}")
+    return result | {"warning": "; ".join(source.warnings)} if source.warnings else result
+
+
+def _stopped(error: HubbubError, imported: int, advice: str) -> HubbubError:
+    message = f"{error}. The import stopped after {imported:,} message(s); {advice}"
+    return type(error)(error.code, message, **error.details | {"imported": imported})
+
+
+class _Meter:
+    def __init__(self, progress: Progress, stage: str, total: int) -> None:
+        self._progress, self._stage, self._total = progress, stage, total
+        self.done = 0
+
+    def add(self, count: int) -> None:
+        self.done += count
+        self._progress(self._stage, self.done, self._total)

@@ -40,7 +40,7 @@ def read_snapshot(folder: Path, warn: Callable[[str], None]) -> Iterator[Record]
         del records
 
 
-def retired_records(trash: Path, channel: str) -> Iterator[Record]:
+def records_in_trash(trash: Path, channel: str) -> Iterator[Record]:
     """Yield, with rising ids, what a channel's ids named according to its snapshots in a home."""
     names = (_STAMPED_NAME.fullmatch(folder.name) for folder in trash.glob("*"))
     last_id = 0

@@ -8,7 +8,7 @@ import pytest
 import hubbub
 from hubbub.apps.cli.common import connect as new_session
 from hubbub.steps import run
-from hubbub.verbs.transfer.importer import run_import
+from hubbub.verbs.transfer.importing import import_log
 from hubbub.wire import MAX_VALUES
 from tests.clients.verbs.transfer.logs import lines, parse, record, write_log
 from tests.support import kill_broker
@@ -136,7 +136,7 @@ def import_with(path, on_storing):
             on_storing(done)
 
     try:
-        return run(run_import(session, path, None, progress))
+        return run(import_log(session, path, progress=progress))
     finally:
         session.disconnect()
 

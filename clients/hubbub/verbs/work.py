@@ -8,11 +8,11 @@ import threading
 from time import monotonic, sleep
 from typing import Any
 
-from hubbub.core.retry import WRITE
+from hubbub.core.retry import KEYED_WRITE
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.steps import Steps, run
-from hubbub.steps.forks import watch_for_fork
+from hubbub.steps.forks import reset_after_fork
 from hubbub.verbs.queues import Claims, J, JobCore, ack
 
 # Claiming ahead begins after this many turns in a row of at most this length.
@@ -26,7 +26,7 @@ _SHORTEST_LEASE_SECONDS = 1.0  # of which a spare's wait is a small part
 _Spare = tuple[dict[str, Any], dict[str, Any], float]
 
 
-class Shift(Claims):
+class WorkLoop(Claims):
     def __init__(
         self, session: Session, channel: str, group: str, lease: float, max_attempts: int | None
     ) -> None:
@@ -37,7 +37,7 @@ class Shift(Claims):
         self._began_at = 0.0
         self._quick_turns = 0
         self.after_fork()
-        watch_for_fork(self)
+        reset_after_fork(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
@@ -78,7 +78,7 @@ class Shift(Claims):
         ):
             claim = {**self.arguments, "ack": job.token}
             try:
-                reply = yield from self._request(claim, WRITE)
+                reply = yield from self._request(claim, KEYED_WRITE)
             except Refused:
                 pass  # perhaps only the claim was, which a plain ack will tell
             else:

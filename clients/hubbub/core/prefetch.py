@@ -3,17 +3,17 @@
 from typing import Generic
 
 from hubbub.steps import Effect, Steps, T
-from hubbub.steps.forks import watch_for_fork
+from hubbub.steps.forks import reset_after_fork
 
 
-class Ahead(Generic[T]):
+class Prefetch(Generic[T]):
     """Holds steps that have run up to their first wait. They must be harmless to abandon."""
 
     def __init__(self) -> None:
         self._label: object = None
         self._waiting: tuple[Steps[T], Effect] | None = None
         self._result: T | None = None  # of steps that never had to wait
-        watch_for_fork(self)
+        reset_after_fork(self)
 
     def begin(self, label: object, steps: Steps[T]) -> None:
         self.drop()
