@@ -1,6 +1,6 @@
-"""Hubbub's client library. The public API is the names below and the module `hubbub.aio`.
+"""Hubbub's client library. The public API is the names in `__all__`.
 
-They are imported on first use, because the command line lives in this package and must start fast.
+Most are imported on first use, because the command line lives in this package and must start fast.
 """
 
 from importlib import import_module
@@ -10,7 +10,7 @@ from hubbub.errors import HubbubError, OutcomeUnknown, Refused, Timeout, Unavail
 from hubbub.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from hubbub import aio
+    from hubbub import aio, dicts
     from hubbub.blocking import Client, Job, Subscription, connect
     from hubbub.message import Gap, Message
     from hubbub.results import Page, Receipt
@@ -34,6 +34,7 @@ __all__ = [
     "__version__",
     "aio",
     "connect",
+    "dicts",
 ]
 
 _MODULE_OF = {
@@ -48,11 +49,12 @@ _MODULE_OF = {
     "connect": "blocking",
 }
 
-if not TYPE_CHECKING:  # a type checker would take any misspelt name for a lazy one
+# This is hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "aio":
-            return import_module("hubbub.aio")
+        if name in ("aio", "dicts"):
+            return import_module(f"hubbub.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'hubbub' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"hubbub.{_MODULE_OF[name]}"), name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from errno import ETIMEDOUT
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class HubbubError(Exception):
 
 
 class Refused(HubbubError):
-    """The request was understood to be wrong or not allowed. Nothing was stored."""
+    """The request was wrong or not allowed. Nothing was stored."""
 
 
 class Unread(Refused):
@@ -40,11 +41,15 @@ class Unavailable(HubbubError):
 
 
 class OutcomeUnknown(HubbubError):
-    """The request went out and no answer settled it. It may or may not have taken effect."""
+    """The request was sent, but no answer came that says how it ended. It may have taken effect."""
 
 
-class Timeout(HubbubError):
-    """Nothing arrived in time."""
+class Timeout(HubbubError, TimeoutError):
+    """Nothing arrived in time. It is also a built-in TimeoutError, and therefore an OSError."""
+
+    def __init__(self, code: str, message: str, /, **details: Any) -> None:
+        super().__init__(code, message, **details)
+        self.errno = ETIMEDOUT  # OSError has taken `code`, its first argument, for the number
 
     @property
     def id(self) -> int | None:

@@ -1,4 +1,4 @@
-"""What sends and reads return."""
+"""What sends and reads return. The methods that return dicts have their types in `dicts`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 class _Result:
-    """A plain record. Importing `dataclasses` would add a tenth to the time of `hubbub send`."""
+    """A record that prints and compares by its fields.
+
+    It is not a dataclass, because importing `dataclasses` would slow `hubbub send` by a tenth.
+    """
 
     __slots__: tuple[str, ...] = ()
 
@@ -19,9 +22,18 @@ class _Result:
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self.__slots__)
         return f"{type(self).__name__}({fields})"
 
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return all(getattr(self, name) == getattr(other, name) for name in self.__slots__)
+
 
 class Receipt(_Result):
-    """Proof that a send is stored. For a batch, `id` is the first of `ids`."""
+    """Proof that a send is stored. For a batch, `id` is the first of `ids`.
+
+    `subscribers` counts the connections that were receiving on the channel, and `recipients` those
+    among them that are not the sender's own. `aliases` names them if the send was `verbose`.
+    """
 
     __slots__ = ("aliases", "channel", "id", "ids", "recipients", "subscribers", "warning")
 
@@ -34,9 +46,16 @@ class Receipt(_Result):
         self.warning: str | None = reply.get("warning")
         self.aliases: list[str] | None = reply.get("aliases")
 
+    def __hash__(self) -> int:
+        return hash((self.channel, self.id))
+
 
 class Page(_Result):
-    """One read. `remaining` is an upper bound on what is left, and 0 means caught up."""
+    """The messages that one `pull` or `wait` returned. The caller owns it.
+
+    `cursors` has the last id examined in each channel, from which the next read goes on.
+    `remaining` is an upper bound on what is left, and 0 means that the reader has caught up.
+    """
 
     __slots__ = ("cursors", "for_me", "gaps", "messages", "remaining", "timed_out", "warning")
 
@@ -56,8 +75,11 @@ class Page(_Result):
         self.timed_out = False
         self.for_me: list[int] = []
 
+    def __hash__(self) -> int:
+        return hash(frozenset(self.cursors.items()))
+
     @property
     def cursor(self) -> int:
-        """The last id examined. Of several channels, that of the last message's channel."""
+        """The last id examined. With several channels, it is in that of the last message."""
         channel = self.messages[-1].channel if self.messages else next(iter(self.cursors))
         return self.cursors[channel]

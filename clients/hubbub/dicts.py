@@ -1,0 +1,258 @@
+"""The keys of the dicts that a client's methods return. At run time they are plain dicts.
+
+Times of day are Unix milliseconds, and lengths of time are seconds.
+"""
+
+from typing import NotRequired, TypedDict
+
+# Channels
+
+
+class Sharing(TypedDict):
+    """How a channel that is shared with other brokers stands with its NATS stream."""
+
+    url: str
+    stream: str
+    connected: bool
+    lag: int | None
+    error: NotRequired[str]
+
+
+class ChannelInfo(TypedDict):
+    """A channel. One that cannot be read has an `error`, and no `created_at` or `last_id`."""
+
+    name: str
+    created_at: NotRequired[int]
+    message_count: int
+    last_id: NotRequired[int]
+    last_activity: int
+    archived: bool
+    topic: str | None
+    subscribers: int
+    max_turns: NotRequired[int]
+    turns: NotRequired[int]
+    retain_age: NotRequired[float]
+    retain_bytes: NotRequired[int]
+    shared: NotRequired[Sharing]
+    error: NotRequired[str]
+
+
+class Opened(ChannelInfo):
+    """A channel after `open`. `cleared` is there if `fresh` found messages to remove."""
+
+    cleared: NotRequired[bool]
+    snapshot: NotRequired[str | None]
+
+
+class Reader(TypedDict):
+    """How far one alias has read in a channel."""
+
+    alias: str
+    present: bool
+    cursor: int
+    unread: int
+    last_sent: int | None
+    last_activity: int
+
+
+class Roster(TypedDict):
+    """Who is receiving on a channel. `count` and `connections` are the same number."""
+
+    channel: str
+    subscribers: list[str]
+    humans: list[str]
+    count: int
+    connections: int
+    named: int
+    anonymous: int
+    topic: str | None
+    readers: NotRequired[list[Reader]]
+
+
+class Rosters(TypedDict):
+    """The roster of each channel on which someone is receiving."""
+
+    channels: list[Roster]
+
+
+class Topic(TypedDict):
+    """A channel's topic. If the call set it, `id` is that of the message which did so."""
+
+    channel: str
+    topic: str | None
+    id: NotRequired[int]
+
+
+class ReachedChannel(TypedDict):
+    """A channel that stored an announcement."""
+
+    name: str
+    recipients: int
+
+
+class SkippedChannel(TypedDict):
+    """A channel that refused an announcement. `reason` is an error code."""
+
+    name: str
+    reason: str
+
+
+class Announced(TypedDict):
+    """Where an announcement went."""
+
+    channels: list[ReachedChannel]
+    total_recipients: int
+    skipped: NotRequired[list[SkippedChannel]]
+
+
+class Archived(TypedDict):
+    """Whether a channel is now read-only."""
+
+    channel: str
+    archived: bool
+
+
+class Cleared(TypedDict):
+    """A channel that was reset or closed. `snapshot` is the path of its old log, if kept."""
+
+    channel: str
+    snapshot: str | None
+
+
+class ImportedChannel(TypedDict):
+    """One channel's part in an import."""
+
+    name: str
+    imported: int
+    skipped: int
+    archived: bool
+
+
+class Imported(TypedDict):
+    """What an import stored. `alias` is there if a Grapevine home's alias was saved."""
+
+    imported: int
+    skipped: int
+    channels: list[ImportedChannel]
+    alias: NotRequired[str]
+    warning: NotRequired[str]
+
+
+# Work queues
+
+
+class Acked(TypedDict):
+    """A job that is finished."""
+
+    id: int
+
+
+class Nacked(TypedDict):
+    """A job that was given back. It is `dead` if that was its last attempt."""
+
+    id: int
+    dead: bool
+
+
+class Extended(TypedDict):
+    """A job whose lease was started anew."""
+
+    id: int
+    lease_ends: int
+
+
+class JobInfo(TypedDict):
+    """One job in a listing. `text` is a preview, and is missing if the message is gone."""
+
+    id: int
+    attempt: int
+    text: NotRequired[str]
+    worker: NotRequired[str]
+    lease_ends: NotRequired[int]
+    reason: NotRequired[str]
+
+
+class JobCounts(TypedDict):
+    """How many of a group's jobs are in each state. `dead` includes the `expired`."""
+
+    waiting: int
+    held: int
+    done: int
+    dead: int
+    expired: int
+
+
+class Jobs(TypedDict):
+    """The state of one group's queue."""
+
+    channel: str
+    group: str
+    max_attempts: int
+    counts: JobCounts
+    waiting: list[JobInfo]
+    held: list[JobInfo]
+    dead: list[JobInfo]
+    warning: NotRequired[str]
+
+
+# The broker
+
+
+class BrokerInfo(TypedDict):
+    """A broker. A client on another machine is not told `data_dir`, `endpoints` or `listen`."""
+
+    pid: int
+    started_at: int
+    version: str
+    protocol: int
+    fsync: str
+    data_dir: NotRequired[str]
+    endpoints: NotRequired[dict[str, str]]
+    listen: NotRequired[str]
+
+
+class CommitSeconds(TypedDict):
+    """How long commits took. Each bucket is an upper bound and the number of commits within it."""
+
+    sum: float
+    p50: float | None
+    p99: float | None
+    buckets: list[list[float]]
+
+
+class ChannelStats(TypedDict):
+    """A channel's size, and its readers' lag. One that cannot be read has `name` and `error`."""
+
+    name: str
+    messages: NotRequired[int]
+    bytes: NotRequired[int]
+    segments: NotRequired[int]
+    last_id: NotRequired[int]
+    subscribers: NotRequired[int]
+    readers: NotRequired[int]
+    lag: NotRequired[dict[str, int]]
+    error: NotRequired[str]
+
+
+class Stats(TypedDict):
+    """A broker's measurements. `channels=False` leaves out `messages`, `bytes` and `channels`."""
+
+    started_at: int
+    channel_count: int
+    loaded_channels: int
+    listeners: int
+    waiting_requests: int
+    connections: int
+    descriptors: int
+    descriptor_limit: int
+    refused_connections: int
+    dropped_replies: int
+    dropped_frames: int
+    disk_free_bytes: int
+    fsync_error: str | None
+    commits: int
+    committed_bytes: int
+    commit_seconds: CommitSeconds
+    messages: NotRequired[int]
+    bytes: NotRequired[int]
+    channels: NotRequired[list[ChannelStats]]
