@@ -1,33 +1,48 @@
-"""The asyncio front: the verbs of `hubbub.connect`, with `await`, `async with` and `async for`."""
+"""The asyncio client: the methods of `hubbub.blocking`, with `await`, `async with` and `async for`.
 
-from __future__ import annotations
+A method that the broker answers at once runs its steps through `Client._request`. One that waits
+for someone else to act calls `run` itself, so that it holds up no other request. Each docstring is
+that of the blocking method, without the paragraphs on options.
+"""
 
 import asyncio
-import functools
+import builtins
 import math
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Sequence
+import os
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager
 from time import monotonic
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Generic, Self, TextIO, TypeVar, cast, overload
 
+from hubbub import dicts
 from hubbub.blocking import close_client, flush_when_dropped
 from hubbub.core import cursors
+from hubbub.core.cursors import Channels, Since
 from hubbub.core.feed import Feed, deadline_after
 from hubbub.core.retry import KEYED_WRITE, SHORT_WAY_SECONDS
 from hubbub.core.session import Connection, Session
 from hubbub.errors import Refused
 from hubbub.message import Message
-from hubbub.results import Receipt
+from hubbub.results import Page, Receipt
 from hubbub.steps import Steps
 from hubbub.steps.eventloop import run, wait
-from hubbub.verbs import admin, channels, queues
+from hubbub.verbs import admin, queues
 from hubbub.verbs import ask as asking
+from hubbub.verbs import channels as channel_verbs
 from hubbub.verbs import grep as searching
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
 from hubbub.verbs import send as sending
 from hubbub.verbs import wait as waiting
-from hubbub.verbs.context import views
+from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, SUMMARY_TIMEOUT_SECONDS, Context, views
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
 from hubbub.verbs.transfer import exporting, importing
 from hubbub.verbs.work import WorkLoop
@@ -35,16 +50,15 @@ from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 
 __all__ = ["Client", "Job", "Subscription", "connect"]
 
-P = ParamSpec("P")
 R = TypeVar("R")
 Opened = TypeVar("Opened", bound=AbstractAsyncContextManager[Any])
 
-# Each request in flight has a connection, so a large `gather` must queue.
+# Each request in flight needs a connection, so those beyond this number wait for their turn.
 _REQUESTS_AT_ONCE = 32
 
 
-class _Opening(Generic[Opened]):
-    """Gives its result to either `await` or `async with`."""
+class Opening(Generic[Opened]):
+    """A client or subscription yet to be opened. Get it with `await` or with `async with`."""
 
     def __init__(self, opening: Coroutine[Any, Any, Opened]) -> None:
         self._opening = opening
@@ -61,11 +75,19 @@ class _Opening(Generic[Opened]):
 
 
 class Subscription(SubscriptionCore):
-    """Messages as they come. Iteration ends when it, or its last channel, is closed."""
+    """The messages of some channels as they come, made by `Client.subscribe`.
+
+    The caller owns it, and reads from it in one task at a time. Close it, or use `async with`.
+    Iteration ends when it, or its last channel, is closed. Cancelling a receive loses nothing.
+    """
 
     async def recv(self, timeout: float | None = None) -> Message:
-        """Return the next message, or raise Timeout. Cancelling it loses nothing."""
-        for message in self._run:
+        """Return the next message.
+
+        Raises Timeout if none comes in time, and Refused with `closed` or `client_closed` once the
+        last channel or the subscription is closed.
+        """
+        for message in self._run:  # the quickest way to take a message that is already here
             return message
         deadline = math.inf if timeout is None else deadline_after(timeout)
         if poller := self._begin_wait(timeout):
@@ -90,6 +112,10 @@ class Subscription(SubscriptionCore):
             raise
 
     async def close(self) -> None:
+        """Stop receiving, and return once stored cursors have moved past what was received.
+
+        Raises Unavailable if they cannot be saved.
+        """
         await run(self._close(clean=True))
 
     async def __aenter__(self) -> Self:
@@ -100,20 +126,33 @@ class Subscription(SubscriptionCore):
 
 
 class Job(queues.JobCore):
-    """A claimed job. Once its lease has lapsed, each method raises the error `lease_lost`."""
+    """A job that `Client.claim` or `Client.work` has taken from a queue.
+
+    The worker holds it until `ack`, `nack` or the end of its lease. `message` is the job itself,
+    `attempt` counts from 1, and `token` lets another client finish it.
+    """
 
     __slots__ = ()
 
     async def ack(self) -> None:
-        """Finish the job. Repeating it succeeds."""
+        """Finish the job, and return once that is stored.
+
+        Repeating it succeeds. Raises Refused with `lease_lost` if the lease has lapsed.
+        """
         await run(self._finish(self))
 
     async def nack(self) -> None:
-        """Give the job back for another attempt."""
+        """Give the job back for another attempt, and return once that is stored.
+
+        Raises Refused with `lease_lost` if the lease has lapsed.
+        """
         await run(queues.nack(self._session, self.message.channel, self.token, group=self.group))
 
     async def extend(self, lease: float | None = None) -> None:
-        """Start the lease anew, by default at its last length."""
+        """Start the lease anew, by default at its last length, and return once that is stored.
+
+        Raises Refused with `lease_lost` if the lease has lapsed.
+        """
         channel = self.message.channel
         await run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
 
@@ -133,35 +172,19 @@ async def _finish(
     return await run(session.call(verb, arguments, KEYED_WRITE, connection))
 
 
-def _verb(
-    steps: Callable[Concatenate[Session, P], Steps[R]], *, blocks: bool = False
-) -> Callable[Concatenate[Client, P], Coroutine[Any, Any, R]]:
-    """A verb that `blocks` until someone else acts takes no place in the queue of requests."""
-
-    @functools.wraps(steps)
-    async def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if blocks:
-            return await run(steps(client._session, *args, **kwargs))
-        return await client._request(steps(client._session, *args, **kwargs))
-
-    return method
-
-
-def _subscriber(
-    steps: Callable[Concatenate[Session, P], Steps[Feed]],
-) -> Callable[Concatenate[Client, P], _Opening[Subscription]]:
-    async def subscribe(session: Session, opening: Steps[Feed]) -> Subscription:
-        return Subscription(session, await run(opening))
-
-    @functools.wraps(steps)
-    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> _Opening[Subscription]:
-        return _Opening(subscribe(client._session, steps(client._session, *args, **kwargs)))
-
-    return method
+async def _subscribe(session: Session, steps: Steps[Feed]) -> Subscription:
+    return Subscription(session, await run(steps))
 
 
 class Client:
-    """A connection to a broker, made by `hubbub.aio.connect`. Tasks of one loop may share it."""
+    """A connection to a broker, made by `hubbub.aio.connect`.
+
+    The caller owns it. Close it, or use `async with`. The tasks of one loop may share it.
+
+    Any method may raise Unavailable if the broker cannot be reached, and Refused for a bad argument
+    or after `close`. One that changes something may raise OutcomeUnknown. The methods of
+    `hubbub.Client` explain the options, which are the same here.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -171,8 +194,12 @@ class Client:
         flush_when_dropped(self, session)
 
     async def _request(self, steps: Steps[R]) -> R:
-        """Run steps that the broker answers at once. A lone request is spared the semaphore."""
+        """Run steps that the broker answers at once, limiting how many run at a time.
+
+        The first request skips the semaphore, which makes a lone request faster.
+        """
         if self._is_requesting:
+            # Keep one more idle connection open, since this request is about to need it.
             self._session.most_idle += 1
             try:
                 await self._further_requests.acquire()
@@ -190,7 +217,10 @@ class Client:
 
     @property
     def alias(self) -> str | None:
+        """The name that this client sends and reads under, or None if it has none."""
         return self._session.alias
+
+    # Sending
 
     async def send(
         self,
@@ -211,10 +241,8 @@ class Client:
     ) -> Receipt:
         """Store a message and return its receipt.
 
-        Sending again with the same `key` returns the first receipt's id and stores nothing.
-        `if_caught_up` and `if_last` raise Unread, with up to `max_bytes` of what was missed, if
-        someone else has written after the stored cursor or after that id. `verbose` fills
-        `Receipt.aliases`.
+        Raises Unread if a condition fails, Refused if nothing was stored for another reason, and
+        OutcomeUnknown if it may have been stored.
         """
         session = self._session
         has_options = done or human or if_caught_up or verbose
@@ -241,26 +269,273 @@ class Client:
         )
         return await self._request(steps)
 
-    send_many = _verb(sending.send_many)
-    done = _verb(sending.done)
-    publish = _verb(publishing.publish)
-    flush = _verb(publishing.flush)
+    async def send_many(
+        self,
+        channel: str,
+        texts: Iterable[str],
+        *,
+        data: Sequence[Any] | None = None,
+        key: str | None = None,
+    ) -> Receipt:
+        """Store the texts as one batch, all or nothing, and return its receipt.
 
-    pull = _verb(reading.pull)
-    wait = _verb(waiting.wait, blocks=True)
-    read = _verb(reading.read)
-    history = _verb(reading.history)
-    grep = _verb(searching.grep)
-    context = _verb(views.context, blocks=True)
-    commit = _verb(cursors.commit)
-    subscribe = _subscriber(open_feed)
-    tail = _subscriber(open_feed)
+        Raises Refused if nothing was stored, and OutcomeUnknown if the batch may have been.
+        """
+        steps = sending.send_many(self._session, channel, texts, data=data, key=key)
+        return await self._request(steps)
 
-    ask = _verb(asking.ask, blocks=True)
-    ack = _verb(queues.ack)
-    nack = _verb(queues.nack)
-    extend = _verb(queues.extend)
-    jobs = _verb(queues.jobs)
+    async def done(
+        self, channel: str, text: str = "", *, to: str | Sequence[str] | None = None
+    ) -> Receipt:
+        """Send a last message, which ends the loops of those who `listen`, and return its receipt.
+
+        Raises what `send` raises.
+        """
+        return await self._request(sending.done(self._session, channel, text, to=to))
+
+    async def publish(
+        self,
+        channel: str,
+        text: str = "",
+        *,
+        data: Any = None,
+        in_reply_to: int | None = None,
+        to: str | Sequence[str] | None = None,
+        summary: str | None = None,
+    ) -> None:
+        """Send a message, and return without waiting until it is stored.
+
+        Raises Refused for a bad message, and may raise the failure of an earlier publish, in which
+        case this one is not sent.
+        """
+        steps = publishing.publish(
+            self._session, channel, text, data=data, in_reply_to=in_reply_to, to=to, summary=summary
+        )
+        await self._request(steps)
+
+    async def flush(self) -> None:
+        """Return once everything published is stored.
+
+        Raises Refused if some of it was not, with the count in `details["not_stored"]`, and
+        OutcomeUnknown if the broker cannot say.
+        """
+        await self._request(publishing.flush(self._session))
+
+    # Receiving
+
+    async def pull(
+        self,
+        channels: Channels,
+        *,
+        since: Since = "stored",
+        limit: int | None = None,
+        max_bytes: int | None = None,
+        include_own: bool = False,
+    ) -> Page:
+        """Return a page of the messages after `since`, at once.
+
+        The page of a missing channel is empty and has a warning. Raises Refused for a bad argument.
+        """
+        steps = reading.pull(
+            self._session,
+            channels,
+            since=since,
+            limit=limit,
+            max_bytes=max_bytes,
+            include_own=include_own,
+        )
+        return await self._request(steps)
+
+    async def wait(
+        self,
+        channels: Channels,
+        *,
+        since: Since = "stored",
+        timeout: float | None = 30.0,
+        limit: int | None = None,
+        max_bytes: int | None = None,
+        for_me: bool = False,
+        include_own: bool = False,
+        human: bool = False,
+    ) -> Page:
+        """Return a page of the messages after `since`, as soon as there is one.
+
+        If none comes in time, the page is empty and `timed_out`. Raises Refused with `superseded`
+        if a newer reader takes the stored cursor, and with `closed` if every channel is closed.
+        """
+        steps = waiting.wait(
+            self._session,
+            channels,
+            since=since,
+            timeout=timeout,
+            limit=limit,
+            max_bytes=max_bytes,
+            for_me=for_me,
+            include_own=include_own,
+            human=human,
+        )
+        return await run(steps)
+
+    async def read(self, channel: str, id: int) -> Message:
+        """Return one message, whole. Raises Refused with `not_found` if none has that id."""
+        return await self._request(reading.read(self._session, channel, id))
+
+    async def history(
+        self, channel: str, *, last: int = 50, before: int | None = None
+    ) -> list[Message]:
+        """Return the `last` messages of a channel, or the last before an id, oldest first.
+
+        A missing channel has none. Raises Refused for a bad argument.
+        """
+        steps = reading.history(self._session, channel, last=last, before=before)
+        return await self._request(steps)
+
+    async def grep(
+        self,
+        channel: str,
+        pattern: str,
+        *,
+        literal: bool = False,
+        sender: str | None = None,
+        last: int | None = None,
+        before: int | None = None,
+    ) -> list[Message]:
+        """Return the messages whose text matches a regular expression, ignoring case, oldest first.
+
+        Raises Refused with `bad_request` if the pattern is not valid.
+        """
+        steps = searching.grep(
+            self._session,
+            channel,
+            pattern,
+            literal=literal,
+            sender=sender,
+            last=last,
+            before=before,
+        )
+        return await self._request(steps)
+
+    async def context(
+        self,
+        channel: str,
+        *,
+        fidelity: str = "full",
+        budget: int = DEFAULT_BUDGET_BYTES,
+        upto: int | None = None,
+        summarizer: str | Callable[[str], str | Awaitable[str]] | None = None,
+        timeout: float = SUMMARY_TIMEOUT_SECONDS,
+        refresh: bool = False,
+    ) -> Context:
+        """Return a channel, up to the id `upto`, as prompt text of at most `budget` bytes of UTF-8.
+
+        Raises Refused with `not_found` if the channel is missing.
+        """
+        steps = views.context(
+            self._session,
+            channel,
+            fidelity=fidelity,
+            budget=budget,
+            upto=upto,
+            summarizer=summarizer,
+            timeout=timeout,
+            refresh=refresh,
+        )
+        return await run(steps)
+
+    async def commit(self, channels: Channels | None = None) -> None:
+        """Move stored cursors past what has been received, and return once they are saved.
+
+        Raises Unavailable if the broker cannot be reached.
+        """
+        await self._request(cursors.commit(self._session, channels))
+
+    def subscribe(
+        self,
+        channels: Channels,
+        *,
+        since: Since = "now",
+        include_own: bool = False,
+        human: bool = False,
+        lurk: bool = False,
+    ) -> Opening[Subscription]:
+        """Follow channels from `since` on, and return the subscription once it is live.
+
+        Raises Refused for a bad argument.
+        """
+        steps = open_feed(
+            self._session, channels, since=since, include_own=include_own, human=human, lurk=lurk
+        )
+        return Opening(_subscribe(self._session, steps))
+
+    def tail(
+        self,
+        channels: Channels,
+        *,
+        since: Since = "now",
+        include_own: bool = False,
+        human: bool = False,
+        lurk: bool = False,
+    ) -> Opening[Subscription]:
+        """Return a live subscription. This is another name for `subscribe`, and raises the same."""
+        steps = open_feed(
+            self._session, channels, since=since, include_own=include_own, human=human, lurk=lurk
+        )
+        return Opening(_subscribe(self._session, steps))
+
+    # Questions and work queues
+
+    async def ask(
+        self,
+        channel: str,
+        text: str | None = None,
+        *,
+        to: str | Sequence[str] | None = None,
+        data: Any = None,
+        timeout: float | None = 30.0,
+        resume: int | None = None,
+    ) -> Message:
+        """Send a question and return an addressee's first reply to it.
+
+        Raises Timeout if none comes in time, and otherwise what `send` raises.
+        """
+        steps = asking.ask(
+            self._session, channel, text, to=to, data=data, timeout=timeout, resume=resume
+        )
+        return await run(steps)
+
+    async def ack(self, channel: str, token: str, *, group: str) -> dicts.Acked:
+        """Finish the job that has this token, and return its `id`.
+
+        Repeating it succeeds. Raises Refused with `lease_lost` if the lease has lapsed.
+        """
+        steps = queues.ack(self._session, channel, token, group=group)
+        return cast(dicts.Acked, await self._request(steps))
+
+    async def nack(self, channel: str, token: str, *, group: str) -> dicts.Nacked:
+        """Give a job back for another attempt, and return its `id` and whether it is now `dead`.
+
+        Raises Refused with `lease_lost` if the lease has lapsed.
+        """
+        steps = queues.nack(self._session, channel, token, group=group)
+        return cast(dicts.Nacked, await self._request(steps))
+
+    async def extend(
+        self, channel: str, token: str, *, group: str, lease: float | None = None
+    ) -> dicts.Extended:
+        """Start a job's lease anew, by default at its last length, and return when it ends.
+
+        Raises Refused with `lease_lost` if the lease has lapsed.
+        """
+        steps = queues.extend(self._session, channel, token, group=group, lease=lease)
+        return cast(dicts.Extended, await self._request(steps))
+
+    async def jobs(self, channel: str, *, group: str, limit: int = 20) -> dicts.Jobs:
+        """Return a group's `counts`, and up to `limit` each of its waiting, held and dead jobs.
+
+        Raises Refused with `not_found` if the channel is missing.
+        """
+        steps = queues.jobs(self._session, channel, group=group, limit=limit)
+        return cast(dicts.Jobs, await self._request(steps))
 
     async def claim(
         self,
@@ -271,9 +546,10 @@ class Client:
         timeout: float | None = 30.0,
         max_attempts: int | None = None,
     ) -> Job | None:
-        """Take the group's oldest waiting job for `lease` seconds, or None if none comes in time.
+        """Take the group's oldest waiting job for `lease` seconds.
 
-        `max_attempts` sets, for the whole group, after how many attempts a job is dead.
+        Returns the job, or None if none comes in time.
+        Raises Refused if the channel is archived, shared or closed meanwhile.
         """
         claims = queues.Claims(self._session, channel, group, lease, max_attempts)
         try:
@@ -289,8 +565,12 @@ class Client:
         lease: float = DEFAULT_LEASE_SECONDS,
         timeout: float | None = None,
         max_attempts: int | None = None,
-    ) -> AsyncIterator[Job]:
-        """Claim job after job, until `timeout` passes with none or the channel is closed."""
+    ) -> AsyncGenerator[Job, None]:
+        """Return an iterator that claims job after job.
+
+        It ends when `timeout` passes with no job, or when the channel or the client is closed.
+        Otherwise it raises what `claim` raises.
+        """
         loop = WorkLoop(self._session, channel, group, lease, max_attempts)
         self._work_loops.add(loop)
         try:
@@ -303,22 +583,159 @@ class Client:
             await run(loop.end())
             self._work_loops.discard(loop)
 
-    open = _verb(channels.open_channel)
-    list = _verb(channels.list_channels)
-    who = _verb(channels.who)
-    topic = _verb(channels.topic)
-    announce = _verb(channels.announce)
-    archive = _verb(channels.archive)
-    unarchive = _verb(channels.unarchive)
-    reset = _verb(channels.reset)
-    close_channel = _verb(channels.close_channel)
-    export = _verb(exporting.export)
-    import_log = _verb(importing.import_log)
-    info = _verb(admin.info)
-    stats = _verb(admin.stats)
+    # Channels
+
+    async def open(
+        self,
+        channel: str,
+        *,
+        topic: str | None = None,
+        fresh: bool = False,
+        max_turns: int | None = None,
+        retain_age: float | str | None = None,
+        retain_bytes: int | str | None = None,
+    ) -> dicts.Opened:
+        """Create a channel if it is missing, apply the settings given, and return its description.
+
+        Raises Refused with `archived` if the channel is read-only.
+        """
+        steps = channel_verbs.open_channel(
+            self._session,
+            channel,
+            topic=topic,
+            fresh=fresh,
+            max_turns=max_turns,
+            retain_age=retain_age,
+            retain_bytes=retain_bytes,
+        )
+        return cast(dicts.Opened, await self._request(steps))
+
+    # From here on, annotations must say `builtins.list`, because this method hides `list`.
+    async def list(self) -> builtins.list[dicts.ChannelInfo]:
+        """Return a description of every channel, sorted by name.
+
+        Raises Unavailable if the broker cannot be reached.
+        """
+        steps = channel_verbs.list_channels(self._session)
+        return cast(builtins.list[dicts.ChannelInfo], await self._request(steps))
+
+    @overload
+    async def who(self, channel: str, *, verbose: bool = False) -> dicts.Roster: ...
+
+    @overload
+    async def who(self, channel: None = None, *, verbose: bool = False) -> dicts.Rosters: ...
+
+    async def who(
+        self, channel: str | None = None, *, verbose: bool = False
+    ) -> dicts.Roster | dicts.Rosters:
+        """Return who is receiving on a channel or, with no channel, on each that has someone.
+
+        Raises Refused for a bad name.
+        """
+        steps = channel_verbs.who(self._session, channel, verbose=verbose)
+        return cast(dicts.Roster | dicts.Rosters, await self._request(steps))
+
+    async def topic(self, channel: str, text: str | None = None) -> dicts.Topic:
+        """Return a channel's topic, after setting it to `text` if that is given.
+
+        Setting it raises what `send` raises.
+        """
+        steps = channel_verbs.topic(self._session, channel, text)
+        return cast(dicts.Topic, await self._request(steps))
+
+    async def announce(
+        self, text: str, *, channels: Iterable[str] | None = None
+    ) -> dicts.Announced:
+        """Send an announcement to the channels named, or to every unarchived one.
+
+        Returns the `channels` that stored it, and as `skipped` those that are missing or refused
+        it. Raises Refused for a bad text or name.
+        """
+        steps = channel_verbs.announce(self._session, text, channels=channels)
+        return cast(dicts.Announced, await self._request(steps))
+
+    async def archive(self, channel: str) -> dicts.Archived:
+        """Make a channel read-only, and return its new state.
+
+        Raises Refused with `not_found` if it is missing.
+        """
+        steps = channel_verbs.archive(self._session, channel)
+        return cast(dicts.Archived, await self._request(steps))
+
+    async def unarchive(self, channel: str) -> dicts.Archived:
+        """Make an archived channel writable again, and return its new state.
+
+        Raises Refused with `not_found` if it is missing.
+        """
+        steps = channel_verbs.unarchive(self._session, channel)
+        return cast(dicts.Archived, await self._request(steps))
+
+    async def reset(
+        self, channel: str, *, force: bool = False, purge: bool = False
+    ) -> dicts.Cleared:
+        """Empty a channel, and return the `snapshot` path of its old log.
+
+        Raises Refused with `not_found` if it is missing, and with `in_use` if someone is connected
+        and `force` is off.
+        """
+        steps = channel_verbs.reset(self._session, channel, force=force, purge=purge)
+        return cast(dicts.Cleared, await self._request(steps))
+
+    async def close_channel(self, channel: str, *, purge: bool = False) -> dicts.Cleared:
+        """Remove a channel, and return the `snapshot` path of its log.
+
+        Raises Refused with `not_found` if it is missing.
+        """
+        steps = channel_verbs.close_channel(self._session, channel, purge=purge)
+        return cast(dicts.Cleared, await self._request(steps))
+
+    async def export(
+        self,
+        channel: str,
+        file: str | os.PathLike[str] | TextIO | None = None,
+        *,
+        format: str = "jsonl",
+    ) -> str | None:
+        """Write a whole channel to a path or an open text file or, with no `file`, return the text.
+
+        Raises Refused with `not_found` if the channel is missing, and HubbubError with `io` if the
+        path cannot be written.
+        """
+        return await self._request(exporting.export(self._session, channel, file, format=format))
+
+    async def import_log(
+        self, path: str | os.PathLike[str], *, into: str | None = None
+    ) -> dicts.Imported:
+        """Store the messages of a JSON Lines file, a snapshot or a Grapevine home.
+
+        They keep their ids. Returns how many were `imported` and `skipped`. Raises Refused, with
+        nothing stored, if a record is bad (`bad_record`) or its id has named another message
+        (`id_used`).
+        """
+        steps = importing.import_log(self._session, path, into=into)
+        return cast(dicts.Imported, await self._request(steps))
+
+    # The broker and the connection
+
+    async def info(self) -> dicts.BrokerInfo:
+        """Return the broker's `pid`, `version`, `endpoints` and the like.
+
+        Raises Unavailable if it cannot be reached.
+        """
+        return cast(dicts.BrokerInfo, await self._request(admin.info(self._session)))
+
+    async def stats(self, *, channels: bool = True) -> dicts.Stats:
+        """Return the broker's measurements, such as connections, free disk and commit latency.
+
+        Raises Unavailable if it cannot be reached.
+        """
+        return cast(dicts.Stats, await self._request(admin.stats(self._session, channels=channels)))
 
     async def close(self) -> None:
-        """Confirm what was published, move stored cursors, and disconnect."""
+        """Confirm what was published, move stored cursors, and return once disconnected.
+
+        Raises what `flush` and `commit` raise, and disconnects even then.
+        """
         await run(close_client(self._session, self._work_loops, clean=True))
 
     async def __aenter__(self) -> Self:
@@ -328,15 +745,26 @@ class Client:
         await run(close_client(self._session, self._work_loops, clean=error_type is None))
 
 
-def _connector(steps: Callable[P, Steps[Session]]) -> Callable[P, _Opening[Client]]:
-    async def open_client(opening: Steps[Session]) -> Client:
-        return Client(await run(opening))
-
-    @functools.wraps(steps, assigned=["__doc__"])
-    def connect(*args: P.args, **kwargs: P.kwargs) -> _Opening[Client]:
-        return _Opening(open_client(steps(*args, **kwargs)))
-
-    return connect
+async def _connect(steps: Steps[Session]) -> Client:
+    return Client(await run(steps))
 
 
-connect = _connector(admin.open_session)
+def connect(
+    alias: str | None = None,
+    *,
+    home: str | os.PathLike[str] | None = None,
+    url: str | None = None,
+    credentials: str | os.PathLike[str] | None = None,
+    autostart: bool = True,
+) -> Opening[Client]:
+    """Connect as `alias`, which a client that only reads may leave out, and return the client.
+
+    Raises Unavailable if no broker can be reached, and Refused for a bad argument.
+
+    The broker is that of `home` (default: HUBBUB_HOME, else ~/.hubbub), and is started if need be
+    unless `autostart` is off. With `url` and `credentials` it is one on another machine.
+    """
+    steps = admin.open_session(
+        alias, home=home, url=url, credentials=credentials, autostart=autostart
+    )
+    return Opening(_connect(steps))

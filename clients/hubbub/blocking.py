@@ -1,45 +1,58 @@
-"""The blocking front: each verb of `hubbub.core`, run to its end in the calling thread."""
+"""The blocking client. Each method runs the steps of one verb to their end in the calling thread.
 
-from __future__ import annotations
+A method spells out its parameters, so that editors, `help` and a TypeError show what the user
+called. It holds no logic of its own, except for the short ways of `send` and `recv`, which skip the
+steps in the usual case. `hubbub.aio` has the same methods, and tests/clients/test_public_face.py
+checks that the two agree with each other and with the verbs.
+"""
 
-import functools
+import builtins
 import math
+import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from time import monotonic
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Self, TextIO, cast, overload
 
+from hubbub import dicts
 from hubbub.core import cursors
-from hubbub.core.feed import Feed, deadline_after
+from hubbub.core.cursors import Channels, Since
+from hubbub.core.feed import deadline_after
 from hubbub.core.retry import KEYED_WRITE, SHORT_WAY_SECONDS
 from hubbub.core.session import Connection, Session
 from hubbub.errors import Refused
 from hubbub.message import Message
-from hubbub.results import Receipt
+from hubbub.results import Page, Receipt
 from hubbub.steps import Steps, run
-from hubbub.verbs import admin, channels, queues
+from hubbub.verbs import admin, queues
 from hubbub.verbs import ask as asking
+from hubbub.verbs import channels as channel_verbs
 from hubbub.verbs import grep as searching
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
 from hubbub.verbs import send as sending
 from hubbub.verbs import wait as waiting
-from hubbub.verbs.context import views
+from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, SUMMARY_TIMEOUT_SECONDS, Context, views
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
 from hubbub.verbs.transfer import exporting, importing
 from hubbub.verbs.work import WorkLoop
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 
 class Subscription(SubscriptionCore):
-    """Messages as they come. Iteration ends when it, or its last channel, is closed."""
+    """The messages of some channels as they come, made by `Client.subscribe`.
+
+    The caller owns it, and reads from it in one thread at a time. Close it, or use `with`.
+    Iteration ends when it, or its last channel, is closed.
+    """
 
     def recv(self, timeout: float | None = None) -> Message:
-        """Return the next message, or raise Timeout."""
-        for message in self._run:
+        """Return the next message.
+
+        Raises Timeout if none comes in time, and Refused with `closed` or `client_closed` once the
+        last channel or the subscription is closed.
+        """
+        for message in self._run:  # the quickest way to take a message that is already here
             return message
         deadline = math.inf if timeout is None else deadline_after(timeout)
         if poller := self._begin_wait(timeout):
@@ -66,6 +79,10 @@ class Subscription(SubscriptionCore):
             raise
 
     def close(self) -> None:
+        """Stop receiving, and return once stored cursors have moved past what was received.
+
+        Raises Unavailable if they cannot be saved.
+        """
         run(self._close(clean=True))
 
     def __enter__(self) -> Self:
@@ -76,20 +93,33 @@ class Subscription(SubscriptionCore):
 
 
 class Job(queues.JobCore):
-    """A claimed job. Once its lease has lapsed, each method raises the error `lease_lost`."""
+    """A job that `Client.claim` or `Client.work` has taken from a queue.
+
+    The worker holds it until `ack`, `nack` or the end of its lease. `message` is the job itself,
+    `attempt` counts from 1, and `token` lets another client finish it.
+    """
 
     __slots__ = ()
 
     def ack(self) -> None:
-        """Finish the job. Repeating it succeeds."""
+        """Finish the job, and return once that is stored.
+
+        Repeating it succeeds. Raises Refused with `lease_lost` if the lease has lapsed.
+        """
         run(self._finish(self))
 
     def nack(self) -> None:
-        """Give the job back for another attempt."""
+        """Give the job back for another attempt, and return once that is stored.
+
+        Raises Refused with `lease_lost` if the lease has lapsed.
+        """
         run(queues.nack(self._session, self.message.channel, self.token, group=self.group))
 
     def extend(self, lease: float | None = None) -> None:
-        """Start the lease anew, by default at its last length."""
+        """Start the lease anew, by default at its last length, and return once that is stored.
+
+        Raises Refused with `lease_lost` if the lease has lapsed.
+        """
         channel = self.message.channel
         run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
 
@@ -107,28 +137,14 @@ def _finish(session: Session, connection: Connection, verb: str, arguments: dict
     return run(session.call(verb, arguments, KEYED_WRITE, connection))
 
 
-def _verb(
-    steps: Callable[Concatenate[Session, P], Steps[R]],
-) -> Callable[Concatenate[Client, P], R]:
-    @functools.wraps(steps)
-    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return run(steps(client._session, *args, **kwargs))
-
-    return method
-
-
-def _subscriber(
-    steps: Callable[Concatenate[Session, P], Steps[Feed]],
-) -> Callable[Concatenate[Client, P], Subscription]:
-    @functools.wraps(steps)
-    def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> Subscription:
-        return Subscription(client._session, run(steps(client._session, *args, **kwargs)))
-
-    return method
-
-
 class Client:
-    """A connection to a broker, made by `hubbub.connect`. Threads and forks may share it."""
+    """A connection to a broker, made by `hubbub.connect`.
+
+    The caller owns it. Close it, or use `with`. Threads and forked processes may share it.
+
+    Any method may raise Unavailable if the broker cannot be reached, and Refused for a bad argument
+    or after `close`. One that changes something may raise OutcomeUnknown.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -137,7 +153,10 @@ class Client:
 
     @property
     def alias(self) -> str | None:
+        """The name that this client sends and reads under, or None if it has none."""
         return self._session.alias
+
+    # Sending
 
     def send(
         self,
@@ -158,10 +177,13 @@ class Client:
     ) -> Receipt:
         """Store a message and return its receipt.
 
-        Sending again with the same `key` returns the first receipt's id and stores nothing.
-        `if_caught_up` and `if_last` raise Unread, with up to `max_bytes` of what was missed, if
-        someone else has written after the stored cursor or after that id. `verbose` fills
-        `Receipt.aliases`.
+        Raises Unread if a condition fails, Refused if nothing was stored for another reason, and
+        OutcomeUnknown if it may have been stored.
+
+        Sending again with the same `key` returns the first receipt's id and stores nothing. The
+        conditions `if_caught_up` and `if_last` fail if someone else has written after the stored
+        cursor or after that id. Unread then holds up to `max_bytes` of what was missed. `verbose`
+        fills `Receipt.aliases`.
         """
         session = self._session
         has_options = done or human or if_caught_up or verbose
@@ -188,26 +210,293 @@ class Client:
         )
         return run(steps)
 
-    send_many = _verb(sending.send_many)
-    done = _verb(sending.done)
-    publish = _verb(publishing.publish)
-    flush = _verb(publishing.flush)
+    def send_many(
+        self,
+        channel: str,
+        texts: Iterable[str],
+        *,
+        data: Sequence[Any] | None = None,
+        key: str | None = None,
+    ) -> Receipt:
+        """Store the texts as one batch, all or nothing, and return its receipt.
 
-    pull = _verb(reading.pull)
-    wait = _verb(waiting.wait)
-    read = _verb(reading.read)
-    history = _verb(reading.history)
-    grep = _verb(searching.grep)
-    context = _verb(views.context)
-    commit = _verb(cursors.commit)
-    subscribe = _subscriber(open_feed)
-    tail = _subscriber(open_feed)
+        Raises Refused if nothing was stored, and OutcomeUnknown if the batch may have been.
 
-    ask = _verb(asking.ask)
-    ack = _verb(queues.ack)
-    nack = _verb(queues.nack)
-    extend = _verb(queues.extend)
-    jobs = _verb(queues.jobs)
+        `data` gives a value, or None, for each text. `key` works as in `send`.
+        """
+        return run(sending.send_many(self._session, channel, texts, data=data, key=key))
+
+    def done(
+        self, channel: str, text: str = "", *, to: str | Sequence[str] | None = None
+    ) -> Receipt:
+        """Send a last message, which ends the loops of those who `listen`, and return its receipt.
+
+        Raises what `send` raises.
+        """
+        return run(sending.done(self._session, channel, text, to=to))
+
+    def publish(
+        self,
+        channel: str,
+        text: str = "",
+        *,
+        data: Any = None,
+        in_reply_to: int | None = None,
+        to: str | Sequence[str] | None = None,
+        summary: str | None = None,
+    ) -> None:
+        """Send a message, and return without waiting until it is stored.
+
+        Raises Refused for a bad message, and may raise the failure of an earlier publish, in which
+        case this one is not sent.
+
+        `flush` or `close` confirms that it is stored.
+        """
+        steps = publishing.publish(
+            self._session, channel, text, data=data, in_reply_to=in_reply_to, to=to, summary=summary
+        )
+        run(steps)
+
+    def flush(self) -> None:
+        """Return once everything published is stored.
+
+        Raises Refused if some of it was not, with the count in `details["not_stored"]`, and
+        OutcomeUnknown if the broker cannot say.
+        """
+        run(publishing.flush(self._session))
+
+    # Receiving
+
+    def pull(
+        self,
+        channels: Channels,
+        *,
+        since: Since = "stored",
+        limit: int | None = None,
+        max_bytes: int | None = None,
+        include_own: bool = False,
+    ) -> Page:
+        """Return a page of the messages after `since`, at once.
+
+        The page of a missing channel is empty and has a warning. Raises Refused for a bad argument.
+
+        `max_bytes` counts the messages as JSON. A read by stored cursor skips the alias's own
+        messages unless `include_own` is set.
+        """
+        steps = reading.pull(
+            self._session,
+            channels,
+            since=since,
+            limit=limit,
+            max_bytes=max_bytes,
+            include_own=include_own,
+        )
+        return run(steps)
+
+    def wait(
+        self,
+        channels: Channels,
+        *,
+        since: Since = "stored",
+        timeout: float | None = 30.0,
+        limit: int | None = None,
+        max_bytes: int | None = None,
+        for_me: bool = False,
+        include_own: bool = False,
+        human: bool = False,
+    ) -> Page:
+        """Return a page of the messages after `since`, as soon as there is one.
+
+        If none comes in time, the page is empty and `timed_out`. Raises Refused with `superseded`
+        if a newer reader takes the stored cursor, and with `closed` if every channel is closed.
+
+        A `timeout` of 0 polls, and None has no end. With `for_me`, only a message for this alias
+        ends the wait. The page then starts with the oldest unread message as usual, and
+        `Page.for_me` lists the ids that are for this alias. The other options are those of `pull`
+        and `subscribe`.
+        """
+        steps = waiting.wait(
+            self._session,
+            channels,
+            since=since,
+            timeout=timeout,
+            limit=limit,
+            max_bytes=max_bytes,
+            for_me=for_me,
+            include_own=include_own,
+            human=human,
+        )
+        return run(steps)
+
+    def read(self, channel: str, id: int) -> Message:
+        """Return one message, whole. Raises Refused with `not_found` if none has that id."""
+        return run(reading.read(self._session, channel, id))
+
+    def history(self, channel: str, *, last: int = 50, before: int | None = None) -> list[Message]:
+        """Return the `last` messages of a channel, or the last before an id, oldest first.
+
+        A missing channel has none. Raises Refused for a bad argument.
+        """
+        return run(reading.history(self._session, channel, last=last, before=before))
+
+    def grep(
+        self,
+        channel: str,
+        pattern: str,
+        *,
+        literal: bool = False,
+        sender: str | None = None,
+        last: int | None = None,
+        before: int | None = None,
+    ) -> list[Message]:
+        """Return the messages whose text matches a regular expression, ignoring case, oldest first.
+
+        Raises Refused with `bad_request` if the pattern is not valid.
+
+        `literal` takes the pattern as plain text, and `sender` keeps one alias's messages. `last`
+        keeps only that many of the newest matches, and `before` only those with a lower id.
+        """
+        steps = searching.grep(
+            self._session,
+            channel,
+            pattern,
+            literal=literal,
+            sender=sender,
+            last=last,
+            before=before,
+        )
+        return run(steps)
+
+    def context(
+        self,
+        channel: str,
+        *,
+        fidelity: str = "full",
+        budget: int = DEFAULT_BUDGET_BYTES,
+        upto: int | None = None,
+        summarizer: str | Callable[[str], str | Awaitable[str]] | None = None,
+        timeout: float = SUMMARY_TIMEOUT_SECONDS,
+        refresh: bool = False,
+    ) -> Context:
+        """Return a channel, up to the id `upto`, as prompt text of at most `budget` bytes of UTF-8.
+
+        Raises Refused with `not_found` if the channel is missing.
+
+        `fidelity` is "full", "compact", "summary" or "fresh". A summary is written by `summarizer`
+        (default: HUBBUB_SUMMARIZER), a shell command or a function from prompt to answer. If that
+        gives none within `timeout` seconds, the result is compact and its `fallback` says why.
+        `refresh` writes the summary anew instead of extending the cached one.
+        """
+        steps = views.context(
+            self._session,
+            channel,
+            fidelity=fidelity,
+            budget=budget,
+            upto=upto,
+            summarizer=summarizer,
+            timeout=timeout,
+            refresh=refresh,
+        )
+        return run(steps)
+
+    def commit(self, channels: Channels | None = None) -> None:
+        """Move stored cursors past what has been received, and return once they are saved.
+
+        Raises Unavailable if the broker cannot be reached.
+
+        The next receive on a channel does this too, and so does a clean close.
+        """
+        run(cursors.commit(self._session, channels))
+
+    def subscribe(
+        self,
+        channels: Channels,
+        *,
+        since: Since = "now",
+        include_own: bool = False,
+        human: bool = False,
+        lurk: bool = False,
+    ) -> Subscription:
+        """Follow channels from `since` on, and return the subscription once it is live.
+
+        Raises Refused for a bad argument.
+
+        Missing channels are created. The alias's own messages are skipped unless `include_own` is
+        set. `human` marks the reader in `who`, and `lurk` keeps it out of there.
+        """
+        steps = open_feed(
+            self._session, channels, since=since, include_own=include_own, human=human, lurk=lurk
+        )
+        return Subscription(self._session, run(steps))
+
+    def tail(
+        self,
+        channels: Channels,
+        *,
+        since: Since = "now",
+        include_own: bool = False,
+        human: bool = False,
+        lurk: bool = False,
+    ) -> Subscription:
+        """Return a live subscription. This is another name for `subscribe`, and raises the same."""
+        steps = open_feed(
+            self._session, channels, since=since, include_own=include_own, human=human, lurk=lurk
+        )
+        return Subscription(self._session, run(steps))
+
+    # Questions and work queues
+
+    def ask(
+        self,
+        channel: str,
+        text: str | None = None,
+        *,
+        to: str | Sequence[str] | None = None,
+        data: Any = None,
+        timeout: float | None = 30.0,
+        resume: int | None = None,
+    ) -> Message:
+        """Send a question and return an addressee's first reply to it.
+
+        Raises Timeout if none comes in time, and otherwise what `send` raises.
+
+        Pass the Timeout's `id` as `resume` to wait again without asking again.
+        """
+        steps = asking.ask(
+            self._session, channel, text, to=to, data=data, timeout=timeout, resume=resume
+        )
+        return run(steps)
+
+    def ack(self, channel: str, token: str, *, group: str) -> dicts.Acked:
+        """Finish the job that has this token, and return its `id`.
+
+        Repeating it succeeds. Raises Refused with `lease_lost` if the lease has lapsed.
+        """
+        return cast(dicts.Acked, run(queues.ack(self._session, channel, token, group=group)))
+
+    def nack(self, channel: str, token: str, *, group: str) -> dicts.Nacked:
+        """Give a job back for another attempt, and return its `id` and whether it is now `dead`.
+
+        Raises Refused with `lease_lost` if the lease has lapsed.
+        """
+        return cast(dicts.Nacked, run(queues.nack(self._session, channel, token, group=group)))
+
+    def extend(
+        self, channel: str, token: str, *, group: str, lease: float | None = None
+    ) -> dicts.Extended:
+        """Start a job's lease anew, by default at its last length, and return when it ends.
+
+        Raises Refused with `lease_lost` if the lease has lapsed.
+        """
+        steps = queues.extend(self._session, channel, token, group=group, lease=lease)
+        return cast(dicts.Extended, run(steps))
+
+    def jobs(self, channel: str, *, group: str, limit: int = 20) -> dicts.Jobs:
+        """Return a group's `counts`, and up to `limit` each of its waiting, held and dead jobs.
+
+        Raises Refused with `not_found` if the channel is missing.
+        """
+        return cast(dicts.Jobs, run(queues.jobs(self._session, channel, group=group, limit=limit)))
 
     def claim(
         self,
@@ -218,7 +507,10 @@ class Client:
         timeout: float | None = 30.0,
         max_attempts: int | None = None,
     ) -> Job | None:
-        """Take the group's oldest waiting job for `lease` seconds, or None if none comes in time.
+        """Take the group's oldest waiting job for `lease` seconds.
+
+        Returns the job, or None if none comes in time.
+        Raises Refused if the channel is archived, shared or closed meanwhile.
 
         `max_attempts` sets, for the whole group, after how many attempts a job is dead.
         """
@@ -237,7 +529,11 @@ class Client:
         timeout: float | None = None,
         max_attempts: int | None = None,
     ) -> Iterator[Job]:
-        """Claim job after job, until `timeout` passes with none or the channel is closed."""
+        """Return an iterator that claims job after job.
+
+        It ends when `timeout` passes with no job, or when the channel or the client is closed.
+        Otherwise it raises what `claim` raises.
+        """
         loop = WorkLoop(self._session, channel, group, lease, max_attempts)
         self._work_loops.add(loop)
         try:
@@ -250,22 +546,168 @@ class Client:
             run(loop.end())
             self._work_loops.discard(loop)
 
-    open = _verb(channels.open_channel)
-    list = _verb(channels.list_channels)
-    who = _verb(channels.who)
-    topic = _verb(channels.topic)
-    announce = _verb(channels.announce)
-    archive = _verb(channels.archive)
-    unarchive = _verb(channels.unarchive)
-    reset = _verb(channels.reset)
-    close_channel = _verb(channels.close_channel)
-    export = _verb(exporting.export)
-    import_log = _verb(importing.import_log)
-    info = _verb(admin.info)
-    stats = _verb(admin.stats)
+    # Channels
+
+    def open(
+        self,
+        channel: str,
+        *,
+        topic: str | None = None,
+        fresh: bool = False,
+        max_turns: int | None = None,
+        retain_age: float | str | None = None,
+        retain_bytes: int | str | None = None,
+    ) -> dicts.Opened:
+        """Create a channel if it is missing, apply the settings given, and return its description.
+
+        Raises Refused with `archived` if the channel is read-only.
+
+        `topic` applies only if there is none, and 0 removes a limit. `fresh` empties the channel
+        first, unless someone is connected. The result then has the old log's `snapshot` path.
+        """
+        steps = channel_verbs.open_channel(
+            self._session,
+            channel,
+            topic=topic,
+            fresh=fresh,
+            max_turns=max_turns,
+            retain_age=retain_age,
+            retain_bytes=retain_bytes,
+        )
+        return cast(dicts.Opened, run(steps))
+
+    # From here on, annotations must say `builtins.list`, because this method hides `list`.
+    def list(self) -> builtins.list[dicts.ChannelInfo]:
+        """Return a description of every channel, sorted by name.
+
+        Raises Unavailable if the broker cannot be reached.
+        """
+        steps = channel_verbs.list_channels(self._session)
+        return cast(builtins.list[dicts.ChannelInfo], run(steps))
+
+    @overload
+    def who(self, channel: str, *, verbose: bool = False) -> dicts.Roster: ...
+
+    @overload
+    def who(self, channel: None = None, *, verbose: bool = False) -> dicts.Rosters: ...
+
+    def who(
+        self, channel: str | None = None, *, verbose: bool = False
+    ) -> dicts.Roster | dicts.Rosters:
+        """Return who is receiving on a channel or, with no channel, on each that has someone.
+
+        Raises Refused for a bad name.
+
+        `verbose` adds `readers`, which says how far each alias that the channel knows has read.
+        """
+        steps = channel_verbs.who(self._session, channel, verbose=verbose)
+        return cast(dicts.Roster | dicts.Rosters, run(steps))
+
+    def topic(self, channel: str, text: str | None = None) -> dicts.Topic:
+        """Return a channel's topic, after setting it to `text` if that is given.
+
+        Setting it raises what `send` raises.
+        """
+        return cast(dicts.Topic, run(channel_verbs.topic(self._session, channel, text)))
+
+    def announce(self, text: str, *, channels: Iterable[str] | None = None) -> dicts.Announced:
+        """Send an announcement to the channels named, or to every unarchived one.
+
+        Returns the `channels` that stored it, and as `skipped` those that are missing or refused
+        it. Raises Refused for a bad text or name.
+        """
+        steps = channel_verbs.announce(self._session, text, channels=channels)
+        return cast(dicts.Announced, run(steps))
+
+    def archive(self, channel: str) -> dicts.Archived:
+        """Make a channel read-only, and return its new state.
+
+        Raises Refused with `not_found` if it is missing.
+        """
+        return cast(dicts.Archived, run(channel_verbs.archive(self._session, channel)))
+
+    def unarchive(self, channel: str) -> dicts.Archived:
+        """Make an archived channel writable again, and return its new state.
+
+        Raises Refused with `not_found` if it is missing.
+        """
+        return cast(dicts.Archived, run(channel_verbs.unarchive(self._session, channel)))
+
+    def reset(self, channel: str, *, force: bool = False, purge: bool = False) -> dicts.Cleared:
+        """Empty a channel, and return the `snapshot` path of its old log.
+
+        Raises Refused with `not_found` if it is missing, and with `in_use` if someone is connected
+        and `force` is off.
+
+        Ids go on rising. The old log is kept as `close_channel` keeps it.
+        """
+        steps = channel_verbs.reset(self._session, channel, force=force, purge=purge)
+        return cast(dicts.Cleared, run(steps))
+
+    def close_channel(self, channel: str, *, purge: bool = False) -> dicts.Cleared:
+        """Remove a channel, and return the `snapshot` path of its log.
+
+        Raises Refused with `not_found` if it is missing.
+
+        The log is kept for seven days. With `purge` it is not kept, and `snapshot` is None.
+        """
+        steps = channel_verbs.close_channel(self._session, channel, purge=purge)
+        return cast(dicts.Cleared, run(steps))
+
+    def export(
+        self,
+        channel: str,
+        file: str | os.PathLike[str] | TextIO | None = None,
+        *,
+        format: str = "jsonl",
+    ) -> str | None:
+        """Write a whole channel to a path or an open text file or, with no `file`, return the text.
+
+        Raises Refused with `not_found` if the channel is missing, and HubbubError with `io` if the
+        path cannot be written.
+
+        `format` is "jsonl" or "markdown". Bytes in `data` become base64 text.
+        """
+        return run(exporting.export(self._session, channel, file, format=format))
+
+    def import_log(
+        self, path: str | os.PathLike[str], *, into: str | None = None
+    ) -> dicts.Imported:
+        """Store the messages of a JSON Lines file, a snapshot or a Grapevine home.
+
+        They keep their ids. Returns how many were `imported` and `skipped`. Raises Refused, with
+        nothing stored, if a record is bad (`bad_record`) or its id has named another message
+        (`id_used`).
+
+        `into` sends a file or a snapshot to a channel other than the one that it names. Records
+        that are there already are skipped, so an interrupted import can be run again.
+        """
+        return cast(dicts.Imported, run(importing.import_log(self._session, path, into=into)))
+
+    # The broker and the connection
+
+    def info(self) -> dicts.BrokerInfo:
+        """Return the broker's `pid`, `version`, `endpoints` and the like.
+
+        Raises Unavailable if it cannot be reached.
+        """
+        return cast(dicts.BrokerInfo, run(admin.info(self._session)))
+
+    def stats(self, *, channels: bool = True) -> dicts.Stats:
+        """Return the broker's measurements, such as connections, free disk and commit latency.
+
+        Raises Unavailable if it cannot be reached.
+
+        Unless `channels` is off, they include each channel's size and its readers' lag. That part
+        takes time in proportion to the number of channels.
+        """
+        return cast(dicts.Stats, run(admin.stats(self._session, channels=channels)))
 
     def close(self) -> None:
-        """Confirm what was published, move stored cursors, and disconnect."""
+        """Confirm what was published, move stored cursors, and return once disconnected.
+
+        Raises what `flush` and `commit` raise, and disconnects even then.
+        """
         run(close_client(self._session, self._work_loops, clean=True))
 
     def __enter__(self) -> Self:
@@ -276,26 +718,37 @@ class Client:
 
 
 def close_client(session: Session, work_loops: set[WorkLoop], *, clean: bool) -> Steps[None]:
+    """Give back the jobs that `work` has claimed ahead, and then close the session."""
     try:
         for loop in list(work_loops):
             yield from loop.end()
-    except BaseException:  # an interruption: `end` raises no error of its own
+    except BaseException:  # This is an interruption, since `end` raises no error of its own.
         session.disconnect()
         raise
     yield from admin.close(session, clean)
 
 
 def flush_when_dropped(client: object, session: Session) -> None:
-    """A program that publishes and ends without closing its client still loses nothing."""
+    """Flush a client that is never closed, when it is freed or when the interpreter exits."""
     weakref.finalize(client, lambda: session.closed or run(publishing.flush(session)))
 
 
-def _connector(steps: Callable[P, Steps[Session]]) -> Callable[P, Client]:
-    @functools.wraps(steps, assigned=["__doc__"])
-    def connect(*args: P.args, **kwargs: P.kwargs) -> Client:
-        return Client(run(steps(*args, **kwargs)))
+def connect(
+    alias: str | None = None,
+    *,
+    home: str | os.PathLike[str] | None = None,
+    url: str | None = None,
+    credentials: str | os.PathLike[str] | None = None,
+    autostart: bool = True,
+) -> Client:
+    """Connect as `alias`, which a client that only reads may leave out, and return the client.
 
-    return connect
+    Raises Unavailable if no broker can be reached, and Refused for a bad argument.
 
-
-connect = _connector(admin.open_session)
+    The broker is that of `home` (default: HUBBUB_HOME, else ~/.hubbub), and is started if need be
+    unless `autostart` is off. With `url` and `credentials` it is one on another machine.
+    """
+    steps = admin.open_session(
+        alias, home=home, url=url, credentials=credentials, autostart=autostart
+    )
+    return Client(run(steps))

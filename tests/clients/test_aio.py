@@ -1,28 +1,11 @@
 import asyncio
 import contextlib
-import inspect
 
 import pytest
 
 import hubbub
 from tests.harness import fails, numbers, texts
 from tests.support import DEADLINE
-
-
-def public(kind):
-    return {name: getattr(kind, name) for name in dir(kind) if not name.startswith("_")}
-
-
-@pytest.mark.parametrize("name", ["Client", "Subscription"])
-def test_both_fronts_have_the_same_methods(name):
-    blocking, aio = public(getattr(hubbub, name)), public(getattr(hubbub.aio, name))
-    assert "close" in blocking
-    assert blocking.keys() == aio.keys()
-    for method in filter(lambda each: callable(blocking[each]), blocking):
-        one, other = (inspect.signature(front[method]).parameters for front in (blocking, aio))
-        assert [(each.name, each.kind, each.default) for each in one.values()] == [
-            (each.name, each.kind, each.default) for each in other.values()
-        ]
 
 
 @pytest.fixture
