@@ -115,7 +115,8 @@ class Feed:
                     raise closed("subscription")
                 try:
                     link = self._link
-                    if link is None or self._behind or not self.positions:
+                    is_due = monotonic() >= self._renew_at
+                    if link is None or self._behind or not self.positions or is_due:
                         yield from self._catch_up(deadline)
                         continue
                     frame = link.read(False)
