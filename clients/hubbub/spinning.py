@@ -11,6 +11,8 @@ from os import sched_yield
 from time import monotonic
 from typing import Generic, TypeVar
 
+from hubbub.cores import leave_core_of
+
 Ready = TypeVar("Ready")
 
 SPIN_SECONDS = 0.0003
@@ -24,6 +26,8 @@ _REST_FACTOR = 20
 _SOON_AGAIN_SECONDS = 0.01
 _LONGEST_REST_SECONDS = 1.0
 _LONGEST_POLL_SECONDS = 3600.0
+# A look at the peer's core costs about as much as one message.
+_SPINS_TO_FIRST_CHECK, _SPINS_PER_CHECK = 8, 128
 
 
 class Rest:
@@ -44,14 +48,21 @@ rest = Rest()
 class Spinner(Generic[Ready]):
     """Waits on `poll(milliseconds)`, which returns what is ready. Times are on `time.monotonic`."""
 
-    __slots__ = ("poll", "was_short")
+    __slots__ = ("_spins_to_check", "peer_pid", "poll", "was_short")
 
     def __init__(self, poll: Callable[[int], Ready]) -> None:
         self.poll = poll
         self.was_short = False
+        self.peer_pid = 0  # the process whose core this spinner should keep off, if any
+        self._spins_to_check = _SPINS_TO_FIRST_CHECK
 
     def spin(self, now: float, until: float) -> Ready:
         """Poll at least once, and until something is ready or the time has come."""
+        self._spins_to_check -= 1
+        if not self._spins_to_check:
+            self._spins_to_check = _SPINS_PER_CHECK
+            if self.peer_pid:
+                leave_core_of(self.peer_pid)
         while True:
             sched_yield()
             ready = self.poll(0)

@@ -7,6 +7,7 @@ import contextlib
 import os
 import socket
 
+from hubbub.cores import peer_pid
 from hubbub.home import DIRECT
 from hubbub.steps import Poller, Steps
 from hubbub.steps.forks import reset_after_fork
@@ -25,6 +26,7 @@ class UnixLink:
         self._unwritten = memoryview(b"")
         self._is_ready = self._is_closed = False
         self.readable = Poller(connection.fileno())
+        self.readable.peer_pid = peer_pid(connection)
         self.is_direct = os.path.basename(connection.getpeername()) == DIRECT
         reset_after_fork(self)
 
