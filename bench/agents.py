@@ -72,7 +72,7 @@ def run_alone(
 
 
 def unshare(objects: Sequence[object]) -> None:
-    """Have the kernel copy inherited objects now, which it would otherwise do on the clock."""
+    """Have the kernel copy inherited objects now, and not during the timed part."""
     list(objects)  # Raising an object's reference count writes to its page.
 
 

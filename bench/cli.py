@@ -101,12 +101,12 @@ def main(
     Example:
       python -m bench --workloads latency --systems hubbub,redis
     """
-    if math.isnan(scale):  # which passes for being inside any range
+    if math.isnan(scale):  # click's range check lets NaN through
         raise click.BadParameter("nan is not a number", param_hint="--scale")
     _check_some_case_runs(systems, workloads)
     try:
         output.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=output).close()  # Found out now, and not after the run.
+        tempfile.TemporaryFile(dir=output).close()  # Fail now if it is not writable.
     except OSError as error:
         complaint = f"cannot write to {output}: {error.strerror}"
         raise click.BadParameter(complaint, param_hint="--output") from None
@@ -131,7 +131,7 @@ def _check_some_case_runs(systems: Sequence[str], workloads: Sequence[str]) -> N
 def _raise_descriptor_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
-    with suppress(ValueError, OSError):  # Only the crowd needs it, and that fails by itself.
+    with suppress(ValueError, OSError):  # If this fails, only the idle workload will.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 

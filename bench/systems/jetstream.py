@@ -1,7 +1,7 @@
 """NATS JetStream through nats-py on uvloop, set up for speed.
 
 The server has no Unix socket, so it listens on loopback TCP. Each channel is a stream with file
-storage and one replica. A batch is a run of asynchronous publishes whose acknowledgements are
+storage and one replica. A batch is sent as asynchronous publishes whose acknowledgements are
 collected afterwards. Readers are push consumers with flow control that acknowledge nothing and keep
 their state in memory. That is the documented ordered consumer without the client's check of each
 message's sequence number, which slows it and which the harness does not need. They take messages by
@@ -170,7 +170,7 @@ class PullWorker(Worker):
             answer = await self._ask(self._ack_subject, b"+NXT " + ONE_JOB)
         else:
             answer = await self._ask(self._pull_subject, ONE_JOB)
-        self._ack_subject = answer.reply  # The server's word that the wait is over has none.
+        self._ack_subject = answer.reply  # Empty if the wait ended with no job.
         return answer.data if answer.reply else None
 
     async def _ask(self, subject: str, request: bytes) -> Msg:

@@ -28,7 +28,7 @@ BASELINE_IMPORTS = "import click, msgpack, json, socket"
 RUNS = 10
 WAITS = 5
 ENVELOPE_BYTES = 4096  # more than `wait` prints around a message
-# From showing up in `who` to being asleep in the receive.
+# Time for a waiter that has appeared in `who` to block in its receive.
 SETTLE_S = 0.02
 
 

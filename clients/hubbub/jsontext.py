@@ -6,7 +6,8 @@ import re
 from binascii import b2a_base64
 from typing import Any
 
-# JSON leaves these raw, but terminals act on the controls and line splitters on the separators.
+# JSON does not escape these control characters, line separators and lone surrogates. They could
+# drive a terminal, split a line, or fail to encode as UTF-8.
 _UNSAFE = "[\x7f-\x9f\u2028\u2029\ud800-\udfff]"
 
 

@@ -10,7 +10,7 @@ _NUMBER = r"\s*(\d{1,15}(?:\.\d+)?)\s*"
 
 
 def parse_seconds(duration: float | str) -> float:
-    if type(duration) is float and 0 <= duration < 1e15:  # its text may have an exponent
+    if type(duration) is float and 0 <= duration < 1e15:  # str() might give "1e-05"
         return duration
     if str(duration).rstrip().endswith("M"):
         raise bad_request(f"{duration!r} could mean minutes or months; write it like 15m or 180d")

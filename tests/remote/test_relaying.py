@@ -1,13 +1,13 @@
 """What a publisher is told when the link fails at an awkward moment. The test plays the link."""
 
 import asyncio
+from itertools import cycle
 from types import SimpleNamespace
 
 import msgpack
 import pytest
 
 from hubbub.apps.nats_link import outbound
-from hubbub.errors import OutcomeUnknown
 from hubbub_broker import verbs
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.files.disk import Disk
@@ -116,14 +116,20 @@ def test_a_long_run_to_a_distant_stream_is_not_given_up_while_it_moves():
     assert not waiting.pending
 
 
-def test_a_publish_that_came_back_without_its_ack_leaves_no_hole_behind_it(fleet, monkeypatch):
+def test_a_publish_that_came_back_without_its_ack_leaves_no_hole_behind_it(fleet):
     fleet.bring_back([])
     fleet.publish(1, 2)
 
-    async def store_and_lose_the_ack(connection, channel, name, payload):
-        fleet.bring_back([(0, name, payload)])
+    async def store_and_lose_the_ack(subject, payload, timeout, headers):
+        fleet.bring_back([(0, None, payload)])
         fleet.publish(3)
-        raise OutcomeUnknown("outcome_unknown", "no answer")
+        raise TimeoutError
+
+    # The retry finds a server whose limit is too low, so the link gives up at once.
+    stream = SimpleNamespace(publish=store_and_lose_the_ack)
+    servers = cycle(
+        SimpleNamespace(max_payload=limit, jetstream=lambda: stream) for limit in (1 << 20, 0)
+    )
 
     def call(verb, arguments):
         yield from ()
@@ -132,8 +138,8 @@ def test_a_publish_that_came_back_without_its_ack_leaves_no_hole_behind_it(fleet
             raise InterruptedError(batches)
         return batches
 
-    monkeypatch.setattr(outbound, "_publish", store_and_lose_the_ack)
+    session = SimpleNamespace(call=call)
     with pytest.raises(InterruptedError) as ending:
-        asyncio.run(outbound.publish_outbox(SimpleNamespace(call=call), "fleet", lambda: None))
+        asyncio.run(outbound.publish_outbox(session, "fleet", lambda: next(servers)))
     assert ending.value.args == ([],)
     assert fleet.flush(3) == ("outcome_unknown", 1)

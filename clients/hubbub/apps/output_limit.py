@@ -1,7 +1,7 @@
-"""Fits a page into an agent's context window. A budget bounds all the output, envelope included.
+"""Keeps the output for a page within `max_bytes`, so that it fits an agent's context window.
 
-The core reads about a budget's worth of whole messages. What then does not fit beside the envelope
-is left unread here, and a first message that cannot fit by itself is clipped.
+The library reads about `max_bytes` of whole messages, but the limit also counts what is printed
+around them. So the last messages may have to be left unread, and the first may have to be clipped.
 """
 
 from bisect import bisect_left
@@ -14,7 +14,7 @@ from hubbub.message import Message
 from hubbub.results import Page
 from hubbub.wire.fields import FIELD_TYPES
 
-# The default for a read by stored cursor: agent shells show this much unclipped.
+# The default for a read by stored cursor. Agents' shell tools show this much without clipping it.
 DEFAULT_MAX_BYTES = 24_000
 
 Fields = dict[str, Any]
@@ -32,7 +32,7 @@ def page_result(
     waited: bool = False,
     error: Mapping[str, str] | None = None,
 ) -> Fields:
-    """What `pull`, or `wait` if `waited`, prints: as a line of JSON, at most `max_bytes`.
+    """Return the result of `pull`, or of `wait` if `waited`. As JSON it fits in `max_bytes`.
 
     `error` holds the `error` and `message` of a failure that carries the page.
     """
@@ -50,13 +50,17 @@ def page_result(
         }
         return fields | {name: value for name, value in rare.items() if value}
 
-    return result(*fit(session, page, max_bytes, lambda *shown: to_json(result(*shown)) + "\n"))
+    def render(page: Page, messages: list[Fields]) -> str:
+        return to_json(result(page, messages)) + "\n"
+
+    part, messages = fit(session, page, max_bytes, render)
+    return result(part, messages)
 
 
 def fit(
     session: Session, page: Page, max_bytes: int | None, render: Render
 ) -> tuple[Page, list[Fields]]:
-    """Return as much of a page as renders within the budget, and its messages as they are shown.
+    """Return as much of a page as renders within `max_bytes`, and its messages as they are shown.
 
     The session's stored cursors will not pass what is left out. The first message always stays.
     """
@@ -79,12 +83,12 @@ def fit(
         return part, shown[:count]
     first = page.messages[0]
     length = _largest(max_bytes, lambda length: fits(part, [_clipped(first, length)]))
-    # Under a tiny budget, the hint may be longer than all that clipping saves.
+    # Clipping adds a hint, which can make a short message longer. Show whichever is smaller.
     return part, min(shown[:1], [_clipped(first, length)], key=lambda x: size(part, x))
 
 
 def with_hint(message: Message, fields: Fields, cause: str) -> Fields:
-    """Add the command that prints the message whole, where a cut-off line still shows it."""
+    """Add the command that prints the whole message. It comes early, in case the line is cut."""
     separator = "-- " if message.channel.startswith("-") else ""
     hint = f"{cause}; in full: hubbub read {separator}{message.channel} {message.id}"
     return {name: fields[name] for name in ("id", "channel", "from")} | {
@@ -115,7 +119,7 @@ def _start_of(page: Page, count: int) -> Page:
 
 
 def _clipped(message: Message, length: int) -> Fields:
-    """The message without its data, and with at most `length` of each thing that can be long."""
+    """The message without its data, and with each text and list cut to `length` items."""
     fields = {
         name: value[:length] if name in ("text", "summary", "to", "mentions") else value
         for name, value in message.to_dict().items()

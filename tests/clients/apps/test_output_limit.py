@@ -24,16 +24,16 @@ extras = st.fixed_dictionaries(
     st.lists(st.tuples(st.sampled_from("ab"), long_text, extras), min_size=1, max_size=8),
     st.integers(400, 4000),
 )
-def test_the_line_fits_and_cursors_pass_exactly_what_it_shows(rows, budget):
+def test_the_line_fits_and_cursors_pass_exactly_what_it_shows(rows, limit):
     messages, ends = [], {"a": 0, "b": 0}
     for channel, text, extra in rows:
         ends[channel] += 1
         messages.append(Message(ends[channel], channel, "ada", text, 0, extra))
     session = SimpleNamespace(shown=dict(ends))
-    result = page_result(session, Page(messages, dict(ends), 0, []), budget, waited=True)
+    result = page_result(session, Page(messages, dict(ends), 0, []), limit, waited=True)
 
     shown = result["messages"]
-    assert len(to_json(result).encode()) + 1 <= budget
+    assert len(to_json(result).encode()) + 1 <= limit
     assert result["remaining"] == len(messages) - len(shown)
     counts = {name: sum(each["channel"] == name for each in shown) for name in ends}
     assert result["cursors"] == session.shown == counts
@@ -50,7 +50,7 @@ def test_a_gap_after_the_cut_waits_for_the_next_page():
     assert (result["cursor"], [gap["first"] for gap in result["gaps"]]) == (2, [1])
 
 
-def test_a_budget_too_small_for_anything_still_gets_past_one_message():
+def test_a_limit_too_small_for_anything_still_gets_past_one_message():
     messages = [Message(id, "c", "ada", "hi", 0) for id in (1, 2)]
     result = page_result(SimpleNamespace(shown={}), Page(messages, {"c": 2}, 0, []), 1)
     assert (result["messages"], result["cursor"]) == ([messages[0].to_dict()], 1)

@@ -8,7 +8,8 @@ from hubbub.apps.cli.app import invoke
 
 
 def main() -> None:
-    # Fill closed standard streams: if a socket took stdout's number, output would seem to work.
+    # If stdout is closed, the broker's socket could get its descriptor and be sent the output.
+    # A read-only /dev/null takes the place of each closed stream, so that writing to it fails.
     while (spare := os.open(os.devnull, os.O_RDONLY)) <= 2:
         pass
     os.close(spare)

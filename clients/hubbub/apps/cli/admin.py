@@ -42,7 +42,10 @@ def stop() -> None:
     home = _local_home("stop")
     stop_server(home)
     pid = stop_broker(home)
-    succeed({"daemon": False, "stopped": pid is not None, **({"pid": pid} if pid else {})})
+    if pid is None:
+        succeed({"daemon": False, "stopped": False})
+    else:
+        succeed({"daemon": False, "stopped": True, "pid": pid})
 
 
 @click.command(epilog=examples("hubbub restart"))
@@ -97,7 +100,7 @@ def _check_writable(home: Home) -> None:
 
 
 def _ask_if_running(home: Home, verb: str) -> Any:
-    """Make a request, or return None if no broker runs. The lock decides, never a timeout."""
+    """Make a request, or return None if no broker holds the home's lock."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while _is_locked(home):
         session = Session(LocalDialer(home, autostart=False), None)
@@ -116,7 +119,7 @@ def _ask_if_running(home: Home, verb: str) -> Any:
 
 
 def stop_broker(home: Home) -> int | None:
-    """Return the pid of the broker that was stopped, once it has let go of the home."""
+    """Return the pid of the broker that was stopped, once it has released the home's lock."""
     reply = _ask_if_running(home, "stop")
     if reply is None:
         return None
@@ -134,7 +137,7 @@ def stop_broker(home: Home) -> int | None:
 
 
 def _is_replaced(home: Home, pid: int) -> bool:
-    """Whether a sender has already started the next broker, which the lock cannot tell."""
+    """Whether the lock is held by a new broker, which some client has started meanwhile."""
     try:
         with open(home.file(PID_FILE), "rb") as file:
             return int(file.read()) != pid

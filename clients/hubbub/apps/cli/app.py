@@ -62,12 +62,14 @@ MODULE_OF = {
     for module, verbs in modules.items()
     for verb in verbs
 }
-# These print text or JSON Lines, where a line about a failure would pass for content.
+# These print text or JSON Lines, so a JSON line about a failure could be mistaken for content.
 _STREAMS = {"tail", "listen", "export", "context", "run", "mcp", "skill", "serve", "demo"}
 _TEXT_FLAGS = {"--pretty", "--prometheus"}
 
 
 class _Verbs(click.Group):
+    """The `hubbub` command. It imports a verb's module only when that verb is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(MODULE_OF)
 
@@ -118,7 +120,7 @@ def _options(command: click.Command) -> dict[str, click.Option]:
 
 
 def _accept_alias(command: click.Command) -> None:
-    """Agents are told to say who they are on every verb, so one that has no use for it takes it."""
+    """Agents are told to pass `--as` to every verb, so a verb that needs no alias ignores it."""
     if missing := [flag for flag in ("--as", "--from") if flag not in _options(command)]:
         command.params.append(click.Option([*missing, "unused"], hidden=True, expose_value=False))
 

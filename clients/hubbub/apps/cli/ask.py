@@ -67,5 +67,5 @@ def ask(
 
 
 def _confirm(receipt: Receipt) -> None:
-    """Said at once, so that an `ask` which a tool's time limit kills can still be resumed."""
+    """Print the question's id before waiting, so that an `ask` that is killed can be resumed."""
     note(f"# → {receipt.channel} · {receipt.recipients} recipient(s) · --resume {receipt.id}")

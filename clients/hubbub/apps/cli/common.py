@@ -1,4 +1,4 @@
-"""What most verbs share: who is speaking, the way to the broker, and free text among flags."""
+"""What most verbs share: the caller's alias, a session, and the parsing of free text."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from hubbub.transport.dialer import choose_dialer
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 
-# The channel of commands written for Threadline, which has only one.
+# The default channel. Threadline has no channels, so commands written for it name none.
 LOBBY = "lobby"
 
 
@@ -42,7 +42,7 @@ def setting(name: str) -> str | None:
 
 
 def _choose_alias(alias: str | None, *, human: bool = False) -> str | None:
-    """The saved alias is the human's alone: an agent that forgets `--as` must not get it."""
+    """Only `--human` falls back on the saved alias. An agent that forgets `--as` must not."""
     if alias is None:
         alias = setting("FROM")
     if alias is None and human:

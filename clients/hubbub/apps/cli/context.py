@@ -49,7 +49,9 @@ summarizer_option = click.option(
     help="How long the summarizer may take.",
 )
 @click.option("--refresh", is_flag=True, help="Write the summary anew, ignoring the cached one.")
-@click.option("--json", "as_json", is_flag=True, help="Print the text and what it lacks as JSON.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, which also says what was omitted."
+)
 def context(
     channel: str,
     fidelity: str,

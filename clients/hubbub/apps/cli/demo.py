@@ -1,4 +1,4 @@
-"""`demo`: plays the agents of `demo_agents` on a temporary home, and shows what they say."""
+"""`demo`: starts the agents of `demo_agents` on a temporary home, and shows what they say."""
 
 import contextlib
 import os
@@ -33,7 +33,7 @@ def demo() -> None:
     from hubbub.apps.cli.demo_agents import SUPERVISOR, WORKERS
 
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)  # so that these too clean up
+        signal.signal(number, signal.default_int_handler)  # clean up as after Ctrl-C
     with contextlib.ExitStack() as cleanup:
         home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hubbub-demo-"))
         cleanup.callback(stop_broker, Home(home))
@@ -41,8 +41,8 @@ def demo() -> None:
         agents = {
             name: cleanup.enter_context(_agent(home, name)) for name in (SUPERVISOR, *WORKERS)
         }
-        cast = ", ".join(f"{name} (pid {agent.pid})" for name, agent in agents.items())
-        write(render_remark(f"Three processes share one channel: {cast}.") + "\n")
+        names = ", ".join(f"{name} (pid {agent.pid})" for name, agent in agents.items())
+        write(render_remark(f"Three processes share one channel: {names}.") + "\n")
         _narrate(hub, agents[SUPERVISOR])
         for name, agent in agents.items():
             if agent.wait() != 0:
@@ -60,7 +60,7 @@ def _agent(home: str, name: str) -> Iterator["Popen[bytes]"]:
     import subprocess
 
     command = [sys.executable, "-P", "-m", "hubbub.apps.cli.demo_agents", home, name]
-    # In a process group of its own, so that Ctrl-C is dealt with here alone.
+    # The agent gets its own process group, so that Ctrl-C reaches only this process.
     with subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0) as agent:
         try:
             yield agent
@@ -82,7 +82,8 @@ def _narrate(hub: "hubbub.Client", supervisor: "Popen[bytes]") -> None:
                 raise hubbub.HubbubError("demo", f"got message {message.id} in place of {shown}")
             if message.done:
                 return
-            answers += message.in_reply_to is not None
+            if message.in_reply_to is not None:
+                answers += 1
             if answers == len(WORKERS) and not supervisor.stdin.closed:
                 pid = hub.info()["pid"]
                 os.kill(pid, signal.SIGKILL)

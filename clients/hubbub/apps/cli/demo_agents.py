@@ -25,7 +25,7 @@ def supervise(hub: hubbub.Client) -> None:
                 text = f"Please take {start:,} to {start + _SHARE:,}."
                 hub.send(CHANNEL, text, to=worker, data=[start, start + _SHARE])
             total += sum(answer.data for answer in islice(messages, len(WORKERS)))
-            sys.stdin.read()  # the demo closes it once it has killed the broker
+            sys.stdin.read()  # waits until the demo has killed the broker and closed stdin
     hub.done(CHANNEL, f"That makes {total:,} primes below {end:,}. Thank you both.")
 
 

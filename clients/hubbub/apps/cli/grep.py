@@ -52,9 +52,9 @@ def grep(
         run(search(session, channel, select, deliver, last=last))
     except HubbubError as error:
         if found and error.code != "output":
-            write("\n")  # the line that tells of the failure must stand alone
+            write("\n")  # end the unfinished line, so that the error gets a line of its own
         raise
-    # Says whether the channel is missing, and names a near match.
+    # If nothing matched, the channel may be missing. A read then warns, and suggests a name.
     warning = None if found else run(fetch(session, channel, "now")).warning
     if pretty:
         write("" if found else render_remark(warning or "no message matches"))
@@ -69,5 +69,5 @@ def _as_text(messages: list[dict[str, Any]], is_first: bool) -> str:
 
 
 def _as_part_of_json_line(messages: list[dict[str, Any]], is_first: bool) -> str:
-    """The result is written as it is found, so that its size costs no memory."""
+    """Matches are printed as they are found, so that a large result is never held in memory."""
     return ('{"ok":true,"messages":[' if is_first else ",") + to_json(messages)[1:-1]

@@ -26,9 +26,9 @@ _LONGEST_NAME_BYTES = 200
 
 def render_entry(message: Mapping[str, Any]) -> str:
     """Takes what `Message.to_dict` gives."""
-    sender = re.sub("[*—]", r"\\\g<0>", message["from"]) + (
-        " — DONE" if message.get("done") else ""
-    )
+    sender = message["from"].replace("*", "\\*").replace("—", "\\—")
+    if message.get("done"):
+        sender += " — DONE"
     details = {
         "kind": None if message["kind"] == "message" else message["kind"],
         "human": "yes" if message.get("human") else None,
@@ -53,6 +53,8 @@ def inbox_name(alias: str) -> str:
 
 
 class Inbox:
+    """One alias's inbox file, to which one `listen` command appends."""
+
     def __init__(self, folder: str, alias: str) -> None:
         """Fails now, and not after a long wait, if the inbox cannot be written."""
         self.path = os.path.abspath(os.path.join(folder, inbox_name(alias)))
@@ -63,7 +65,7 @@ class Inbox:
 
     @contextlib.contextmanager
     def appending(self, text: str) -> Iterator[None]:
-        """Append the text, and take it back if the block fails: its messages will come again."""
+        """Append the text. If the block fails, remove it, since its messages are still unread."""
         size = None
         try:
             with self._explaining(), open(self.path, "ab", opener=_open_private) as file:

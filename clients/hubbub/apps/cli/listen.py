@@ -35,7 +35,7 @@ _BROKER_ALIAS = "hubbub"
     metavar="DIR",
     help="The inbox's folder. Default: COMM_DIR, else the working folder.",
 )
-@click.option("--for-me", is_flag=True, help="Sleep on until something is meant for you.")
+@click.option("--for-me", is_flag=True, help="Wait until a message is meant for you.")
 @page_options
 def listen(
     channel: str,
@@ -67,7 +67,7 @@ def listen(
         if not messages:
             return _remarks(page, f"idle timeout: nothing new on {channel} after {idle:g} s")
         heading = f"{len(messages)} new message(s) on {channel}, appended to {inbox.path}"
-        # Loops tell the outcome by these remarks, so no message may contain one.
+        # Scripts look for "[wait]" to learn the outcome, so it is escaped inside messages.
         entries = "".join(map(render_entry, messages)).replace("[wait]", "[wait\\]")
         return _remarks(page, heading) + entries
 
@@ -92,7 +92,7 @@ def _remarks(page: Page, heading: str) -> str:
 
 
 def _is_over(session: Session, channel: str, messages: list[Message]) -> bool:
-    """Whether the messages hold a peer's done that is meant for this alias and still stands."""
+    """Whether a peer has sent a done that is meant for this alias, and has sent nothing since."""
     me = alias_key(session.require_alias())
     endings = [
         message
@@ -112,7 +112,7 @@ def _is_over(session: Session, channel: str, messages: list[Message]) -> bool:
 
 
 def _is_lifted(session: Session, ending: Message) -> bool:
-    """Whether a done is that of a turn limit which no longer stops the channel."""
+    """Whether the broker sent this done for a turn limit that no longer stops the channel."""
     if ending.sender != _BROKER_ALIAS or ending.kind != "announcement":
         return False
     info = run(channels.describe(session, ending.channel))

@@ -44,5 +44,5 @@ def note(line: str) -> None:
 
 
 def escape_controls(text: str) -> str:
-    """Spell out whatever a terminal would act on instead of showing."""
+    """Replace the characters that a terminal would act on with visible escapes."""
     return re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))

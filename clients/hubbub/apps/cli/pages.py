@@ -54,7 +54,7 @@ def move_cursors(session: Session) -> None:
     try:
         run(cursors.commit(session))
     except HubbubError as error:
-        # The read itself has succeeded, and has had its one line of output.
+        # The result has been printed already, so this failure can only be a note on stderr.
         note(f"hubbub: your cursor has not moved, so you will get these messages again: {error}")
 
 
@@ -64,7 +64,7 @@ def show_result(session: Session, result: Mapping[str, Any], *, pretty: bool = F
 
 
 def show_unread(session: Session, unread: Unread) -> None:
-    """A refused conditional send counts as a read, so that the next try can succeed."""
+    """Show the messages that stopped a conditional send, and mark them read for the next try."""
     note(f"hubbub: {unread.message}")
     error = {"error": unread.code, "message": unread.message}
     show_result(session, page_result(session, unread.page, DEFAULT_MAX_BYTES, error=error))

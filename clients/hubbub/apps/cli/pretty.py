@@ -1,4 +1,4 @@
-"""Conversations and listings for a person. Whatever others wrote is shown, never acted on."""
+"""Conversations and listings for a person. Control characters in users' text are escaped."""
 
 import io
 import os
@@ -22,15 +22,14 @@ def render_message(message: Mapping[str, Any], *, with_channel: bool = False) ->
     """Takes what `Message.to_dict` gives. The body is indented, so it cannot pass for a header."""
     sender = message["from"]
     colour = _ALIAS_COLOURS[zlib.crc32(sender.casefold().encode()) % len(_ALIAS_COLOURS)]
-    place = f"{message['channel']} {message['id']}" if with_channel else message["id"]
-    header = [_styled(f"[{place}]", dim=True), _styled(sender, fg=colour, bold=True)]
+    label = f"{message['channel']} {message['id']}" if with_channel else message["id"]
+    header = [_styled(f"[{label}]", dim=True), _styled(sender, fg=colour, bold=True)]
     if message.get("human"):
         header.append("(human)")
     if message.get("to"):
         header.append(_styled(f"→ {', '.join(message['to'])}"))
-    header.append(
-        _styled(" · ".join(["", local_time(message["ts"]), *_marks(message)])[1:], dim=True)
-    )
+    details = " · ".join([local_time(message["ts"]), *_marks(message)])
+    header.append(_styled(f"· {details}", dim=True))
     lines = [" ".join(header)]
     if "summary" in message:
         lines.append("  " + _styled(f"summary: {message['summary']}", italic=True))
@@ -48,7 +47,7 @@ def render_messages(messages: Iterable[Mapping[str, Any]], *, with_channel: bool
 
 
 def render_remark(text: str) -> str:
-    """A line that is Hubbub's own, not a speaker's."""
+    """A line from Hubbub itself, set apart from the messages."""
     return _styled(f"-- {text}", dim=True) + "\n"
 
 

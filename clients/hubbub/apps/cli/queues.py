@@ -53,7 +53,7 @@ def claim(
     job = run(claims.next(queues.JobCore, timeout))
     try:
         succeed(queues.claim_result(job))
-    except HubbubError:  # the caller is gone, and nobody has the token
+    except HubbubError:  # the token could not be printed, so nobody can finish this job
         run(claims.undo_latest())
         raise
 

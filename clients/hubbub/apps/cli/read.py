@@ -27,7 +27,7 @@ from hubbub.verbs import wait as waiting
 @click.option(
     "--timeout", type=SECONDS, default=30, help="0 polls, and inf has no end. Default: 30."
 )
-@click.option("--for-me", is_flag=True, help="Sleep on until something is meant for you.")
+@click.option("--for-me", is_flag=True, help="Wait until a message is meant for you.")
 @page_options
 @click.option("--human", is_flag=True, help="Appear in `who` as the human.")
 @pretty_option

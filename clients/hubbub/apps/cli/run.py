@@ -55,7 +55,7 @@ def run(
         return 0
 
     session = connect(runner.RUNNER_ALIAS)
-    if session.dialer.alias:  # remote credentials say who we are
+    if session.dialer.alias:  # remote credentials allow only their own alias
         session = connect(session.dialer.alias)
     name = new_run_name(pipeline.name) if resume is None else channel_name(resume, "run")
     players = steps.run(personas.find_players(session, pipeline, agent))

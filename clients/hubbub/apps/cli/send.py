@@ -82,7 +82,7 @@ def _send(
 ) -> int:
     if channel is None and text is None:
         raise click.UsageError("Missing argument 'CHANNEL'.")
-    # What can be refused without the text comes first, since piped input may be slow to end.
+    # Check the channel and the alias before reading the text, since piped input may be slow to end.
     channel = channel_name(LOBBY if channel is None else channel)
     session = connect(alias, human=options["human"])
     session.require_alias()

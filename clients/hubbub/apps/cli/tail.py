@@ -22,9 +22,8 @@ from hubbub.verbs.subscribe import open_feed
 from hubbub.wire.names import alias_key
 
 _HINT_THRESHOLD = 2000
-# How often an idle tail looks whether its reader is still there, and says that it is alive.
-_TICK_SECONDS = 0.5
-_KEEPALIVE_SECONDS = 3.0
+_TICK_SECONDS = 0.5  # how often an idle tail checks that its stdout is still being read
+_KEEPALIVE_SECONDS = 3.0  # how often it says on stderr that it is alive
 _BACKLOG_TICK_SECONDS = 0.02
 
 
@@ -59,7 +58,7 @@ def tail(
 
     It ends when its reader goes away or the channel is closed, and moves no stored cursor.
     """
-    if (since is not None) + from_start + (last is not None) > 1:
+    if [since is not None, from_start, last is not None].count(True) > 1:
         raise click.UsageError("Give only one of --since, --from-start and --last.")
     printer = _Printer(max_length, pretty=pretty, with_channel=len(channels) > 1)
     session = connect(alias, human=human)
@@ -74,7 +73,10 @@ def tail(
     )
     try:
         write("".join(printer.grounding(feed, channel) for channel in feed.joined))
-        (_print_backlog if no_follow else _follow)(feed, printer)
+        if no_follow:
+            _print_backlog(feed, printer)
+        else:
+            _follow(feed, printer)
     except HubbubError as error:
         if error.code == "closed":
             note(f"# {error.message}")
@@ -106,14 +108,14 @@ def _follow(feed: Feed, printer: "_Printer") -> None:
             # A stderr that nobody reads fills up in time, and must not hold up the messages.
             if not printer.pretty and _events(2) & select.POLLOUT:
                 note(": hubbub-keepalive")
-        if feed.positions:  # the closing of the last one is an error from `fill`
+        if feed.positions:  # if every channel has closed, `fill` raises and that is reported
             for channel in sorted(following - feed.positions.keys()):
                 note(f"# channel {channel!r} was closed")
             following = set(feed.positions)
 
 
 def _print_backlog(feed: Feed, printer: "_Printer") -> None:
-    """Up to the heads at the time of joining, so that a busy channel cannot prolong it."""
+    """Stop at the ids that were newest on joining, so that a busy channel cannot prolong it."""
     for warning in feed.warnings:
         note(f"# warning: {warning}")
     heads = {channel: state["head"] for channel, state in feed.joined.items()}
@@ -143,7 +145,7 @@ class _Printer:
         self._threshold = _hint_threshold()
 
     def grounding(self, feed: Feed, channel: str) -> str:
-        """What a newcomer has missed. It has no "from", by which scripts pick out messages."""
+        """The topic and the count of earlier messages. Scripts skip it, as it has no "from"."""
         state, origin = feed.joined[channel], feed.origins[channel]
         earlier = max(0, state["message_count"] - (state["head"] - origin))
         hint = f"{earlier} earlier message(s) exist; add --last 20 or --from-start to see them"

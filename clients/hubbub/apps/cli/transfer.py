@@ -14,8 +14,8 @@ from hubbub.steps import run
 from hubbub.verbs import channels
 from hubbub.verbs.transfer import exporting
 
-# Gaps that nobody asked for. The others are the ordinary result of a reset or of retention.
-_MISHAPS = ("damage", "power_loss")
+# The reasons for a gap that deserve a warning. A reset or retention removes messages on purpose.
+_ACCIDENTAL_GAPS = ("damage", "power_loss")
 
 
 @click.command(
@@ -39,7 +39,7 @@ def export(channel: str, format: str) -> None:
     """
 
     def on_gap(gap: Gap) -> None:
-        if gap.reason in _MISHAPS:
+        if gap.reason in _ACCIDENTAL_GAPS:
             note(f"# {describe_gap(gap._asdict())}")
 
     session = connect()

@@ -1,4 +1,4 @@
-"""Types of the values that flags take. A bad one is a usage error that says what would do."""
+"""Types of the values that flags take. A bad one is a usage error that says what is expected."""
 
 import json
 import math
@@ -36,12 +36,18 @@ def _whole(text: str, least: int = 0) -> int:
     return number
 
 
+def _positive_size(text: str) -> int:
+    if not 1 <= (size := parse_bytes(text)) <= MAX_ID:
+        raise ValueError(text)
+    return size
+
+
 def _seconds(text: str) -> float:
     try:
         seconds = float(text)
     except ValueError:
         return parse_seconds(text)
-    if not seconds >= 0:
+    if seconds < 0 or math.isnan(seconds):
         raise ValueError(text)
     return seconds
 
@@ -68,7 +74,10 @@ def _not_json(text: str) -> NoReturn:
 
 
 def _finite(text: str) -> float:
-    return number if math.isfinite(number := float(text)) else _not_json(text)
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError(text)
+    return number
 
 
 def _json(text: str) -> Any:
@@ -81,9 +90,7 @@ POSITIVE = _Parsed("n", lambda text: _whole(text, 1), "a whole number from 1 up"
 SECONDS = _Parsed("seconds", _seconds, "a time from 0 up, such as 30, 0.5, 15m or inf")
 DURATION = _Parsed("duration", parse_seconds, "a duration such as 90s, 15m, 12h or 7d")
 SIZE = _Parsed("size", parse_bytes, "a size such as 4096, 512M or 1G")
-POSITIVE_SIZE = _Parsed(
-    "n", lambda text: _whole(str(parse_bytes(text)), 1), "a size from 1 up, such as 8000 or 64K"
-)
+POSITIVE_SIZE = _Parsed("n", _positive_size, "a size from 1 up, such as 8000 or 64K")
 SINCE = _Parsed("id", _since, "a message id, `now`, or ids by channel such as a=3,b=7")
 NAMES = _Parsed("a,b", _names, "a list of names such as ada,tycho")
 JSON = _Parsed("json", _json, """JSON, such as '{"files": 3}'""")

@@ -29,7 +29,7 @@ def watch(channel: str, no_open: bool) -> None:
         raise bad_request(
             "watch shows only this machine's broker; unset HUBBUB_URL, or run it beside that broker"
         )
-    run(admin.info(connect()))  # the page would only wait for a broker that was stopped
+    run(admin.info(connect()))  # starts a stopped broker, which the page never does
     url = ensure_server(Home()).url(channel)
     succeed({"channel": channel, "url": url})
     if not no_open:
@@ -37,7 +37,7 @@ def watch(channel: str, no_open: bool) -> None:
 
 
 def _open_browser(url: str) -> None:
-    """From a process of its own, since a browser may print, or not return until it is closed."""
+    """Use a separate process, since a browser may print, or block until it is closed."""
     import subprocess
 
     subprocess.Popen(

@@ -20,7 +20,7 @@ def examine(
         report["settings_error"] = mistake
     if verify:
         report["verify"] = files.verify(home, track)
-    # Listing makes the broker open every channel, and so repair it, which is not doctor's to do.
+    # Listing makes the broker open and repair every channel, so it is done only where it is needed.
     report |= brokers.ask(home, wants_list=files.has_shared_channels(home))
     report["other_brokers"] = brokers.others(home)
     hints = list(advise(report))

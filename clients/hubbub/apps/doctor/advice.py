@@ -8,7 +8,8 @@ from hubbub.home import DAMAGED_FOLDER, LOG_FILE, TRASH_FOLDER
 Report = dict[str, Any]
 
 _LOW_DISK_BYTES = 512 << 20
-_CROWDED_SHARE = 0.5  # of the descriptor limit, at which libzmq aborts
+# Warn once this share of the descriptor limit is in use. libzmq aborts if descriptors run out.
+_CROWDED_SHARE = 0.5
 
 
 class Hint(NamedTuple):

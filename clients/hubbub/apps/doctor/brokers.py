@@ -35,7 +35,7 @@ def ask(home: Home, *, wants_list: bool) -> dict[str, Any]:
             listed = run(channels.list_channels(session))
             report["shared"] = {each["name"]: each["shared"] for each in listed if "shared" in each}
     except HubbubError as error:
-        # Only the lock says whether a broker is alive. A socket may be denied either way.
+        # A sandbox denies the socket whether or not a broker runs, so only the lock can tell.
         alive = _holds_lock(home)
         if alive is False and error.code == "unavailable":
             report |= {"connected": {"total": 0, "channels": []}, "safe_to_restart": True}
@@ -68,12 +68,12 @@ def _holds_lock(home: Home) -> bool | None:
 
 
 def others(home: Home) -> list[dict[str, Any]]:
-    """Found in the process table. None of them is contacted."""
+    """This user's other brokers, found in the process table. None of them is contacted."""
     return [{"pid": pid, "home": path} for pid, path in _running() if path != home.path]
 
 
 def _running() -> list[tuple[int, str]]:
-    """The pid and the home of each of this user's brokers. A broker works in its home."""
+    """The pid and the home of each of this user's brokers."""
     found = []
     with contextlib.suppress(OSError, psutil.Error):  # a sandbox may hide the process table
         for process in psutil.process_iter():
@@ -88,6 +88,6 @@ def _is_broker(command: list[str]) -> bool:
 
 
 def _home_of(process: psutil.Process) -> str:
-    """A broker that is still starting has not yet moved there."""
+    """A broker's working folder is its home, but only once it has started. So prefer `--home`."""
     stated = dict(pairwise(process.cmdline())).get("--home", "")
     return os.path.realpath(stated) if os.path.isabs(stated) else process.cwd()

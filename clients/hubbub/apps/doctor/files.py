@@ -20,7 +20,7 @@ from hubbub.home import (
 from hubbub.wire.records import bodies, check_format
 from hubbub.wire.scan import scan
 
-# What is made of sealed records, and so has checksums.
+# These hold records with checksums, which `verify` can check.
 _SEALED_FOLDERS = (CHANNELS_FOLDER, USED_IDS_FOLDER, TRASH_FOLDER)
 _SEALED_FILES = (KEYRING_FILE, SHARED_FILE)
 _DRAFT_SUFFIX = "~"
@@ -70,7 +70,7 @@ def verify(home: Home, track: Callable[[list[Path]], Iterable[Path]]) -> dict[st
     report: dict[str, Any] = {"files": 0, "bytes": 0, "damaged": [], "unfinished": []}
 
     def unreadable(error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):  # else there is nothing to verify
+        if not isinstance(error, FileNotFoundError):  # a missing file is not damage
             report["damaged"].append({"path": str(error.filename), "error": error.strerror})
 
     paths = [
@@ -93,7 +93,7 @@ def verify(home: Home, track: Callable[[list[Path]], Iterable[Path]]) -> dict[st
 
 
 def _verify_file(path: Path, report: dict[str, Any]) -> None:
-    for _ in range(2):  # a write that was under way is over by the second look
+    for _ in range(2):  # read a faulty file again, in case the broker was writing to it
         data = path.read_bytes()
         damage, torn_bytes = scan(data, str(path))[1:]
         if not damage and not torn_bytes:

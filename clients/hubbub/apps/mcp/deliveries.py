@@ -1,7 +1,8 @@
 """Decides whether a tool's result reached its caller.
 
-MCP has no receipt for a result, and a cancellation may cross the result on its way. So a result
-counts as received once a short while has passed without one, or when the caller asks for more.
+MCP does not acknowledge results, and a caller may cancel a call whose result is already on its way.
+So a result counts as received once CROSSING_SECONDS have passed with no cancellation, or once the
+caller reads again.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ from hubbub.steps.eventloop import run
 
 logger = logging.getLogger(__name__)
 
-_CROSSING_SECONDS = 0.25
+CROSSING_SECONDS = 0.25
 
 
 class Delivery:
@@ -33,13 +34,15 @@ class Delivery:
 
 
 class Deliveries:
+    """The results whose fate is not yet known. The server has one, which its tools share."""
+
     def __init__(self) -> None:
         self._by_request: dict[str, Delivery] = {}
         self._settling: dict[asyncio.Task[None], Delivery] = {}
 
     @contextlib.contextmanager
     def track(self, request_id: object) -> Iterator[Delivery]:
-        """Surrounds the work of a call. One that raises has delivered nothing."""
+        """Wrap the work of a call. If the block raises, the result counts as lost."""
         delivery = self._by_request[str(request_id)] = Delivery()
         try:
             yield delivery
@@ -64,10 +67,11 @@ class Deliveries:
 
     async def _settle(self, request_id: str, delivery: Delivery) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(delivery.is_decided.wait(), _CROSSING_SECONDS)
+            await asyncio.wait_for(delivery.is_decided.wait(), CROSSING_SECONDS)
         if self._by_request.get(request_id) is delivery:
             del self._by_request[request_id]
-        if action := delivery.if_lost if delivery.is_cancelled else delivery.if_received:
+        action = delivery.if_lost if delivery.is_cancelled else delivery.if_received
+        if action is not None:
             try:
                 await run(action())
             except HubbubError as error:

@@ -28,6 +28,8 @@ _INSTRUCTIONS = (
 
 
 class _Server(MCPServer[None]):
+    """The SDK's server, with Hubbub's tools, and with failures in the command line's format."""
+
     def __init__(self, session: Session, deliveries: Deliveries) -> None:
         super().__init__(
             "hubbub",

@@ -34,7 +34,7 @@ Group = Annotated[str, Field(description="The workers who share the jobs")]
 
 
 def _names(to: Aliases) -> list[str] | None:
-    """A model that knows the commands writes `a,b`, and nobody would answer to that name."""
+    """A model may write `a,b` as on the command line, meaning two aliases."""
     return split_names(to) if isinstance(to, str) else to
 
 
@@ -83,9 +83,14 @@ class Tools:
     ) -> Result:
         """Return your unread messages from others, blocking until there is one. `timed_out` is no
         error: call again to go on listening. If `remaining` is above 0, there is more to read."""
-        start, budget = "stored" if since is None else since, DEFAULT_MAX_BYTES
+        start = "stored" if since is None else since
         steps = wait.wait(
-            self._session, channel, since=start, timeout=timeout, for_me=for_me, max_bytes=budget
+            self._session,
+            channel,
+            since=start,
+            timeout=timeout,
+            for_me=for_me,
+            max_bytes=DEFAULT_MAX_BYTES,
         )
         return await self._receive(call, steps, waited=True)
 
@@ -101,7 +106,8 @@ class Tools:
             await self._deliveries.settle_all()
             page = await run(steps)
             result = page_result(self._session, page, DEFAULT_MAX_BYTES, waited=waited)
-            # Left in the session, these would be stored by any other call, received or not.
+            # Take the cursors out of the session. Otherwise another call could store them before
+            # this result is known to have been received.
             shown = self._session.shown.take()
             delivery.if_received = partial(self._mark_read, shown)
             return result
@@ -186,7 +192,8 @@ class Tools:
     ) -> Result:
         """Finish a claimed job, give it back, or ask for more time. To report a result, first
         `send` it with `in_reply_to` set to the job's id."""
-        verb = queues.ack if outcome == "ack" else queues.nack
-        if outcome == "extend":
-            verb = queues.extend
-        return await run(verb(self._session, channel, token, group=group))
+        if outcome == "ack":
+            return await run(queues.ack(self._session, channel, token, group=group))
+        if outcome == "nack":
+            return await run(queues.nack(self._session, channel, token, group=group))
+        return await run(queues.extend(self._session, channel, token, group=group))

@@ -1,4 +1,5 @@
-"""The link between a broker's shared channels and their JetStream streams.
+"""The *link*: the process that joins a broker's shared channels to their JetStream streams.
 
-It is a client in a process of its own, which the broker starts, so NATS stays out of the broker.
+The broker starts it, and it connects as an ordinary client, so the broker never imports NATS.
+`link` serves each channel, with `outbound` towards the stream and `inbound` back from it.
 """

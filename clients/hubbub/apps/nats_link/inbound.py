@@ -15,7 +15,7 @@ from hubbub.steps.eventloop import run
 from hubbub.wire import MAX_SHARED_BYTES
 
 _PULL_MESSAGES = 128
-# The server ends each pull by then, which is how a consumer shows that it is alive.
+# The server answers each pull within this time, so a longer silence means the consumer is gone.
 _PULL_SECONDS = 0.5
 _SILENCE_SECONDS = 1.5
 _CONSUMER_IDLE_SECONDS = 30
@@ -23,13 +23,15 @@ _COPY_BYTES = 256 << 10
 
 
 class Inbound:
+    """Copies one stream into its channel. The link has one for each shared channel."""
+
     def __init__(self, session: Session, channel: str, settings: ShareSettings) -> None:
         self._session = session
         self._channel = channel
         self._settings = settings
 
     async def report(self, **news: Any) -> int:
-        """Return the stream sequence that the broker needs next."""
+        """Give the broker messages, a lag or a problem. Return the sequence that it needs next."""
         reply = await run(self._session.call("copy", {"channel": self._channel, **news}))
         return int(reply["next"])
 
@@ -96,11 +98,11 @@ class Inbound:
                 expected = wanted + len(messages)
                 wanted = await self.report(sequence=wanted, messages=messages, lag=lag)
                 if wanted != expected:
-                    raise ConnectionError("the broker's copy has moved")
+                    raise ConnectionError("the broker expects another sequence")
         return wanted, lag
 
 
 def _check_status(message: Msg) -> None:
     headers = message.headers or {}
-    if headers.get(Header.STATUS) != "408":  # the pull's time is up
+    if headers.get(Header.STATUS) != "408":  # 408 is the normal end of a pull
         raise ConnectionError(headers.get(Header.DESCRIPTION) or "the consumer is gone")

@@ -1,4 +1,4 @@
-"""Keeps each shared channel linked to its stream, through whatever fails."""
+"""Keeps each shared channel in step with its stream, and reconnects after any failure."""
 
 import asyncio
 import logging
@@ -20,6 +20,8 @@ _RETRY_SECONDS = 0.25
 
 
 class _SharedChannel:
+    """One channel's NATS connection, and its traffic both ways. `serve_shares` owns these."""
+
     def __init__(self, session: Session, channel: str, settings: ShareSettings) -> None:
         self._settings = settings
         self._session = session
@@ -36,7 +38,7 @@ class _SharedChannel:
         while True:
             try:
                 await publish_outbox(self._session, self._channel, lambda: self._connection)
-            except HubbubError:  # copying meets the same fault of the broker's, and reports it
+            except HubbubError:  # `_keep_copying` will meet the same error, and report it
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _keep_copying(self) -> None:
@@ -66,7 +68,7 @@ class _SharedChannel:
 
 
 async def serve_shares(session: Session) -> None:
-    """Run a link for each of the broker's shared channels, as they come and go."""
+    """Serve each of the broker's shared channels, as they come and go."""
     running: dict[str, tuple[ShareSettings, asyncio.Task[None]]] = {}
     revision = 0
     async with asyncio.TaskGroup() as group:
@@ -74,9 +76,11 @@ async def serve_shares(session: Session) -> None:
             question = {"revision": revision, "timeout": _SETTINGS_WAIT_SECONDS}
             if (news := await run(session.call("shares", question))) is None:
                 continue
-            revision, links = news["revision"], news["links"]
-            for channel in [name for name in running if running[name][0] != links.get(name)]:
-                running.pop(channel)[1].cancel()
-            for channel in links.keys() - running.keys():
-                link = _SharedChannel(session, channel, links[channel])
-                running[channel] = (links[channel], group.create_task(link.serve()))
+            revision, wanted = news["revision"], news["links"]
+            for channel, (settings, task) in list(running.items()):
+                if settings != wanted.get(channel):
+                    task.cancel()
+                    del running[channel]
+            for channel in wanted.keys() - running.keys():
+                shared = _SharedChannel(session, channel, wanted[channel])
+                running[channel] = (wanted[channel], group.create_task(shared.serve()))

@@ -31,25 +31,27 @@ async def publish_outbox(
     failures: list[tuple[int, str, str, dict[str, Any]]] = []
     after = 0
 
-    async def publish_run(parcels: list[Any]) -> None:
-        for place, (_, name, payload) in enumerate(parcels):
+    async def publish_in_order(entries: list[Any]) -> None:
+        for index, (_, name, payload) in enumerate(entries):
             try:
                 await _publish(connection, channel, name, payload)
             except HubbubError as error:
-                # The rest too: this one may have come back to the broker although its ack is lost.
-                for number, _, _ in parcels[place:]:
+                # Report the later entries too. If this one was stored and only its ack was lost,
+                # the broker has finished with it and would not learn that the rest were not tried.
+                for number, _, _ in entries[index:]:
                     failures.append((number, error.code, error.message, error.details))
                 return
 
     while True:
         request = {"channel": channel, "after": after, "failures": failures}
-        parcels = await run(session.call("outbox", request | {"timeout": _OUTBOX_WAIT_SECONDS}))
-        after, failures = parcels[-1][0] if parcels else after, []
-        # The parcels of one sender's key keep their order. Different keys have none to keep.
-        runs: dict[Any, list[Any]] = {}
-        for parcel in parcels:
-            runs.setdefault(tuple(parcel[1][:2]), []).append(parcel)
-        await asyncio.gather(*map(publish_run, runs.values()))
+        entries = await run(session.call("outbox", request | {"timeout": _OUTBOX_WAIT_SECONDS}))
+        failures = []
+        # Entries with the same alias and send key go out in order. Others go out concurrently.
+        by_send_key: dict[Any, list[Any]] = {}
+        for entry in entries:
+            after, name, _ = entry
+            by_send_key.setdefault(tuple(name[:2]), []).append(entry)
+        await asyncio.gather(*map(publish_in_order, by_send_key.values()))
 
 
 async def _publish(
@@ -61,7 +63,7 @@ async def _publish(
     while monotonic() < deadline:
         if (current := connection()) is not None:
             if len(payload) > (limit := current.max_payload - _HEADER_BYTES):
-                if may_be_stored:  # by a server that allows more
+                if may_be_stored:  # an earlier attempt went to a server with a higher limit
                     break
                 raise too_large(
                     "this send, which must fit NATS's max_payload,", len(payload), limit
@@ -85,6 +87,7 @@ async def _publish(
 def _is_final(error: APIError) -> bool:
     """Whether the stream's leader turned the message down, as it does when the stream is full."""
     store_failed, account_is_full = 10077, 10002
-    if error.err_code == store_failed:  # or its disk failed, and the other servers have the message
+    if error.err_code == store_failed:
+        # This code also means that the leader's disk failed. Other servers may then have stored it.
         return "maximum" in (error.description or "")
     return error.code == 400 or error.err_code == account_is_full

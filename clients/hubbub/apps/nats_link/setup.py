@@ -21,7 +21,7 @@ def share(
     """Return the link's state, as `list` shows it. `files` has the credentials and TLS settings."""
     settings: ShareSettings = {"url": url, "stream": stream.stream_name(channel), "identity": ""}
     settings.update(files)  # type: ignore[typeddict-item]
-    # First without the stream, so that a channel which cannot be shared leaves none behind.
+    # Ask the broker first, so that no stream is made for a channel that cannot be shared.
     run(session.call("share", {"channel": channel, "link": settings, "check_only": True}))
     try:
         config = asyncio.run(stream.find_or_make(settings, channel, replicas))
@@ -31,7 +31,7 @@ def share(
     run(session.call("share", {"channel": channel, "link": settings}, WRITE))
     deadline = time.monotonic() + _LINK_UP_SECONDS
     while True:
-        link: dict[str, Any] = run(channels.describe(session, channel))["shared"]
-        if link["connected"] or time.monotonic() > deadline:
-            return link | {"replicas": config.num_replicas}
+        state: dict[str, Any] = run(channels.describe(session, channel))["shared"]
+        if state["connected"] or time.monotonic() > deadline:
+            return state | {"replicas": config.num_replicas}
         time.sleep(0.02)

@@ -36,11 +36,11 @@ logging.getLogger("asyncio").setLevel(logging.ERROR)
 
 
 class ShareSettings(TypedDict):
-    """Kept in the channel's `meta`. Paths are absolute."""
+    """How a shared channel reaches its stream. The broker keeps them, and paths are absolute."""
 
     url: str  # one or several, with commas between
     stream: str
-    identity: str  # of the stream: one made anew under the same name has other messages
+    identity: str  # tells the stream from a later one of the same name
     credentials: NotRequired[str]
     tls_ca: NotRequired[str]
     tls_cert: NotRequired[str]
@@ -104,7 +104,7 @@ async def connected(settings: ShareSettings) -> AsyncIterator[Client]:
                 **security,
             )
         except NATS_ERRORS as error:
-            # What a server said tells more than the broken connection that followed.
+            # Prefer an error that a server sent to the broken connection that followed it.
             said = [each for each in failures if not isinstance(each, OSError)]
             cause = describe([*said, *failures, error][0])
             raise ConnectionError(f"{without_secrets(settings['url'])}: {cause}") from None

@@ -1,5 +1,8 @@
 """The pipeline runner, an ordinary client of the broker. `docs/threads.md` is its manual.
 
 `loading` turns a file into the `model`, which `checks` and `flow` examine. `schedule` decides what
-runs next, with no I/O. `runner` drives it, and `journal` keeps the run in channels.
+runs next, with no I/O. `runner` drives it, and `run_log` keeps the run in channels.
+
+A *visit* is one execution of a step. A step's *lap* counts how often a loop has returned to it.
+A *player* is the command or live agent that answers for a persona.
 """

@@ -86,7 +86,7 @@ def _check_variables(step: Step, flow: Flow) -> None:
 
 
 def uses_input(pipeline: Pipeline) -> bool:
-    """Any script may, since it can call others."""
+    """Whether a step may use --input. Any script may, since its children inherit the variable."""
     return any(
         step.type == "command"
         or step.source is None

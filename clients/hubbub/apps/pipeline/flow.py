@@ -17,7 +17,7 @@ Graph = Mapping[str, list[str]]
 
 
 class Flow:
-    """Every dependency and target must name a step."""
+    """A pipeline's graph, which never changes. Every dependency and target must name a step."""
 
     def __init__(self, steps: Mapping[str, Step]) -> None:
         self.steps = steps
@@ -32,7 +32,7 @@ class Flow:
         self.choosers: dict[str, list[str]] = {id: [] for id in steps}
         #: The (source, target) of each loop.
         self.loops: list[tuple[str, str]] = []
-        for source in _as_met(steps, anywhere):
+        for source in _in_run_order(steps, anywhere):
             for target in _targets(steps[source]):
                 if source == target or source in _reach(target, onward):
                     self.loops.append((source, target))
@@ -51,7 +51,7 @@ class Flow:
         return id in self.reachable[id]
 
     def max_visits(self, id: str) -> int:
-        """A higher limit on one step of a loop lifts the default of those that repeat with it."""
+        """The step's own limit. Without one, the default, or a higher limit in a loop before it."""
         stated = [
             step.max_visits
             for step in self.steps.values()
@@ -76,12 +76,12 @@ def _refuse_cycle(steps: Mapping[str, Step]) -> None:
         ) from None
 
 
-def _as_met(steps: Mapping[str, Step], graph: Graph) -> Iterator[str]:
-    """Breadth first, from the steps that nothing leads to, and then from the first that is left."""
+def _in_run_order(steps: Mapping[str, Step], graph: Graph) -> Iterator[str]:
+    """Yield steps breadth first from each start, beginning with starts that no edge leads to."""
     targets = {target for step in steps.values() for target in _targets(step)}
     starts = [id for id, step in steps.items() if not step.dependencies]
     seen = set()
-    for start in sorted(starts, key=targets.__contains__):
+    for start in sorted(starts, key=lambda id: id in targets):
         queue = deque([start])
         while queue:
             if (id := queue.popleft()) not in seen:

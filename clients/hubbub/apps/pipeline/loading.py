@@ -70,7 +70,7 @@ def _step(node: Node, folder: Path) -> Step:
         kind = fields["type"].choice(_KEYS_BY_TYPE)
     for key, value in fields.items():
         if key not in _KEYS_BY_TYPE[kind]:
-            hint = "; add `type: command`" * (key == "script")
+            hint = "; add `type: command`" if key == "script" else ""
             raise value.error(f"does not apply to a {kind} step{hint}")
 
     readers: dict[str, Callable[[Node], Any]] = {

@@ -13,6 +13,8 @@ StepType = Literal["prompt", "command", "conditional"]
 
 
 class Location(NamedTuple):
+    """Where something is written in a pipeline file."""
+
     file: str
     line: int
 
@@ -37,7 +39,7 @@ class Step:
     persona: str | None = None
     thread: str | None = None
     fidelity: str = "fresh"
-    # The names in these two come with the places where they are written.
+    # These two map each name to where it is written.
     dependencies: dict[str, Location] = field(default_factory=dict)
     context_from: dict[str, Location] = field(default_factory=dict)
     edges: tuple[Edge, ...] = ()
@@ -46,7 +48,7 @@ class Step:
 
     @property
     def wording(self) -> str:
-        """Changes when the step would be given something else to do."""
+        """A digest of the settings from which the step's prompt is made."""
         return digest((self.source, self.persona, self.fidelity, list(self.context_from)))
 
 
@@ -75,7 +77,7 @@ class Pipeline:
 
     @property
     def shape(self) -> str:
-        """Changes when a journal of this pipeline would no longer tell where a run stands."""
+        """A digest of the steps and their graph. A run can be resumed only while it is the same."""
         return digest(
             [
                 (step.id, step.type, step.thread, sorted(step.dependencies), _routes(step))
@@ -91,7 +93,7 @@ class Result(NamedTuple):
     lap: int  # how often a loop had come back round to the step when the visit began
     failure: str | None  # such as "exited with status 2"; None for success
     output: str = ""
-    record: int = 0  # the id of the journal's message that holds the output
+    record: int = 0  # the id of the run log's message that holds the output
 
 
 def digest(value: object) -> str:

@@ -22,7 +22,7 @@ def _row(pipeline: Pipeline, flow: Flow, step: Step, agent: str | None) -> list[
     edges = [
         _CONDITIONS[edge.on_success]
         + edge.target
-        + " (loop)" * ((step.id, edge.target) in flow.loops)
+        + (" (loop)" if (step.id, edge.target) in flow.loops else "")
         for edge in step.edges
     ]
     after = dict.fromkeys([*step.dependencies, *flow.choosers[step.id]])

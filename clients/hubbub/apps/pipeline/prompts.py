@@ -29,7 +29,7 @@ def task(step: Step, flow: Flow, schedule: Schedule, run: str, input: str) -> st
 
 def _failure(result: Result, flow: Flow, run: str) -> str:
     notice = f"The step {result.step!r} failed: it {result.failure}."
-    # What an agent said belongs to its own thread.
+    # Only a script's output is passed on. An agent's answer must not leak out of its thread.
     if flow.steps[result.step].type != "command" or not result.output:
         return notice
     output = clip(result.output, _FAILURE_BYTES, cut_mark(run, result.record))
@@ -51,7 +51,7 @@ def how_to_answer(agent: LiveAgent) -> str:
 
 
 def environment(step: Step, flow: Flow, schedule: Schedule, run: str, input: str) -> dict[str, str]:
-    """Only a script gets values: an agent must learn nothing but what its prompt says."""
+    """Only scripts get the input and outputs. An agent must learn only what its prompt says."""
     ours = (templates.INPUT_VARIABLE, templates.OUTPUT_PREFIX)
     variables = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     variables |= {
@@ -67,7 +67,7 @@ def environment(step: Step, flow: Flow, schedule: Schedule, run: str, input: str
         if step.id in flow.reachable[id]:
             result = schedule.latest.get(id, Result(id, 0, None))
             values[templates.output_variable(id)] = (result.output, result.record)
-    # The shortest go first, and leave what they do not need to the rest.
+    # Share out the space from the shortest value up, so that longer ones get what is left over.
     bytes_left = _ENVIRONMENT_BYTES
     by_length = sorted(values.items(), key=lambda item: len(item[1][0]))
     for index, (name, (text, record)) in enumerate(by_length):

@@ -75,6 +75,8 @@ def result_of(record: Message) -> Result:
 
 
 class RunLog:
+    """Writes and reads one run's records. Each runner process has one, in its `RunState`."""
+
     def __init__(self, session: Session, run: str, flow: Flow) -> None:
         self._session = session
         self._flow = flow
@@ -99,12 +101,11 @@ class RunLog:
         return self._record(None, text, {"event": event, **facts})
 
     def take_over(self, runner: int) -> Steps[list[Message]]:
-        """Succeed a runner, unless another already has. Return the records, the takeover last."""
+        """Take the run over from that runner, and return its records. Raise if another has."""
         self._runner = runner + 1
         facts = {"event": "resumed", "runner": self._runner}
-        id = self._checked_upto = yield from self._write(
-            self.run, None, "The run was resumed.", facts
-        )
+        id = yield from self._write(self.run, None, "The run was resumed.", facts)
+        self._checked_upto = id
         records = yield from self.read()
         if records[-1].id != id:
             raise in_use(self.run)
@@ -144,14 +145,18 @@ class RunLog:
         valid, runner = [], 1
         for record in records:
             facts = step_facts(record)
-            if facts.get("runner") == runner + (facts["event"] == "resumed"):
-                runner = facts["runner"]
+            expected = runner + 1 if facts["event"] == "resumed" else runner
+            if facts.get("runner") == expected:
+                runner = expected
                 valid.append(record)
         return valid
 
     def repair_threads(self, records: list[Message]) -> Steps[None]:
+        """Copy into the threads each task and answer that they lack."""
         for channel in {self.channel_of(step) for step in self._flow.steps.values()}:
-            for copy in (yield from self._records(channel)) if channel else []:
+            if channel is None:
+                continue
+            for copy in (yield from self._records(channel)):
                 facts = step_facts(copy)
                 self._copies[facts["attempt"], facts["event"]] = copy.id
         for record in records:
@@ -175,7 +180,7 @@ class RunLog:
         return id
 
     def _records(self, channel: str, since: int = 0) -> Steps[list[Message]]:
-        """People may write in these channels too, and their messages are no records."""
+        """People may write in these channels too, so messages with no facts are left out."""
         page = yield from read.read_page(self._session, {channel: since})
         return [message for message in page.messages if step_facts(message)]
 
@@ -208,7 +213,7 @@ class RunLog:
             extra["summary"] = step_label(facts)
         if in_reply_to is not None:
             extra["in_reply_to"] = in_reply_to
-        # Remote credentials may speak under their own alias only.
+        # Remote credentials may send under their own alias only.
         alias = self._session.dialer.alias or sender or self._session.require_alias()
         arguments = {"texts": [text], "extras": [extra], "alias": alias}
         return (yield from store(self._session, channel, arguments)).id

@@ -1,6 +1,7 @@
 """Drives a run: starts the steps that are ready, and takes in their results one at a time.
 
-A result is journalled before the schedule hears of it, so the journal's order is the schedule's.
+Each result goes into the run log just before it goes to the schedule. So replaying the log gives
+a new schedule the same results in the same order.
 """
 
 import asyncio
@@ -21,6 +22,8 @@ _SHOWN_CHARACTERS = 2000
 
 
 class Runner:
+    """Owns the asyncio task of each visit that is under way. `hubbub run` makes one."""
+
     def __init__(self, run_state: RunState, feed: Feed) -> None:
         self._run_state = run_state
         self._feed = feed
@@ -40,7 +43,7 @@ class Runner:
                 await self._take_results()
         except asyncio.CancelledError:
             await self._cancel_steps()
-            await self._close("The run was interrupted.")
+            await self._record_end("The run was interrupted.")
             raise
         finally:
             await self._cancel_steps()
@@ -55,7 +58,7 @@ class Runner:
         running = [visit.step for visit, _ in self._running.values()]
         threads = {step.thread for step in running}
         ready = run_state.schedule.ready([step.id for step in running])
-        # A step that a crash cut short keeps its turn in its thread.
+        # A thread runs one step at a time, and a step that a crash cut short goes first.
         for step in sorted(ready, key=lambda step: step.id not in run_state.unfinished):
             if step.thread is None or step.thread not in threads:
                 threads.add(step.thread)
@@ -83,9 +86,9 @@ class Runner:
                 line += f"failed: it {result.failure}"
             else:
                 line += f"succeeded in {monotonic() - started_at:.1f} s"
-            run_state.report(
-                line + (f" → {'the end' if target == COMPLETE else target}" * bool(target))
-            )
+            if target:
+                line += " → the end" if target == COMPLETE else f" → {target}"
+            run_state.report(line)
             if result.failure and visit.step.type != "conditional":
                 for each in result.output[-_SHOWN_CHARACTERS:].splitlines()[-_SHOWN_LINES:]:
                     run_state.report(f"  | {each}")
@@ -103,18 +106,19 @@ class Runner:
             if state in reasons and not schedule.visits[id]:
                 self._run_state.report(f"{id}: not run, as {reasons[state]}")
         if problems := "; ".join(schedule.problems()):
-            await self._close(f"The run failed: {problems}.")
+            await self._record_end(f"The run failed: {problems}.")
             raise HubbubError("step_failed", problems)
-        await self._close("The run succeeded.")
+        await self._record_end("The run succeeded.")
         return schedule.answer()
 
-    async def _close(self, remark: str) -> None:
-        """The remark is only for those who watch, so it must not change how the run ends."""
+    async def _record_end(self, remark: str) -> None:
+        """Record how the run ended. This is only for people to read, so a failure is ignored."""
         with contextlib.suppress(HubbubError):
             await eventloop.run(self._run_state.run_log.note("ended", remark))
 
 
 def _stay_present(feed: Feed) -> Steps[None]:
+    """Keep listening on the run's channel, which tells other runners that the run is taken."""
     while (yield from feed.fill(float("inf"))):
         feed.ready.clear()
 

@@ -1,6 +1,6 @@
 """Decides which steps run next. No I/O and no clock.
 
-The state is made by `finish` and `retry` alone, so replaying a journal restores it.
+Only `finish` and `retry` change the state, so replaying a run log restores it.
 
 A failure is *handled* once an edge leads on from it. Until then it stops what depends on the step,
 except a conditional, which takes the failure over as its own outcome. An edge to a
@@ -18,7 +18,7 @@ from hubbub.apps.pipeline.model import COMPLETE, Result, Step
 class State(Enum):
     WAITING = auto()
     READY = auto()
-    EXHAUSTED = auto()  # ready, but for its `max_visits`
+    EXHAUSTED = auto()  # would be ready, but has reached its `max_visits`
     SUCCEEDED = auto()
     FAILED = auto()
     SKIPPED = auto()  # on a branch that was not taken
@@ -30,12 +30,14 @@ _STOPPED = (State.BLOCKED, State.EXHAUSTED)
 
 
 class Schedule:
+    """Where one run stands. The runner gives it each result, and asks it what may start."""
+
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self.visits: Counter[str] = Counter()
         #: By step, how often a loop has come back round to it.
         self.laps: Counter[str] = Counter()
-        #: By step, its newest result, which outlasts a loop's coming round.
+        #: By step, its newest result, even from an earlier lap.
         self.latest: dict[str, Result] = {}
         #: By step, the failures that its next visit is meant to put right.
         self.causes: dict[str, list[Result]] = {}
@@ -43,7 +45,8 @@ class Schedule:
         self.unhandled: dict[str, list[Result]] = {}
         self.is_complete = False
         self._results: dict[str, Result] = {}  # of the present lap
-        self._chosen: dict[str, set[str]] = {id: set() for id in flow.order}  # and by whom
+        # By step, the steps whose edges have chosen it in the present lap.
+        self._chosen: dict[str, set[str]] = {id: set() for id in flow.order}
 
     def states(self) -> dict[str, State]:
         states: dict[str, State] = {}
@@ -84,7 +87,7 @@ class Schedule:
         ready = [id for id in flow.order if states[id] is State.READY and id not in running]
         # A loop does not begin again while steps of its last lap are still at work.
         ready = [id for id in ready if flow.after[id].isdisjoint(running)]
-        # A step that was skipped may yet run while a loop can come back to it.
+        # A step waits for a skipped dependency for as long as a loop could still run that one.
         skipped = {
             id: {each for each in flow.steps[id].dependencies if states[each] is State.SKIPPED}
             for id in ready
@@ -113,7 +116,7 @@ class Schedule:
         failures = [result] if result.failure else []
         if result.lap != self.laps[step.id]:  # a loop came round while it ran, so it runs again
             if target and (step.id, target) in self._flow.loops:
-                self._blame(target, failures)
+                self._add_causes(target, failures)
             return None
         if step.type == "conditional":
             failures = self.judged_failures(step)
@@ -131,8 +134,8 @@ class Schedule:
         return target
 
     def _route(self, step: Step, *, succeeded: bool) -> str | None:
-        # A plain edge must not turn a crash into progress. It carries a failure only as the
-        # "otherwise" of a decision, or towards one.
+        # After a failure, an edge with no condition is taken only if it leads to a conditional, or
+        # if this step is a conditional or has an edge for success. Else a crash would go unnoticed.
         decides = step.type == "conditional" or any(edge.on_success for edge in step.edges)
         for edge in step.edges:
             target = self._flow.steps.get(edge.target)
@@ -145,7 +148,7 @@ class Schedule:
 
     def _follow(self, source: str, target: str, failures: list[Result]) -> None:
         self.causes.pop(source, None)
-        self._blame(target, failures)
+        self._add_causes(target, failures)
         if (source, target) not in self._flow.loops:
             self._chosen[target].add(source)
             return
@@ -156,10 +159,11 @@ class Schedule:
             self.unhandled.pop(id, None)
             self._chosen[id] -= repeated
             if source in self._flow.after[id] and self._flow.steps[id].type == "prompt":
-                self._blame(id, failures)
+                self._add_causes(id, failures)
         self._chosen[target].add(target)
 
-    def _blame(self, id: str, failures: list[Result]) -> None:
+    def _add_causes(self, id: str, failures: list[Result]) -> None:
+        """Note failures for the step's next visit to put right, keeping each step's newest."""
         newest = {failure.step: failure for failure in [*self.causes.get(id, []), *failures]}
         self.causes[id] = list(newest.values())
 
@@ -174,7 +178,8 @@ class Schedule:
             for id in {holder, *(failure.step for failure in failures)}:
                 if self._results.pop(id, None):
                     self.visits[id] -= 1
-                self._chosen[holder] -= {id} - {holder}
+                if id != holder:
+                    self._chosen[holder].discard(id)
             if self._flow.steps[holder].type == "conditional":
                 self.causes.pop(holder, None)
         self.unhandled = {}

@@ -1,7 +1,7 @@
 """Takes charge of a run, new or resumed.
 
-A runner listens on its run's channel, which tells others that the run is taken. That sign is missed
-when two start at once, or when one is suspended, and then the journal decides between them.
+A runner listens on its run's channel, which tells others that the run is taken. This check fails
+when two start at once, or when one is suspended. The run log then decides which of them goes on.
 """
 
 from hubbub.apps.pipeline.model import Pipeline
@@ -42,7 +42,7 @@ def resume(run_state: RunState, pipeline: Pipeline, input: str | None) -> Steps[
     present = (yield from who(run_state.session, run_log.run))["subscribers"]
     if alias_key(latest.sender) in map(alias_key, present):
         raise in_use(run_log.run)
-    # Whoever reads of the takeover must find this runner present already.
+    # Listen first, so that another runner which sees the takeover also sees this one listening.
     feed = yield from _listen(run_state)
     records = yield from run_log.take_over(step_facts(latest)["runner"])
     for record in records:

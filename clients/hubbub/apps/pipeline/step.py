@@ -1,4 +1,4 @@
-"""One visit to a step: make its prompt, journal it, and have it performed."""
+"""One visit to a step: make its prompt, record it, and have it performed."""
 
 import contextlib
 import math
@@ -29,7 +29,7 @@ _CUT_MARK = "\n[… cut; the output was too long to keep …]\n"
 
 @dataclass
 class RunState:
-    """What the visits of one run share."""
+    """What the visits of one run share. `hubbub run` makes it, and `starting` fills it in."""
 
     session: Session
     flow: Flow
@@ -53,7 +53,10 @@ class Outcome(NamedTuple):
 
 
 class Visit:
-    """Takes all that it needs from the schedule when it is made, since that moves on meanwhile."""
+    """One execution of a step, owned by the runner.
+
+    It reads the schedule only when it is made, because other steps change that while it runs.
+    """
 
     def __init__(self, run_state: RunState, step: Step) -> None:
         self._run_state = run_state
@@ -88,12 +91,12 @@ class Visit:
         return Outcome(result, None, clip(stderr, _STDERR_BYTES, _CUT_MARK))
 
     def _prepare(self) -> Steps[Attempt]:
-        """An unfinished attempt is taken up as it was: no summary comes out the same twice."""
+        """Make the prompt. An unfinished attempt keeps its own, as a new summary would differ."""
         step, player = self.step, self._player
         footer = prompts.how_to_answer(player) if isinstance(player, LiveAgent) else ""
         same_work = (step.id, self.number, self._lap, digest((step.wording, self._task, footer)))
         earlier = self._run_state.unfinished.pop(step.id, None)
-        if earlier and earlier[: len(same_work)] == same_work:
+        if earlier and (earlier.step, earlier.visit, earlier.lap, earlier.wording) == same_work:
             return earlier
         if step.type == "command":
             return Attempt(*same_work, self._task, (0, len(self._task)))
@@ -159,7 +162,9 @@ class Visit:
     def _ask(self, agent: LiveAgent, attempt: Attempt) -> Steps[Outcome]:
         session, timeout = self._run_state.session, self.step.timeout
         try:
-            id = self._run_state.asked.get(attempt.id) or (yield from self._put(agent, attempt))
+            id = self._run_state.asked.get(attempt.id) or (
+                yield from self._send_question(agent, attempt)
+            )
             self._run_state.report(
                 f"{self.step.id}: waiting for {agent.alias} to answer {id} on {agent.channel}"
             )
@@ -174,7 +179,7 @@ class Visit:
         gave_up = isinstance(reply.data, dict) and reply.data.get("outcome") == "failure"
         return self._outcome(f"was given up by {agent.alias}" if gave_up else None, reply.text)
 
-    def _put(self, agent: LiveAgent, attempt: Attempt) -> Steps[int]:
+    def _send_question(self, agent: LiveAgent, attempt: Attempt) -> Steps[int]:
         run_log = self._run_state.run_log
         arguments = {"texts": [attempt.prompt], "extras": [{"to": [agent.alias], "ask": True}]}
         # With the key, a crash before the note below does not make the agent get the task twice.

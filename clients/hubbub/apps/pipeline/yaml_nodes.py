@@ -15,6 +15,8 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
 class Node:
+    """One value of a YAML file. Each method reads it as one type, or raises with its line."""
+
     def __init__(self, node: yaml.Node, file: str, label: str, key_line: int | None = None) -> None:
         self._node = node
         self.label = label  # how errors name this value
@@ -29,8 +31,9 @@ class Node:
 
     def text(self) -> str:
         if not self.is_text:
-            hint = "; put quotes around a value that starts with { or ["
-            raise self.error("must be text" + hint * bool(getattr(self._node, "flow_style", False)))
+            if getattr(self._node, "flow_style", False):
+                raise self.error("must be text; put quotes around a value that starts with { or [")
+            raise self.error("must be text")
         try:
             # JSON spells a character beyond U+FFFF as two escapes, which YAML leaves apart.
             return str(self._node.value).encode("utf-16", "surrogatepass").decode("utf-16")

@@ -66,6 +66,8 @@ def _id(request: Request, name: str) -> int | None:
 
 
 class _Endpoints:
+    """The handlers of the routes. The server has one, and its reads share one session."""
+
     def __init__(self, home: Home, streams: Streams) -> None:
         self._home = home
         self._streams = streams

@@ -16,7 +16,7 @@ _WORKER = "relay.js"
 def asset_routes() -> list[Route]:
     folder = Path(__file__).with_name("static")
     paths = [path for path in folder.iterdir() if path.suffix in _MEDIA_TYPES]
-    # Named up front, or the browser would find the modules one level of imports at a time.
+    # Preload every module, or the browser would fetch them one level of imports at a time.
     modules = (path.name for path in paths if path.suffix == ".js" and path.name != _WORKER)
     preload = {"Link": ", ".join(f"<{name}>; rel=modulepreload" for name in modules)}
     keep = {"Cache-Control": "private, max-age=31536000, immutable"}

@@ -1,7 +1,7 @@
 """What changes while a page is open, as endless sequences of events.
 
-No event carries messages. A seat only says how far its channel's log has got, and the page reads
-what it has room to show. So no queue of messages builds up anywhere, however fast they come.
+No event carries messages. An event gives a channel's last id, and the page then fetches what it has
+room to show. So no queue of messages builds up anywhere, however fast they come.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ async def status(home: Home, session: Session) -> Events:
     """Whether the broker answers, and the saved alias."""
     while True:
         event: Event = {"type": "status", "away": False, "alias": None}
-        with contextlib.suppress(HubbubError, OSError):  # saving one says what is wrong
+        with contextlib.suppress(HubbubError, OSError):  # reported when an alias is saved
             event["alias"] = saved_alias(home)
         try:
             async with asyncio.timeout(_AWAY_SECONDS):
@@ -78,13 +78,13 @@ async def directory(session: Session) -> Events:
                 "gone": list(before.keys() - found.keys()),
             }
         known = found
-        # A slow answer to a short list means a broker that was away, not one that is overworked.
+        # Count at most 1 ms for each channel. A slower answer means that the broker was away.
         cost = min(monotonic() - started, len(listing) / 1000)
         await asyncio.sleep(max(_POLL_SECONDS, cost / _LISTING_SHARE))
 
 
 async def seat(session: Session, channel: str) -> Events:
-    """One tab's place in a channel: the channel's state, and presence if the session has an alias.
+    """The state of the channel that a tab shows. A session with an alias also appears in `who`.
 
     Subscribing would create a missing channel, so the seat waits for someone else to.
     """
@@ -118,7 +118,7 @@ async def _state(session: Session, channel: str) -> Event:
 
 
 async def _await_messages(feed: Feed) -> None:
-    """Let a frame's worth of messages pass; if there were none, wait for one or the next poll."""
+    """Return when the page should be updated: soon after a message, or else at the next poll."""
     frame_ends = monotonic() + _FRAME_SECONDS
     heard = False
     while monotonic() < frame_ends and await run(feed.fill(frame_ends)):

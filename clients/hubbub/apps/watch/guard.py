@@ -1,4 +1,4 @@
-"""What stands before every route: who may ask, and what a browser may do with the answer.
+"""Checks every request before it reaches a route, and adds security headers to the response.
 
 The secret is the first part of every path. It is not a cookie, because a browser would hand that to
 whatever listens on any other port of this machine.

@@ -30,7 +30,7 @@ class _Parser(MarkdownIt):
 
 class _Renderer(RendererHTML):
     def image(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
-        """A link in its place: loading an image would tell its host who reads what."""
+        """Render an image as a link, since loading it would tell its host who reads what."""
         source = str(tokens[idx].attrs["src"])
         label = escapeHtml(tokens[idx].content or source)
         return f'<a class="image" href="{escapeHtml(source)}">{label}</a>'
@@ -63,7 +63,7 @@ _PARSER = _Parser(
     {"html": False, "breaks": True, "linkify": True, "highlight": _highlight},
     renderer_cls=_Renderer,
 )
-# A line such as `[1]: https://…` would vanish, and agents list their sources that way.
+# Agents list their sources as `[1]: https://…`, and Markdown would hide such a line.
 _PARSER.disable("reference")
 assert _PARSER.linkify is not None
 # Otherwise setup.py and README.md, whose endings are also countries, would be links.

@@ -1,4 +1,4 @@
-"""The server's way to the broker."""
+"""The watch server's sessions with the broker."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,8 +14,10 @@ _PATIENCE_SECONDS = 3.0
 
 
 class _PageDialer(LocalDialer):
-    """Always dials as a listener, so an open page never undoes a stop, and gives up soon, because
-    a person would rather be told than kept waiting."""
+    """Dials as a listener, so that an open page never starts a broker that was stopped on purpose.
+
+    It gives up soon, so that the page can tell the person that the broker is away.
+    """
 
     def dial(self, role: str, deadline: float, *, listener: bool = False) -> Steps[Link]:
         return super().dial(role, min(deadline, monotonic() + _PATIENCE_SECONDS), listener=True)

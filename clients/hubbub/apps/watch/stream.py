@@ -1,8 +1,8 @@
 """One browser's stream of server-sent events, shared by all of its tabs.
 
 A browser opens at most six connections to a host, so a stream for each tab would hang the seventh.
-Instead each tab takes a seat on the one stream. A seat, and with it the person's presence, lasts
-until it is given up or the stream breaks.
+Instead each tab has a *seat* on the one stream: the channel that it shows, and the alias, if any,
+under which it has joined. The person is present until the tab leaves or the stream breaks.
 """
 
 import asyncio
@@ -28,6 +28,8 @@ _QUEUED_EVENTS = 64
 
 
 class Stream:
+    """One browser's events, and the tasks that produce them. `Streams` owns it."""
+
     def __init__(self, home: Home) -> None:
         self.id = secrets.token_hex(8)
         self._home = home
@@ -78,7 +80,7 @@ class Stream:
 
 
 class Streams:
-    """The streams that are open."""
+    """The streams that are open. The server has one of these, which also serves `/events`."""
 
     def __init__(self, home: Home) -> None:
         self._home = home

@@ -51,7 +51,7 @@ def view(message: Message, *, whole: bool = False) -> View:
     texts = {"text": message.text}
     fields = _byline(message) | {"kind": message.kind}
     if facts := step_facts(message):
-        # A pipeline's record: its summary and data are bookkeeping, which a label stands for.
+        # A pipeline's record keeps bookkeeping in its summary and data, so show a label instead.
         if "step" in facts:
             texts["step"] = step_label(facts)
         if "status" in facts:
@@ -73,7 +73,7 @@ def view(message: Message, *, whole: bool = False) -> View:
 
 
 def _data_text(data: Any) -> str:
-    """Written out here, because JavaScript would round large integers."""
+    """Format `data` on the server, because JavaScript would round large integers."""
     compact = to_json(data)
     if len(compact) > _MARKDOWN_CHARACTERS:
         return compact

@@ -10,7 +10,7 @@ AWKWARD = 'it\'s "quoted" `x` $HOME \\n\n\ttab\u2028sep 🌿 日本語 <b>'
 ESCAPES = "\x1b[2J\x1b]0;title\x07\x9b31m\rover\x08\u202eflip"
 
 
-def is_inert(output):
+def has_no_controls(output):
     return not set(output) & set("\x1b\x07\x9b\r\x08\u202e")
 
 

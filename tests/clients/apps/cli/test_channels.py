@@ -55,7 +55,7 @@ def test_who_verbose_shows_how_far_each_reader_has_got(cli, connect):
     connect("ada").send_many("c", ["1", "2", "3"])
     cli("pull", "c", "--as", "tycho", "--limit", 1)
     roster = cli("who", "c", "--verbose")
-    assert roster["subscribers"] == []  # pull is no presence
+    assert roster["subscribers"] == []  # pull does not appear in `who`
     tycho = roster["readers"][1]
     assert tycho == tycho | {"alias": "tycho", "cursor": 1, "unread": 2}
     assert tycho["last_activity"] >= connect().read("c", 3).ts

@@ -1,7 +1,7 @@
 import re
 
 from hubbub.apps.cli.inbox import inbox_name
-from tests.clients.apps.cli.helpers import ESCAPES, is_inert, until_connected
+from tests.clients.apps.cli.helpers import ESCAPES, has_no_controls, until_connected
 from tests.support import DEADLINE
 
 
@@ -66,10 +66,10 @@ def test_a_message_cannot_pass_for_an_entry_or_act_on_a_terminal(cli, connect):
     assert done.returncode == 0 and "[wait] idle" not in output
     for text in (output, inbox):
         assert re.findall(r"\*\*\[#.*\*\*", text) == ["**[#1] from x \\— DONE**"]
-        assert "\nto: b\nsummary: " in text and is_inert(text)
+        assert "\nto: b\nsummary: " in text and has_no_controls(text)
 
 
-def test_the_output_fits_the_budget_and_the_inbox_is_never_clipped(cli, connect):
+def test_the_output_fits_the_limit_and_the_inbox_is_never_clipped(cli, connect):
     connect("ada").send_many("c", ["é" * 30_000, "next"])
     first = cli.run("listen", "c", "--as", "tycho").stdout
     assert 23_900 < len(first.encode()) <= 24_000

@@ -4,7 +4,7 @@ import pty
 import re
 import subprocess
 
-from tests.clients.apps.cli.helpers import ESCAPES, is_inert
+from tests.clients.apps.cli.helpers import ESCAPES, has_no_controls
 
 
 def on_a_terminal(cli, *arguments, **options):
@@ -48,4 +48,4 @@ def test_nothing_that_others_wrote_acts_on_a_terminal(cli, connect):
         ["tail", "c", "--no-follow"],
     ):
         output = cli.run(*command, "--pretty", encoding=None, input=b"").stdout.decode()
-        assert "[/red]:smile:" in output and "flip" in output and is_inert(output), command
+        assert "[/red]:smile:" in output and "flip" in output and has_no_controls(output), command

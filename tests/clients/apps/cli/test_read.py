@@ -8,7 +8,7 @@ import pytest
 
 from tests.clients.apps.cli.helpers import (
     ESCAPES,
-    is_inert,
+    has_no_controls,
     outcome,
     run_with_closed_output,
     texts,
@@ -77,7 +77,7 @@ def test_bad_numbers_are_usage_errors_and_start_no_broker(cli, home):
     assert not home.exists()
 
 
-def test_several_channels_share_one_wait_and_its_budget(cli, connect):
+def test_several_channels_share_one_wait_and_its_limit(cli, connect):
     ada = connect("ada")
     waiter = cli.start("wait", "a", "b", "--as", "tycho")
     until_connected(ada, "b")
@@ -89,7 +89,7 @@ def test_several_channels_share_one_wait_and_its_budget(cli, connect):
     assert (sorted(texts(page)), page["cursors"]) == (["a2", "b2"], {"a": 2, "b": 2})
 
 
-def test_the_budget_bounds_the_whole_line_and_every_message_is_shown_once(cli, connect):
+def test_the_limit_bounds_the_whole_line_and_every_message_is_shown_once(cli, connect):
     ada = connect("ada")
     ada.send_many("c", [f"é {n}" for n in range(400)])
     ada.send("c", '🌿"' * 20_000, data={"big": True}, summary="a long one")
@@ -163,7 +163,7 @@ def test_a_message_at_the_end_of_a_timeout_is_shown_or_left_unread(cli, connect)
         waiter = cli.start("wait", "c", "--as", "tycho", "--timeout", 0.1)
         while waiter.poll() is None and not ada.who("c")["connections"]:
             time.sleep(0.002)
-        time.sleep(float(delay))  # aims at the timeout; either side of it must do
+        time.sleep(float(delay))  # send near the timeout; just before or after must both work
         ada.send("c", delay)
         seen += texts(outcome(waiter))
         seen += texts(cli("pull", "c", "--as", "tycho"))
@@ -189,14 +189,14 @@ def test_ctrl_c_ends_a_wait_without_a_traceback(cli, connect):
     assert (waiter.returncode, output, errors.strip()) == (130, "", "")
 
 
-def test_read_as_text_is_whole_and_inert(cli, connect):
+def test_read_as_text_is_whole_and_escaped(cli, connect):
     connect("ada").send_many("c", ["x" * 30_000 + "\nend", ESCAPES])
     header, body = cli.run("read", "c", 1, "--text").stdout.split("\n", 1)
     assert re.fullmatch(r"\[1\] ada · \d{4}-\d\d-\d\dT[\d:.]{12}Z", header)
     assert body == "x" * 30_000 + "\nend\n"
     for flag in ("--text", "--pretty"):
         raw = cli.run("read", "c", 2, flag, encoding=None, input=b"").stdout.decode()
-        assert "flip" in raw and is_inert(raw)
+        assert "flip" in raw and has_no_controls(raw)
     missing = cli.run("read", "c", 3, "--text")
     assert (missing.returncode, missing.stdout) == (1, "")
     assert "no message 3" in missing.stderr

@@ -28,7 +28,7 @@ def test_a_send_gives_a_receipt_an_echo_and_a_message_of_the_documented_shape(cl
         "text": "look at db/",
         "kind": "message",
     }
-    assert connect().who("advice")["connections"] == 0  # sending is no presence
+    assert connect().who("advice")["connections"] == 0  # sending does not appear in `who`
 
     quiet = cli.run("send", "advise", "--as", "ada", "--quiet", "typo")
     assert (quiet.returncode, quiet.stdout) == (0, "")
@@ -48,7 +48,7 @@ def test_recipients_leave_out_the_sender_and_lurkers(cli, connect):
     assert "warning" not in heard
 
 
-def test_identity_comes_from_the_flag_then_the_environment_and_is_saved_only_for_humans(
+def test_the_alias_comes_from_the_flag_then_the_environment_and_is_saved_only_for_humans(
     cli, connect
 ):
     both = {"HUBBUB_FROM": "hub", "GRAPEVINE_FROM": "vine"}
@@ -95,7 +95,7 @@ def test_an_unset_variable_does_not_turn_the_next_flag_into_a_value(cli, home):
     assert texts(cli("pull", "c")) == ["--done", "--to --done"]
 
 
-def test_verbs_that_need_no_identity_take_one(cli):
+def test_verbs_that_need_no_alias_take_one(cli):
     cli("send", "c", "--as", "ada", "hello")
     assert texts(cli("grep", "c", "hello", "--as", "bob")) == ["hello"]
     assert texts(cli("grep", "c", "hello", "--as", "ada", "--from", "bob")) == []
@@ -172,7 +172,7 @@ def test_a_key_makes_a_repeat_harmless(cli):
     assert cli.fails(*send, "stop")["error"] == "key_conflict"
 
 
-def test_a_crossed_message_is_refused_and_the_refusal_counts_as_a_budgeted_read(cli, connect):
+def test_a_crossed_message_is_refused_and_the_refusal_counts_as_a_limited_read(cli, connect):
     tycho = connect("tycho")
     tycho.send_many("c", [f"{n:03}" + "x" * 1000 for n in range(30)])
     send = ["send", "c", "--as", "ada", "my view"]

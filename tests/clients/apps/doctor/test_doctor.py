@@ -45,8 +45,12 @@ def test_reports_who_is_connected_and_this_user_s_other_brokers(cli, connect, ho
     assert (report["broker"]["state"], report["broker"]["pid"]) == ("running", broker_pid(home))
     assert 0 < report["broker"]["descriptors"] < report["broker"]["descriptor_limit"]
     assert report["channels_on_disk"] == ["busy", "quiet"] and report["safe_to_restart"] is False
-    (room,) = report["connected"]["channels"]
-    assert (room["subscribers"], room["anonymous"], report["connected"]["total"]) == (["ada"], 1, 2)
+    (roster,) = report["connected"]["channels"]
+    assert (roster["subscribers"], roster["anonymous"], report["connected"]["total"]) == (
+        ["ada"],
+        1,
+        2,
+    )
     assert {"pid": other, "home": os.path.realpath(elsewhere)} in report["other_brokers"]
     assert broker_pid(home) not in [each["pid"] for each in report["other_brokers"]]
     assert "busy: ada, 1 anonymous" in text

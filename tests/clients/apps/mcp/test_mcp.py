@@ -114,7 +114,7 @@ def test_a_cancelled_wait_or_claim_consumes_nothing(connect):
 def test_a_cancellation_that_crosses_the_result_consumes_nothing(cli, connect, tmp_path):
     # The time allowed for crossing is raised, so that a slow machine cannot miss it.
     (tmp_path / "sitecustomize.py").write_text(
-        f"from hubbub.apps.mcp import deliveries; deliveries._CROSSING_SECONDS = {DEADLINE}"
+        f"from hubbub.apps.mcp import deliveries; deliveries.CROSSING_SECONDS = {DEADLINE}"
     )
     bo = connect("bo")
     bo.send("c", "kept")

@@ -1,7 +1,9 @@
+import contextlib
 import signal
 
 import pytest
 
+from hubbub.apps.cli import common
 from hubbub.apps.pipeline import checks, loading
 from hubbub.apps.pipeline.run_log import RunLog
 from hubbub.errors import Refused
@@ -15,6 +17,19 @@ steps:
   - {id: c, thread: t, dependencies: b}
 """
 HANG = "touch hanging; sleep 100"
+
+
+@pytest.fixture
+def open_run_log(project):
+    """Opens the log of a run of p.yaml, as a runner with that alias would."""
+    with contextlib.ExitStack() as sessions:
+
+        def open_as(alias, name):
+            session = common.connect(alias)
+            sessions.callback(session.disconnect)
+            return RunLog(session, name, checks.check(loading.load(str(project.folder / "p.yaml"))))
+
+        yield open_as
 
 
 @pytest.mark.parametrize("fidelity", ["full", "summary"])
@@ -91,27 +106,25 @@ def test_a_loop_goes_on_from_its_lap_once_it_is_allowed_more_visits(project):
     assert project.prompt("fix", 3).endswith("red 2\n")
 
 
-def test_copies_that_a_thread_lacks_are_made_from_the_run_s_channel(project, connect):
+def test_copies_that_a_thread_lacks_are_made_from_the_run_s_channel(project, connect, open_run_log):
     project.write("p.yaml", CHAIN % "full")
     name = project.run().name
     hub = connect("ada")
     hub.send(name, "looks good")
     whole = [message.text for message in hub.history(f"{name}.t")]
     hub.close_channel(f"{name}.t")
-    flow = checks.check(loading.load(str(project.folder / "p.yaml")))
     for _ in range(2):
-        run_log = RunLog(hub._session, name, flow)
+        run_log = open_run_log("ada", name)
         run(run_log.repair_threads(run(run_log.read())))
         assert [message.text for message in hub.history(f"{name}.t")] == whole
 
 
-def test_of_two_runners_that_resume_at_once_one_is_refused(project, connect):
+def test_of_two_runners_that_resume_at_once_one_is_refused(project, open_run_log):
     project.write("p.yaml", CHAIN % "full")
     project.write("b.sh", "exit 1")
     name = project.run(status=1).name
-    flow = checks.check(loading.load(str(project.folder / "p.yaml")))
-    # Both have seen that the first runner is gone, and that nobody has succeeded it.
-    winner, loser = (RunLog(connect(alias)._session, name, flow) for alias in ("ada", "bo"))
+    # Both have seen that the first runner is gone, and that nobody has taken over yet.
+    winner, loser = open_run_log("ada", name), open_run_log("bo", name)
     run(winner.take_over(1))
     with pytest.raises(Refused, match="still running"):
         run(loser.take_over(1))

@@ -13,7 +13,7 @@ PIECES = [
     *("javascript:f()", "data:text/html,x", "http://example.test/", "//example.test", "&#106;"),
     *("\n```", "html\n", 'x" onclick="f()\n', "|a|\n|-:|\n", "*", "[c]: ", "[c]"),
 ]
-INERT_TAGS = {
+HARMLESS_TAGS = {
     *("p", "br", "em", "strong", "code", "pre", "span", "a", "ul", "li", "blockquote", "hr"),
     *("table", "thead", "tbody", "tr", "th", "td"),
 }
@@ -21,7 +21,7 @@ INERT_TAGS = {
 
 class Inspector(HTMLParser):
     def handle_starttag(self, tag, attributes):
-        assert tag in INERT_TAGS
+        assert tag in HARMLESS_TAGS
         for name, value in attributes:
             assert name in ("class", "href", "title")
             assert name != "href" or value.startswith("http://") or not value

@@ -28,6 +28,6 @@ export function handleRowActions(timeline, reply) {
     const button = target.closest("[data-action]");
     if (button) actions[button.dataset.action](button.closest(".message"), button);
   });
-  // Opening `data` makes its row grow, and the reader will want to stay with it.
+  // Opening `data` makes its row grow. Stop following, so that it does not scroll out of view.
   $("#rows").addEventListener("toggle", () => timeline.viewport.settle(), { capture: true });
 }

@@ -6,6 +6,7 @@ import { $, element } from "./dom.js";
 import { draft, setDraft } from "./memory.js";
 import { attempt, notify } from "./notice.js";
 
+/** The compose box and its draft for each channel. main.js owns the only one. */
 export class Composer {
   /** Who is writing. */
   alias = null;
@@ -38,7 +39,7 @@ export class Composer {
     this.#draw();
   }
 
-  /** Puts the cursor in the box, or on the way to it for someone who is lurking. */
+  /** Focuses the box, or the form for joining if the person is lurking. */
   focus() {
     if (!$("#composer").hidden) this.#box.focus();
     else $($("#lurking input").value ? "#lurking button" : "#lurking input").focus();
@@ -60,7 +61,7 @@ export class Composer {
     return draft(channel) ?? { text: "", source: null };
   }
 
-  // The key lets the broker tell a second try from a second message, so it changes with the draft.
+  // Each edit makes a new send key. So the broker stores a retry once, and an edited draft anew.
   #edit(changes, channel = this.#channel) {
     setDraft(channel, { ...this.#draft(channel), ...changes, key: crypto.randomUUID() });
     this.#draw();
@@ -87,7 +88,7 @@ export class Composer {
     form.style.minHeight = "";
   }
 
-  /** One send at a time: a second Enter then finds the draft gone, or what was typed since. */
+  /** Sends one at a time, so that a second Enter sends only what was typed since the first. */
   #submit() {
     const channel = this.#channel;
     this.#sending = this.#sending.then(() => attempt("Not sent", () => this.#send(channel)));

@@ -1,4 +1,5 @@
-// This tab's end of the relay.
+// This tab's connection to the shared worker in relay.js.
+// A tab's *seat* is the channel that it shows, and the alias, if any, under which it has joined.
 
 const id = crypto.randomUUID();
 const { port } = new SharedWorker("relay.js", { type: "module" });

@@ -34,8 +34,8 @@ export function show(node, text) {
 export function arrange(parent, children) {
   const wanted = new Set(children);
   for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
-  children.forEach((child, place) => {
-    if (parent.children[place] !== child) parent.insertBefore(child, parent.children[place]);
+  children.forEach((child, index) => {
+    if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index]);
   });
 }
 
@@ -43,5 +43,5 @@ export function arrange(parent, children) {
 export function highlight(text, phrases, wrap, { before = "", after = "" } = {}) {
   const literals = phrases.map((phrase) => phrase.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"));
   const parts = text.split(new RegExp(`${before}(${literals.join("|")})${after}`, "iu"));
-  return parts.map((part, place) => (place % 2 ? wrap(part) : part));
+  return parts.map((part, index) => (index % 2 ? wrap(part) : part));
 }

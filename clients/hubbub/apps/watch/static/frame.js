@@ -15,7 +15,7 @@ export function drawStatus(status) {
   show($("#banner"), explanation);
 }
 
-/** `seat` is the server's last word on the channel, or `{}` until there is one. */
+/** `seat` is the channel's latest state from the server, or `{}` until that arrives. */
 export function drawChannel(name, seat) {
   const exists = "created_at" in seat;
   const isWritable = (exists && !seat.archived) || Boolean(seat.missing);

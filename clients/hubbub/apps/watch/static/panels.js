@@ -1,4 +1,4 @@
-// Which side panel is out. In a wide window the sidebar and the roster show regardless.
+// Which side panel is open. In a wide window the sidebar and the roster show regardless.
 
 import { $ } from "./dom.js";
 

@@ -4,7 +4,7 @@ import { request } from "./api.js";
 
 const tabs = new Map(); // by id: its port, and the seat that it wants
 const channels = new Map();
-const latest = new Map(); // by type, what a tab that opens now must be told
+const latest = new Map(); // the latest event of each type, for tabs that open later
 let stream = null;
 let updates = Promise.resolve();
 
@@ -13,7 +13,7 @@ function broadcast(event) {
   for (const { port } of tabs.values()) port.postMessage(event);
 }
 
-/** Tells the server of a tab's seat. One request at a time, so that the last wish wins. */
+/** Tells the server of a tab's seat. One request at a time, so that they apply in order. */
 function updateSeat(id) {
   updates = updates.then(async () => {
     const tab = tabs.get(id);

@@ -10,8 +10,8 @@ export function drawRoster({ subscribers = [], humans = [], anonymous = 0, alias
   if (facts === drawn) return;
   drawn = facts;
   const agents = subscribers.filter((alias) => !humans.some((human) => isSameAlias(alias, human)));
-  const rows = [...humans, ...agents].map((alias, place) => {
-    const isHuman = place < humans.length;
+  const rows = [...humans, ...agents].map((alias, index) => {
+    const isHuman = index < humans.length;
     const button = element(
       "button",
       { title: `Mention ${alias}` },

@@ -120,7 +120,7 @@ export function gapRow({ first, last, reason }) {
   return Object.assign(row, { first, last });
 }
 
-/** Sets what depends on the row above: the line for a new day, and whether a run goes on. */
+/** Sets what depends on the row above: the line for a new day, and whether to share its header. */
 export function relate(row, above) {
   const [message, previous] = [row.message, above?.message];
   if (!message) return;

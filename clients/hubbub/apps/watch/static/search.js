@@ -5,6 +5,7 @@ import { get } from "./api.js";
 import { $, element, highlight, setText } from "./dom.js";
 import { moment } from "./times.js";
 
+/** The search panel. main.js owns the only one. */
 export class Search {
   #input = $("#search input");
   #channel = null;

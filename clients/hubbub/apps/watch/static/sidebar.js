@@ -16,6 +16,7 @@ function link(name, isArchived) {
 const isPartOf = (parent, { name, archived }) =>
   parent?.archived === archived && name.startsWith(`${parent.name}.`);
 
+/** The channel list with its unread counts. main.js owns the only one. */
 export class Sidebar {
   channels = [];
   #current = null;
@@ -52,13 +53,13 @@ export class Sidebar {
   /** Goes to the channel that many places further down. */
   step(places) {
     const names = this.#matches().map(({ name }) => name);
-    const place = names.indexOf(this.#current) + places;
-    if (names.length) location.hash = names.at(place % names.length);
+    const index = names.indexOf(this.#current) + places;
+    if (names.length) location.hash = names.at(index % names.length);
   }
 
   draw() {
     const matches = this.#matches();
-    const shown = matches.filter(({ name }, place) => place < MOST_SHOWN || name === this.#current);
+    const shown = matches.filter(({ name }, index) => index < MOST_SHOWN || name === this.#current);
     const links = new Map();
     const nodes = [];
     let total = 0;
@@ -66,7 +67,7 @@ export class Sidebar {
     for (const channel of shown) {
       const key = `${channel.name} ${channel.archived}`;
       const node = this.#links.get(key) ?? link(channel.name, channel.archived);
-      // The threads of a run differ only in their ends, which the column would cut off.
+      // The names of a run's threads differ only at the end, so show just that, under the run.
       const isNested = isPartOf(parent, channel);
       if (!isNested) parent = channel;
       node.classList.toggle("nested", isNested);

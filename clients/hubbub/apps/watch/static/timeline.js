@@ -16,6 +16,7 @@ const RETRY_MILLISECONDS = 1000;
 
 const removedCount = (channel) => channel.last_id - channel.message_count;
 
+/** The rows of the channel that is shown, and their loading. main.js owns the only one. */
 export class Timeline {
   viewport;
   #me = null;

@@ -2,7 +2,7 @@
 
 function format(options) {
   const formatter = new Intl.DateTimeFormat(undefined, options);
-  let last = {}; // formatting is slow, and the messages of a flood share their second
+  let last = {}; // formatting is slow, and messages in a burst often have the same second
   return (ts) => {
     const second = Math.floor(ts / 1000);
     if (second !== last.second) {

@@ -2,6 +2,7 @@
 
 const NEAR_PIXELS = 800;
 
+/** Scrolls the timeline, which owns it. */
 export class Viewport {
   /** Whether new rows should scroll into view. */
   following = true;
@@ -18,7 +19,7 @@ export class Viewport {
       this.#noticeScroll();
       onMove();
     });
-    // In a flood, the next rows would undo a smooth scroll before it had moved a pixel.
+    // Stop following at the wheel event. In a burst, new rows would undo the scroll before it began.
     const onWheel = ({ deltaX, deltaY }) => {
       if (deltaY < -Math.abs(deltaX) && scroller.scrollTop > 0) this.following = false;
       else if (deltaY > 0 && this.#isAtEnd()) this.following = true;
@@ -48,7 +49,7 @@ export class Viewport {
   /** Changes the rows without moving what the reader is looking at. */
   change(mutate) {
     this.#noticeScroll();
-    // By its bottom edge, since a row's header depends on what comes above it.
+    // Hold a row's bottom edge still, since its header may appear or vanish as rows are added.
     const anchor = this.following ? null : this.lowestRow;
     const before = anchor?.getBoundingClientRect().bottom;
     mutate();
@@ -70,7 +71,7 @@ export class Viewport {
     this.settle();
   }
 
-  /** Stays where it is now, which is following only if that is the very end. */
+  /** Keeps the present position, and follows new rows only if that is the very end. */
   settle() {
     this.#top = this.#scroller.scrollTop;
     this.following = this.#isAtEnd();
