@@ -131,7 +131,7 @@ def _check_some_case_runs(systems: Sequence[str], workloads: Sequence[str]) -> N
 def _raise_descriptor_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
-    with suppress(ValueError, OSError):  # If this fails, only the idle workload will.
+    with suppress(ValueError, OSError):  # If this fails, only the crowd workload will.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 

@@ -7,7 +7,7 @@ import sys
 import zmq
 
 from hubbub.errors import HubbubError
-from hubbub.home import Home, access_error
+from hubbub.home import SETTINGS_FILE, Home, access_error
 from hubbub_broker import process
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.settings import load_settings
@@ -25,7 +25,7 @@ def main(disk: Disk | None = None) -> int:
     home = Home(options.home)
     try:
         if options.check:
-            load_settings(home.file("broker.toml"))
+            load_settings(home.file(SETTINGS_FILE))
             return 0
         serving = process.detach() if options.detach else None
         lock = process.take_lock(home, options.lock_fd)

@@ -10,11 +10,10 @@ from typing import Any
 import zmq
 
 from hubbub.errors import Refused
+from hubbub.home import KEYRING_FILE
 from hubbub.wire.names import alias_key
 from hubbub_broker.files import record_file
 from hubbub_broker.files.disk import Disk
-
-_FILE = "remote"
 
 
 def _new_pair() -> list[str]:
@@ -29,10 +28,10 @@ class Keyring:
     @cached_property
     def _saved(self) -> dict[str, Any]:
         """Made on first use, so a home that is only used locally has no keys."""
-        saved = record_file.load(self._disk, _FILE)
+        saved = record_file.load(self._disk, KEYRING_FILE)
         if saved is None:
             saved = {"server": _new_pair(), "clients": {}}
-            self._disk.replace(_FILE, record_file.encode(saved))
+            self._disk.replace(KEYRING_FILE, record_file.encode(saved))
         return dict(saved)
 
     @property
@@ -66,5 +65,5 @@ class Keyring:
         return len(clients) - len(kept)
 
     def _save(self, clients: dict[str, str]) -> None:
-        self._disk.replace(_FILE, record_file.encode(self._saved | {"clients": clients}))
+        self._disk.replace(KEYRING_FILE, record_file.encode(self._saved | {"clients": clients}))
         self._saved["clients"] = clients

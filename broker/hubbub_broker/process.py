@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hubbub.errors import HubbubError
-from hubbub.home import Home
+from hubbub.home import LOG_FILE, PID_FILE, SETTINGS_FILE, Home
 from hubbub.version import VERSION
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.server import Server
@@ -23,8 +23,6 @@ from hubbub_broker.settings import load_settings
 
 logger = logging.getLogger(__name__)
 
-LOG_FILE = "broker.log"
-PID_FILE = "broker.pid"  # for people; only the lock says whether a broker runs
 _LOG_BYTES = 1 << 20
 _OLD_LOGS = 2
 _LOCK_PATIENCE_SECONDS = 1.0
@@ -118,7 +116,7 @@ def serve(
             "cannot_start", f"the home's path {os.fsencode(home.path)!r} is not UTF-8; use another"
         ) from None
     os.chdir(home.path)
-    settings = load_settings(home.file("broker.toml"))
+    settings = load_settings(home.file(SETTINGS_FILE))
     settings = replace(settings, listen=listen or settings.listen)
     _start_logging(to_stderr=serving is None)
     # Held back until there is a broker to stop, and blocked for good in the threads made meanwhile.

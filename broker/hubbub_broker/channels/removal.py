@@ -11,6 +11,7 @@ import contextlib
 import logging
 import os
 
+from hubbub.home import TRASH_FOLDER
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.files import reserve
 from hubbub_broker.files.disk import UNFINISHED, Disk, parent_of
@@ -18,7 +19,6 @@ from hubbub_broker.files.journal import Journal
 
 logger = logging.getLogger(__name__)
 
-TRASH = "trash"
 _TRASH_KEPT_MS = 7 * 86_400_000
 _KEPT_SETTINGS = ("created_at", "max_turns", "retain_age", "retain_bytes")
 
@@ -70,7 +70,7 @@ def _delete_replacement(disk: Disk, folder: str) -> None:
 def trash_path(channel: str, now_ms: int, *, purge: bool) -> str:
     """An unused path in the trash for a channel's folder."""
     # A purged folder is dated 0, so it counts as long expired if the broker dies first.
-    folder = f"{TRASH}/0." if purge else f"{TRASH}/"
+    folder = f"{TRASH_FOLDER}/0." if purge else f"{TRASH_FOLDER}/"
     while os.path.exists(path := f"{folder}{now_ms}.{channel}"):
         now_ms += 1
     return path
@@ -78,7 +78,7 @@ def trash_path(channel: str, now_ms: int, *, purge: bool) -> str:
 
 def delete_old_trash(disk: Disk, now_ms: int) -> None:
     with contextlib.suppress(FileNotFoundError):
-        for name in os.listdir(TRASH):
+        for name in os.listdir(TRASH_FOLDER):
             stamp, _, channel = name.partition(".")
             if channel and stamp.isdecimal() and now_ms - int(stamp) >= _TRASH_KEPT_MS:
-                disk.remove_folder_later(f"{TRASH}/{name}")
+                disk.remove_folder_later(f"{TRASH_FOLDER}/{name}")

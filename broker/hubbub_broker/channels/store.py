@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from hubbub.errors import HubbubError, Refused
+from hubbub.home import CHANNELS_FOLDER, FORMAT_FILE, SPENT_IDS_FOLDER, TRASH_FOLDER
 from hubbub.wire.names import is_stored_name
 from hubbub.wire.records import FILE_HEADER, FORMAT, check_format, seal
 from hubbub_broker.channels import removal
@@ -40,33 +41,32 @@ _TRASH_SWEEP_SECONDS = 3600.0
 _VISITING_SECONDS = 0.005
 _VISIT_AGAIN_MS = 60_000
 
-CHANNELS = "channels"
-SPENT_IDS = "retired"  # for each name ever closed or reset, the ids that it has used up
-
 
 class Store:
     def __init__(self, disk: Disk, settings: Settings) -> None:
         self._disk = disk
         self._settings = settings
         self._claim_format()
-        for folder in (CHANNELS, SPENT_IDS, removal.TRASH):
+        for folder in (CHANNELS_FOLDER, SPENT_IDS_FOLDER, TRASH_FOLDER):
             disk.make_folder(folder)
         # The home itself may be new.
         disk.sync_now([".", ".."] if os.access("..", os.R_OK) else ["."])
         reserve.refill(disk)
-        removal.conclude_interrupted_resets(disk, CHANNELS)
-        self.names = sorted(entry.name for entry in os.scandir(CHANNELS) if _is_channel(entry))
+        removal.conclude_interrupted_resets(disk, CHANNELS_FOLDER)
+        self.names = sorted(
+            entry.name for entry in os.scandir(CHANNELS_FOLDER) if _is_channel(entry)
+        )
         self.loaded: dict[str, Channel] = {}
         self._now = time.monotonic()
         self._sweep_at = self._trash_sweep_at = -math.inf
         self._expiry_schedule = ExpirySchedule(self.names)
 
     def _claim_format(self) -> None:
-        stated = self._disk.read_all("format").strip()
+        stated = self._disk.read_all(FORMAT_FILE).strip()
         if stated.isdigit():
             check_format(int(stated), os.getcwd())
         else:
-            self._disk.replace("format", b"%d\n" % FORMAT)
+            self._disk.replace(FORMAT_FILE, b"%d\n" % FORMAT)
 
     def exists(self, name: str) -> bool:
         place = bisect_left(self.names, name)
@@ -102,7 +102,7 @@ class Store:
             self.unload(channel)
 
     def _load(self, name: str) -> Channel:
-        folder = f"{CHANNELS}/{name}"
+        folder = f"{CHANNELS_FOLDER}/{name}"
         self._disk.make_folder(folder)
         channel = Channel(self._disk, self._settings, name, folder, self.spent_ids(name))
         channel.used_at = self._now
@@ -117,7 +117,7 @@ class Store:
                 "close some",
                 limit=MAX_CHANNELS,
             )
-        folder = f"{CHANNELS}/{name}"
+        folder = f"{CHANNELS_FOLDER}/{name}"
         try:
             self._disk.make_folder(folder)
             Journal(self._disk, f"{folder}/meta").update({"created_at": now_ms()})
@@ -137,7 +137,7 @@ class Store:
             self._expiry_schedule.set(channel.name, next(channel.expiry_times(), math.inf))
 
     def spent_ids(self, name: str) -> Loss | None:
-        saved = Journal(self._disk, f"{SPENT_IDS}/{name}").values
+        saved = Journal(self._disk, f"{SPENT_IDS_FOLDER}/{name}").values
         return (1, saved["last_id"], saved["reason"]) if saved else None
 
     def close_channel(self, channel: Channel, *, purge: bool) -> str | None:
@@ -163,11 +163,11 @@ class Store:
         if channel.head:
             # Twice, because nothing else knows these ids if one record is damaged.
             data = FILE_HEADER + 2 * seal({"last_id": channel.head, "reason": reason})
-            path = f"{SPENT_IDS}/{channel.name}"
+            path = f"{SPENT_IDS_FOLDER}/{channel.name}"
             reserve.write_even_if_full(self._disk, lambda: self._disk.replace(path, data))
 
     def _move_to_trash(self, channel: Channel, *, purge: bool) -> str | None:
-        self._disk.make_folder(removal.TRASH)  # people empty it by removing it
+        self._disk.make_folder(TRASH_FOLDER)  # people empty it by removing it
         target = removal.trash_path(channel.name, now_ms(), purge=purge)
         self.unload(channel)
         try:

@@ -5,17 +5,17 @@ import errno
 import os
 from collections.abc import Callable
 
+from hubbub.home import RESERVE_FILE
 from hubbub_broker.files.disk import Disk
 
-PATH = "reserve"
 _BYTES = 64 << 10
 
 
 def refill(disk: Disk) -> None:
-    if not os.path.exists(PATH):
+    if not os.path.exists(RESERVE_FILE):
         with contextlib.suppress(OSError):
             # Random, so that a file system that compresses still sets the space aside.
-            disk.replace(PATH, os.urandom(_BYTES), durable=False)
+            disk.replace(RESERVE_FILE, os.urandom(_BYTES), durable=False)
 
 
 def write_even_if_full(disk: Disk, write: Callable[[], None]) -> None:
@@ -24,5 +24,5 @@ def write_even_if_full(disk: Disk, write: Callable[[], None]) -> None:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        disk.remove(PATH)
+        disk.remove(RESERVE_FILE)
         write()

@@ -6,6 +6,7 @@ import sys
 from time import monotonic
 from typing import Any
 
+from hubbub.home import SHARED_FILE
 from hubbub.wire.sharing import without_secrets
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.files import record_file
@@ -15,7 +16,6 @@ from hubbub_broker.sharing.outbox import Outbox
 
 logger = logging.getLogger(__name__)
 
-_FILE = "shared"  # their names, so that a start need not load every channel to find them
 _RESPAWN_SECONDS = 2.0
 
 
@@ -42,7 +42,7 @@ class Share:
 class Shares:
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
-        self.by_name = {name: Share(name) for name in record_file.load(disk, _FILE) or ()}
+        self.by_name = {name: Share(name) for name in record_file.load(disk, SHARED_FILE) or ()}
         self.revision = 1  # rises when the link has new settings to fetch
         self._link: subprocess.Popen[bytes] | None = None
         self._respawn_at = 0.0
@@ -61,7 +61,7 @@ class Shares:
             share.outbox.expire(monotonic(), all_at_once=True)
 
     def _save(self, names: list[str]) -> None:
-        self._disk.replace(_FILE, record_file.encode(names))
+        self._disk.replace(SHARED_FILE, record_file.encode(names))
         self.revision += 1
 
     def tick(self, now: float) -> None:

@@ -4,6 +4,7 @@ from time import monotonic
 from typing import Any
 
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request
+from hubbub.home import CHANNELS_FOLDER
 from hubbub.wire import MAX_ID
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
@@ -38,7 +39,7 @@ def share(
         _check_shareable(target, link)
         broker.shares.get(channel)
     target.meta.update({"shared": link, "max_turns": None})
-    broker.disk.sync_now([target.meta.path, target.folder, "channels"])
+    broker.disk.sync_now([target.meta.path, target.folder, CHANNELS_FOLDER])
     broker.store.unload(target)  # its ids are given out differently from now on
     if link is None:
         broker.shares.remove(channel)

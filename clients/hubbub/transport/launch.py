@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from hubbub.errors import Unavailable
-from hubbub.home import Home, access_error
+from hubbub.home import SETTINGS_FILE, Home, access_error
 
 
 def broker_command(home: Home, *flags: str) -> list[str]:
@@ -15,7 +15,7 @@ def broker_command(home: Home, *flags: str) -> list[str]:
 
 def settings_mistake(home: Home) -> str | None:
     """What in the home's broker.toml would keep a broker from starting."""
-    if not os.path.exists(home.file("broker.toml")):
+    if not os.path.exists(home.file(SETTINGS_FILE)):
         return None
     check = subprocess.run(broker_command(home, "--check"), capture_output=True, check=False)
     complaint = check.stderr.decode(errors="replace").strip().removeprefix("hubbub: ")

@@ -13,15 +13,15 @@ from hubbub.home import (
     FORMAT_FILE,
     KEYRING_FILE,
     SHARED_FILE,
+    SPENT_IDS_FOLDER,
     TRASH_FOLDER,
-    USED_IDS_FOLDER,
     Home,
 )
 from hubbub.wire.records import bodies, check_format
 from hubbub.wire.scan import scan
 
 # These hold records with checksums, which `verify` can check.
-_SEALED_FOLDERS = (CHANNELS_FOLDER, USED_IDS_FOLDER, TRASH_FOLDER)
+_SEALED_FOLDERS = (CHANNELS_FOLDER, SPENT_IDS_FOLDER, TRASH_FOLDER)
 _SEALED_FILES = (KEYRING_FILE, SHARED_FILE)
 _DRAFT_SUFFIX = "~"
 

@@ -31,33 +31,33 @@ async def publish_outbox(
     failures: list[tuple[int, str, str, dict[str, Any]]] = []
     after = 0
 
-    async def publish_in_order(entries: list[Any]) -> None:
-        for index, (_, name, payload) in enumerate(entries):
+    async def publish_in_order(batches: list[Any]) -> None:
+        for index, (_, batch_id, payload) in enumerate(batches):
             try:
-                await _publish(connection, channel, name, payload)
+                await _publish(connection, channel, batch_id, payload)
             except HubbubError as error:
-                # Report the later entries too. If this one was stored and only its ack was lost,
+                # Report the later batches too. If this one was stored and only its ack was lost,
                 # the broker has finished with it and would not learn that the rest were not tried.
-                for number, _, _ in entries[index:]:
+                for number, _, _ in batches[index:]:
                     failures.append((number, error.code, error.message, error.details))
                 return
 
     while True:
         request = {"channel": channel, "after": after, "failures": failures}
-        entries = await run(session.call("outbox", request | {"timeout": _OUTBOX_WAIT_SECONDS}))
+        batches = await run(session.call("outbox", request | {"timeout": _OUTBOX_WAIT_SECONDS}))
         failures = []
-        # Entries with the same alias and send key go out in order. Others go out concurrently.
+        # Batches with the same alias and send key go out in order. Others go out concurrently.
         by_send_key: dict[Any, list[Any]] = {}
-        for entry in entries:
-            after, name, _ = entry
-            by_send_key.setdefault(tuple(name[:2]), []).append(entry)
+        for batch in batches:
+            after, batch_id, _ = batch
+            by_send_key.setdefault(tuple(batch_id[:2]), []).append(batch)
         await asyncio.gather(*map(publish_in_order, by_send_key.values()))
 
 
 async def _publish(
-    connection: Callable[[], Client | None], channel: str, name: Any, payload: bytes
+    connection: Callable[[], Client | None], channel: str, batch_id: Any, payload: bytes
 ) -> None:
-    headers = {Header.MSG_ID.value: blake2b(msgpack.packb(name), digest_size=16).hexdigest()}
+    headers = {Header.MSG_ID.value: blake2b(msgpack.packb(batch_id), digest_size=16).hexdigest()}
     deadline = monotonic() + _TRY_SECONDS
     cause, may_be_stored = "it is not connected", False
     while monotonic() < deadline:

@@ -16,6 +16,7 @@ from hubbub.core.log import LogSpan, fetch
 from hubbub.core.retry import READ, WRITE
 from hubbub.core.session import Session
 from hubbub.errors import Refused
+from hubbub.home import TRASH_FOLDER
 from hubbub.steps import Steps
 from hubbub.transport.dialer import LocalDialer
 from hubbub.verbs import channels
@@ -114,7 +115,7 @@ class ChannelImport:
     def _originals(self) -> Iterator[Record]:
         dialer = self._session.dialer
         if isinstance(dialer, LocalDialer):
-            yield from records_in_trash(Path(dialer.home.file("trash")), self.channel)
+            yield from records_in_trash(Path(dialer.home.file(TRASH_FOLDER)), self.channel)
 
     def _match_originals(self, records: list[Record], originals: Iterator[Record]) -> None:
         for record in records:

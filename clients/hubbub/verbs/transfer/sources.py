@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hubbub.errors import Refused, bad_request
+from hubbub.home import FORMAT_FILE
 from hubbub.verbs.transfer import snapshots
 from hubbub.verbs.transfer.jsonl import read_lines
 from hubbub.verbs.transfer.records import Entry, refusal_at
@@ -70,7 +71,7 @@ class Source:
 
 
 def _is_grapevine_home(folder: Path) -> bool:
-    is_hubbub_home = (folder / "format").exists()
+    is_hubbub_home = (folder / FORMAT_FILE).exists()
     return not is_hubbub_home and any((folder / name).is_dir() for name in ("channels", "archive"))
 
 
