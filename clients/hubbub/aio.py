@@ -51,22 +51,22 @@ from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 __all__ = ["Client", "Job", "Subscription", "connect"]
 
 R = TypeVar("R")
-Opened = TypeVar("Opened", bound=AbstractAsyncContextManager[Any])
+Resource = TypeVar("Resource", bound=AbstractAsyncContextManager[Any])
 
 # Each request in flight needs a connection, so those beyond this number wait for their turn.
 _REQUESTS_AT_ONCE = 32
 
 
-class Opening(Generic[Opened]):
+class Opening(Generic[Resource]):
     """A client or subscription yet to be opened. Get it with `await` or with `async with`."""
 
-    def __init__(self, opening: Coroutine[Any, Any, Opened]) -> None:
+    def __init__(self, opening: Coroutine[Any, Any, Resource]) -> None:
         self._opening = opening
 
-    def __await__(self) -> Generator[Any, None, Opened]:
+    def __await__(self) -> Generator[Any, None, Resource]:
         return self._opening.__await__()
 
-    async def __aenter__(self) -> Opened:
+    async def __aenter__(self) -> Resource:
         self._opened = await self._opening
         return self._opened
 

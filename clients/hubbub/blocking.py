@@ -4,6 +4,9 @@ A method spells out its parameters, so that editors, `help` and a TypeError show
 called. It holds no logic of its own, except for the short ways of `send` and `recv`, which skip the
 steps in the usual case. `hubbub.aio` has the same methods, and tests/clients/test_public_face.py
 checks that the two agree with each other and with the verbs.
+
+A verb that returns a dict is cast here to its type in `hubbub.dicts`. The same tests compare those
+types with the broker's replies.
 """
 
 import builtins

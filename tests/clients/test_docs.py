@@ -1,3 +1,4 @@
+import inspect
 import re
 from pathlib import Path
 
@@ -24,11 +25,25 @@ def test_the_library_s_examples_run(python):
         output_of(python(example))
 
 
-def test_every_method_is_documented():
-    methods = [name for name, value in vars(hubbub.Client).items() if callable(value)]
-    assert "send" in methods
-    public = [name for name in methods if not name.startswith("_")]
-    assert [name for name in public if not re.search(f"`{name}[`(]", PYTHON)] == []
+def as_documented(function):
+    """A signature without `self` and annotations, such as `read(channel, id)`."""
+    parameters = [
+        each.replace(annotation=each.empty)
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self"
+    ]
+    return f"`{function.__name__}{inspect.Signature(parameters)}`".replace("'", '"')
+
+
+def test_every_method_is_documented_with_its_true_signature():
+    signatures = [as_documented(hubbub.connect)] + [
+        as_documented(method)
+        for kind in (hubbub.Client, hubbub.Subscription, hubbub.Job)
+        for name, method in inspect.getmembers(kind, inspect.isfunction)
+        if not name.startswith("_") and name != "tail"  # which is listed beside `subscribe`
+    ]
+    assert "`read(channel, id)`" in signatures
+    assert [each for each in signatures if each not in PYTHON] == []
 
 
 def test_the_protocol_s_example_needs_only_pyzmq_and_msgpack(join, python):

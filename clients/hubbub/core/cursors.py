@@ -1,6 +1,7 @@
 """Where a read starts, and when a stored cursor moves."""
 
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 from hubbub.core.arguments import name_list
 from hubbub.core.retry import READ, Retry
@@ -10,12 +11,12 @@ from hubbub.steps import Steps
 from hubbub.wire import MAX_ID
 from hubbub.wire.names import channel_name
 
-Start = int | str  # an id, "now" or "stored"
+Start = int | Literal["now", "stored"]  # the int is an id, which the read begins after
 Since = Start | Mapping[str, Start]
 Channels = str | Iterable[str]
 
 
-def starts_by_channel(channels: Channels, since: Since, default: str) -> dict[str, Start]:
+def starts_by_channel(channels: Channels, since: Since, default: Start) -> dict[str, Start]:
     """Give each channel its starting point. One that a mapping leaves out gets the default."""
     if isinstance(channels, str) and isinstance(since, (int, str)):
         return {channel_name(channels): _checked(since)}
