@@ -83,7 +83,7 @@ class Tools:
     ) -> Result:
         """Return your unread messages from others, blocking until there is one. `timed_out` is no
         error: call again to go on listening. If `remaining` is above 0, there is more to read."""
-        start = "stored" if since is None else since
+        start: cursors.Start = "stored" if since is None else since
         steps = wait.wait(
             self._session,
             channel,
@@ -97,7 +97,7 @@ class Tools:
     async def pull(self, call: Context, channel: Channels, since: Since = None) -> Result:
         """Return your unread messages at once, without blocking. If `remaining` is above 0, there
         is more to read."""
-        start = "stored" if since is None else since
+        start: cursors.Start = "stored" if since is None else since
         steps = read.pull(self._session, channel, since=start, max_bytes=DEFAULT_MAX_BYTES)
         return await self._receive(call, steps, waited=False)
 
