@@ -194,5 +194,5 @@ def test_the_ids_of_a_burst_that_a_stop_ends_stay_spent(rig, home):
     rig.broker.drain()
     rig.stop()
     os.truncate(segment, before_burst)
-    [(_, receipt)] = rig.restart().commit()
+    [(_, receipt)] = rig.restart().drain()
     assert (receipt["id"], rig.send("a", "next")) == (2, 3)

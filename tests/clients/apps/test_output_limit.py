@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from hubbub import Gap, Message, Page
 from hubbub.apps.output_limit import page_result
+from hubbub.core.shown import Shown
 from hubbub.jsontext import to_json
 
 long_text = st.builds(str.__mul__, st.text('a"\n🌿\x1b', max_size=4), st.integers(0, 200))
@@ -29,7 +30,7 @@ def test_the_line_fits_and_cursors_pass_exactly_what_it_shows(rows, limit):
     for channel, text, extra in rows:
         ends[channel] += 1
         messages.append(Message(ends[channel], channel, "ada", text, 0, extra))
-    session = SimpleNamespace(shown=dict(ends))
+    session = SimpleNamespace(shown=Shown(ends))
     result = page_result(session, Page(messages, dict(ends), 0, []), limit, waited=True)
 
     shown = result["messages"]
@@ -46,11 +47,11 @@ def test_the_line_fits_and_cursors_pass_exactly_what_it_shows(rows, limit):
 def test_a_gap_after_the_cut_waits_for_the_next_page():
     messages = [Message(id, "c", "ada", "x" * 200, 0) for id in (2, 3, 6)]
     gaps = [Gap("c", 1, 1, "damage"), Gap("c", 4, 5, "damage")]
-    result = page_result(SimpleNamespace(shown={}), Page(messages, {"c": 6}, 0, gaps), 500)
+    result = page_result(SimpleNamespace(shown=Shown()), Page(messages, {"c": 6}, 0, gaps), 500)
     assert (result["cursor"], [gap["first"] for gap in result["gaps"]]) == (2, [1])
 
 
 def test_a_limit_too_small_for_anything_still_gets_past_one_message():
     messages = [Message(id, "c", "ada", "hi", 0) for id in (1, 2)]
-    result = page_result(SimpleNamespace(shown={}), Page(messages, {"c": 2}, 0, []), 1)
+    result = page_result(SimpleNamespace(shown=Shown()), Page(messages, {"c": 2}, 0, []), 1)
     assert (result["messages"], result["cursor"]) == ([messages[0].to_dict()], 1)

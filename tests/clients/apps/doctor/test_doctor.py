@@ -85,7 +85,7 @@ def test_version_skew_is_a_hint_even_when_the_protocols_differ(connect, home, mo
     connect()
     monkeypatch.setattr(doctor, "VERSION", "99.0")
     assert "version mismatch" in hints(doctor.examine(Home(home), verify=False))
-    monkeypatch.setattr("hubbub.core.session.PROTOCOL", 99)
+    monkeypatch.setattr("hubbub.core.requests.PROTOCOL", 99)
     report = doctor.examine(Home(home), verify=False)
     assert report["broker"]["state"] == "incompatible" and "hubbub restart" in hints(report)
 
