@@ -42,14 +42,17 @@ class Proxy:
         return len(self._sent)
 
     def verbs(self):
-        """The verb of each request so far, connection by connection."""
-        verbs = []
+        return [verb for verb, _ in self.requests()]
+
+    def requests(self):
+        """The verb and the arguments of each request so far, connection by connection."""
+        requests = []
         for data in list(self._sent.values()):
             parser = zmtp.Parser(MAX_BATCH_BYTES)
             parser.feed(bytes(data))
             frames = [item for item in parser.items if isinstance(item, bytes)]
-            verbs += [msgpack.unpackb(frame)[2] for frame in frames if frame[:1] == b"\x94"]
-        return verbs
+            requests += [msgpack.unpackb(frame)[2:] for frame in frames if frame[:1] == b"\x94"]
+        return requests
 
     def _serve(self):
         while self._running:

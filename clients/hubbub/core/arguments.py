@@ -1,4 +1,4 @@
-"""Checks on arguments that the client uses itself. Those that it passes on, the broker checks."""
+"""Checks on arguments that the client uses itself. The broker checks those that are passed on."""
 
 import os
 from collections.abc import Iterable
@@ -32,3 +32,14 @@ def file_path(what: str, path: str | os.PathLike[str]) -> str:
     if not is_possible:
         raise bad_request(f"{what} {text!r:.80} has a character that no path can have")
     return os.path.expanduser(text)
+
+
+def check_budget(limit: int | None, max_bytes: int | None) -> None:
+    for name, value in (("limit", limit), ("max_bytes", max_bytes)):
+        if value is not None:
+            check_count(name, value)
+
+
+def check_count(name: str, value: int) -> None:
+    if type(value) is not int or value < 1:
+        raise bad_request(f"{name} must be a whole number from 1 up, not {value!r}")

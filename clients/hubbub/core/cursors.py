@@ -40,7 +40,7 @@ def _checked(start: Start) -> Start:
 
 
 def stored_channels(session: Session, starts: Mapping[str, Start]) -> list[str]:
-    """The channels read by stored cursor. Without an alias there is none: "stored" means 0."""
+    """The channels read by stored cursor. A client with no alias has none, and reads from 0."""
     if session.alias is None:
         return []
     return [channel for channel, start in starts.items() if start == "stored"]
@@ -78,6 +78,7 @@ def commit(session: Session, channels: Channels | None = None) -> Steps[None]:
 def commit_shown(
     session: Session, channels: Iterable[str], retry: Retry = READ, reader: bytes | None = None
 ) -> Steps[None]:
+    """Store the cursors that `Session.shown` holds for these channels."""
     for channel in channels:
         if (cursor := session.shown.get(channel)) is not None:
             yield from store_cursor(session, channel, cursor, retry, reader)

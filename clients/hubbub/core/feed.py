@@ -34,7 +34,7 @@ from hubbub.wire.records import batch_head
 # The broker drops only for a subscriber that is more than this many frames behind.
 _BURST_FRAMES = 32
 _QUIET_SECONDS = 0.25
-_QUICK_READER_SECONDS = 0.25
+QUICK_READER_SECONDS = 0.25
 _RECORD_START = 0x93
 # Small enough that the broker can hand a whole page to the socket, and go on.
 PAGE_BYTES = 96 << 10
@@ -263,7 +263,7 @@ class Feed:
         keep_freed_buffers()
         since, now = self.positions[channel], monotonic()
         # Only a reader that comes straight back is read ahead for, so that no reply is stale.
-        is_quick, self._read_at = now - self._read_at < _QUICK_READER_SECONDS, now
+        is_quick, self._read_at = now - self._read_at < QUICK_READER_SECONDS, now
         if not is_quick:
             self._prefetch.drop()
         reply = yield from self._prefetch.finish((channel, since))

@@ -1,4 +1,4 @@
-"""One bounded read of a channel's log: what every other kind of reading is built from."""
+"""Reads a channel's log, a bounded span at a time. Every other kind of reading builds on this."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,10 @@ SPAN_BYTES = 256 << 10
 
 
 class LogSpan(NamedTuple):
-    """Accounts for every id after `since` up to `upto`, as a message, a gap or a skipped one."""
+    """The result of one read: the ids after `since`, up to and including `upto`.
+
+    Each of those ids is a message, lies in a gap, or was skipped because of its sender.
+    """
 
     messages: list[Message]
     gaps: list[Gap]
@@ -52,7 +55,7 @@ def request(
     limit: int | None = None,
     max_bytes: int = SPAN_BYTES,
 ) -> Steps[dict[str, Any]]:
-    """Ask for about `max_bytes` of storage. A batch comes whole, even if it passes `limit`.
+    """Ask for about `max_bytes` of stored batches. A batch comes whole, even if it passes `limit`.
 
     A blocking reader passes its `reader` id, and is refused if a newer one has taken its cursor.
     """
@@ -82,7 +85,7 @@ def fetch_before(
 
 
 def walk(session: Session, channel: str, visit: Callable[[LogSpan], object]) -> Steps[None]:
-    """Call `visit`, where it may block, on each span from the oldest on.
+    """Call `visit` on each span of a whole channel, oldest first. `visit` may block.
 
     The walk ends where the channel ended when it began, so a busy channel cannot prolong it.
     """
@@ -106,14 +109,17 @@ def decode(channel: str, reply: dict[str, Any], skip_sender: str | None) -> LogS
 
 
 def explain_gap(channel: str, first: int, last: int, losses: list[list[Any]]) -> list[Gap]:
-    """Split missing ids by cause. The first loss that covers an id wins; the rest is damage."""
+    """Split missing ids into gaps, each with the reason of the first loss that covers it.
+
+    Ids that none of the broker's `losses` covers were lost to damage.
+    """
     if first > last:
         return []
-    for place, (lost_first, lost_last, reason) in enumerate(losses):
+    for index, (lost_first, lost_last, reason) in enumerate(losses):
         low, high = max(first, lost_first), min(last, lost_last)
         if low <= high:
-            before = explain_gap(channel, first, low - 1, losses[place + 1 :])
-            after = explain_gap(channel, high + 1, last, losses[place + 1 :])
+            before = explain_gap(channel, first, low - 1, losses[index + 1 :])
+            after = explain_gap(channel, high + 1, last, losses[index + 1 :])
             return [*before, Gap(channel, low, high, reason), *after]
     return [Gap(channel, first, last, "damage")]
 

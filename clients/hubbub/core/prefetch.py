@@ -7,12 +7,15 @@ from hubbub.steps.forks import reset_after_fork
 
 
 class Prefetch(Generic[T]):
-    """Holds steps that have run up to their first wait. They must be harmless to abandon."""
+    """Steps that have run up to their first wait, and that their owner may finish or abandon later.
+
+    A feed owns one, for the next page of the log. The label says what the steps were begun for.
+    """
 
     def __init__(self) -> None:
         self._label: object = None
         self._waiting: tuple[Steps[T], Effect] | None = None
-        self._result: T | None = None  # of steps that never had to wait
+        self._result: T | None = None  # set if the steps ended without having to wait
         reset_after_fork(self)
 
     def begin(self, label: object, steps: Steps[T]) -> None:
@@ -45,5 +48,6 @@ class Prefetch(Generic[T]):
             waiting[0].close()
 
     def after_fork(self) -> None:
-        # Not dropped yet: their link may still have to learn that it is the parent's.
+        # Dropping the steps now would close their link, perhaps before that has been told of the
+        # fork. With no label, they are dropped at the next `finish`.
         self._label = None

@@ -1,8 +1,8 @@
 """Sends without an acknowledgement each, through the broker's XSUB socket.
 
-Publishes to a channel form a run: one random key, and `seq` counting from 1. The broker stores a
-publish only if it is the next of its run, so after a reconnect every open run is simply sent again.
-A `flush` request confirms a run, and the next publish begins a new one.
+Publishes to a channel form a publish run: one random send key, and `seq` counting from 1. The
+broker stores a publish only if it is the next of its run, so after a reconnect every unconfirmed
+run is simply sent again. A `flush` request confirms a run, and the next publish begins a new one.
 """
 
 import os
@@ -23,10 +23,11 @@ from hubbub.transport.dialer import Dialer
 from hubbub.wire import KEY_WINDOW_SECONDS, MAX_MESSAGE_BYTES
 from hubbub.wire.fields import check_sizes
 
-# Open runs are confirmed once they pass any of these, which bounds memory and paces a flood.
-_OPEN_BYTES = 1 << 20
-_OPEN_MESSAGES = 2000
-_OPEN_SECONDS = 5.0
+# Publishes are confirmed once the unconfirmed ones pass any of these limits. That bounds memory,
+# and slows a publisher down to the broker's pace.
+_MOST_UNCONFIRMED_BYTES = 1 << 20
+_MOST_UNCONFIRMED_MESSAGES = 2000
+_MOST_UNCONFIRMED_SECONDS = 5.0
 # How long a flush waits for progress before the run is sent again. It doubles, for slow networks.
 FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 8.0
@@ -36,9 +37,9 @@ _TURN_PAUSE_SECONDS = 0.0002
 Call = Callable[[str, dict[str, Any], Retry], Steps[Any]]
 
 
-class _Run:
+class _PublishRun:
     def __init__(self) -> None:
-        self.key = os.urandom(RANDOM_ID_BYTES)
+        self.send_key = os.urandom(RANDOM_ID_BYTES)
         self.frames: list[bytes] = []
 
 
@@ -49,7 +50,10 @@ def _acquire(lock: threading.Lock) -> Steps[None]:
 
 
 class Publisher:
-    """A session's one link to XSUB. Threads and tasks take turns with it."""
+    """The link to XSUB, and what has been published on it and is not yet confirmed.
+
+    A session makes one at its first publish. Threads and tasks take turns with it.
+    """
 
     def __init__(self, alias: str, dialer: Dialer, call: Call) -> None:
         self._alias = alias
@@ -57,14 +61,15 @@ class Publisher:
         self._call = call
         self._pack = msgpack.Packer().pack
         self._turn = threading.Lock()
-        self._next_turn = threading.Lock()  # held by a waiter, so that a flood cannot starve it
+        # Whoever is next holds this, so that a thread publishing in a loop cannot starve it.
+        self._next_turn = threading.Lock()
         self.closing = False
         self._refusals: list[Refused] = []  # kept until raised, even if a flush is cancelled
         self._link: Link | None = None
         self._unwritten: deque[bytes] = deque()
-        self.unconfirmed: dict[str, _Run] = {}
-        self._open_bytes = self._open_messages = 0
-        self._opened_at = 0.0
+        self.unconfirmed: dict[str, _PublishRun] = {}
+        self._unconfirmed_bytes = self._unconfirmed_messages = 0
+        self._unconfirmed_since = 0.0
 
     def _take_turn(self) -> Steps[None]:
         yield from _acquire(self._next_turn)
@@ -82,14 +87,15 @@ class Publisher:
             now = monotonic()
             # Earlier publishes are confirmed first, so that a refusal leaves this one unsent.
             if self.unconfirmed and (
-                self._open_bytes > _OPEN_BYTES
-                or self._open_messages >= _OPEN_MESSAGES
-                or now - self._opened_at > _OPEN_SECONDS
+                self._unconfirmed_bytes > _MOST_UNCONFIRMED_BYTES
+                or self._unconfirmed_messages >= _MOST_UNCONFIRMED_MESSAGES
+                or now - self._unconfirmed_since > _MOST_UNCONFIRMED_SECONDS
             ):
                 yield from self._confirm(list(self.unconfirmed))
                 now = monotonic()
             if not self.unconfirmed:
-                self._open_bytes, self._open_messages, self._opened_at = 0, 0, now
+                self._unconfirmed_bytes = self._unconfirmed_messages = 0
+                self._unconfirmed_since = now
             self._add(channel, arguments)
             yield from self._write(now + PATIENCE_SECONDS)
         finally:
@@ -103,9 +109,9 @@ class Publisher:
             self._turn.release()
 
     def _add(self, channel: str, arguments: dict[str, Any]) -> None:
-        run = self.unconfirmed.get(channel) or _Run()
+        run = self.unconfirmed.get(channel) or _PublishRun()
         arguments["channel"], arguments["alias"] = channel, self._alias
-        arguments["key"], arguments["seq"] = run.key, len(run.frames) + 1
+        arguments["key"], arguments["seq"] = run.send_key, len(run.frames) + 1
         try:
             frame = encode_request(self._pack, 0, "publish", arguments)
         except Refused as refusal:
@@ -116,8 +122,8 @@ class Publisher:
         self.unconfirmed[channel] = run
         run.frames.append(frame)
         self._unwritten.append(frame)
-        self._open_bytes += len(frame)
-        self._open_messages += 1
+        self._unconfirmed_bytes += len(frame)
+        self._unconfirmed_messages += 1
 
     def _write(self, deadline: float) -> Steps[None]:
         while self._unwritten:
@@ -133,7 +139,7 @@ class Publisher:
             except Unavailable as cause:
                 raise self._give_up(cause) from None
             except BaseException:
-                self.hang_up()  # it may hold half a frame
+                self.hang_up()  # an interrupted write may have left half a frame on the link
                 raise
 
     def _reconnect(self, deadline: float) -> Steps[None]:
@@ -153,30 +159,30 @@ class Publisher:
                 self._refusals.append(Refused(refusal.code, text, channel=channel, not_stored=lost))
             del self.unconfirmed[channel]
         if self._link is None:
-            self.hang_up()  # so that the runs just closed are not sent again
+            self.hang_up()  # rebuilds `_unwritten` without the runs that were just confirmed
         refusals, self._refusals = self._refusals, []
         for other in refusals[1:]:
             refusals[0].add_note(other.message)
         if refusals:
             raise refusals[0]
 
-    def _await_stored(self, channel: str, run: _Run) -> Steps[None]:
-        question: dict[str, Any] = {
+    def _await_stored(self, channel: str, run: _PublishRun) -> Steps[None]:
+        request: dict[str, Any] = {
             "channel": channel,
             "alias": self._alias,
-            "key": run.key,
+            "key": run.send_key,
             "seq": len(run.frames),
             "timeout": FIRST_WAIT_SECONDS,
         }
         stored, deadline = 0, monotonic() + PATIENCE_SECONDS
         while True:
             try:
-                reply = yield from self._call("flush", question, READ_ONCE)
+                reply = yield from self._call("flush", request, READ_ONCE)
             except (Unavailable, OutcomeUnknown) as cause:
                 if cause.code != "unavailable" or monotonic() >= deadline:
                     raise self._give_up(cause) from None
-                # The publishes may have died with the broker, so the next must not wait for them.
-                question["timeout"] = 0
+                # The publishes may have been lost with the broker, so ask again without waiting.
+                request["timeout"] = 0
                 yield from pause(PAUSE_SECONDS)
                 continue
             if reply["stored"] >= len(run.frames):
@@ -184,12 +190,14 @@ class Publisher:
             now = monotonic()
             if reply["stored"] > stored:
                 stored, deadline = reply["stored"], now + PATIENCE_SECONDS
-            elif now >= deadline or (not stored and now - self._opened_at > KEY_WINDOW_SECONDS):
+            elif now >= deadline or (
+                not stored and now - self._unconfirmed_since > KEY_WINDOW_SECONDS
+            ):
                 raise self._give_up("the broker has no record of them")
             else:
                 self.hang_up()  # no progress: the link died with frames on their way
-                longer = max(question["timeout"] * 2, FIRST_WAIT_SECONDS)
-                question["timeout"] = min(longer, _LONGEST_WAIT_SECONDS)
+                longer = max(request["timeout"] * 2, FIRST_WAIT_SECONDS)
+                request["timeout"] = min(longer, _LONGEST_WAIT_SECONDS)
             yield from self._write(deadline)
 
     def _give_up(self, cause: object) -> OutcomeUnknown:
@@ -203,7 +211,7 @@ class Publisher:
         )
 
     def hang_up(self) -> None:
-        """Drop the link. The next one starts over with every open run."""
+        """Drop the link. The next one starts over with every unconfirmed run."""
         link, self._link = self._link, None
         self._unwritten = deque(frame for run in self.unconfirmed.values() for frame in run.frames)
         if link is not None:

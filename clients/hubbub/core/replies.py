@@ -1,4 +1,4 @@
-"""Waits for replies. One client may have thousands, so they share a few feeds and connections."""
+"""Waits for replies. A client may have thousands of waits, which share feeds and connections."""
 
 import threading
 from collections.abc import Collection
@@ -21,7 +21,10 @@ _MESSAGES_PER_LOG_READ = 1000
 
 
 class Replies:
-    """For one caller, who calls `join`, `expect`, `receive` as often as needed, and `close`."""
+    """The messages that one `ask` waits for.
+
+    That call owns it, and uses `join`, `expect`, `receive` as often as needed, and `close`.
+    """
 
     def __init__(self, session: Session, channel: str) -> None:
         # Whether the messages received so far reach to the end of the log.
@@ -40,9 +43,10 @@ class Replies:
             yield from self._pool.joins.take(self._feed.join(self._inbox.channel))
 
     def expect(self, ids: Collection[int] | None, since: int, *, is_old: bool = False) -> None:
-        """Of the messages after `since`, want the replies to `ids`, or with None all of them.
+        """Choose what `receive` returns: the replies to `ids` after `since`, or with None, all.
 
-        If `since` `is_old`, all that the log now holds is a backlog, however far the feed lags.
+        What the feed has passed already is read from the log. With `is_old`, so is everything that
+        the log holds now, since a resumed wait must see all of that even if its time is up.
         """
         passed = self._feed.route(self._inbox, {None} if ids is None else set(ids))
         self._position, self._backlog_end = since, MAX_ID if is_old else passed
@@ -87,12 +91,12 @@ class Replies:
 
 
 def in_turn(session: Session, request: Steps[T]) -> Steps[T]:
-    """Make a request that goes before a wait, on one of the few connections kept for those."""
+    """Make a request for an `ask`. These take turns, so that a crowd needs few connections."""
     return session.part(_Pool).requests.take(request)
 
 
 class _Pool:
-    """What the waits of one session share. While there are none, it does not keep that alive."""
+    """The feeds and the queues of requests that all of a session's waits for replies share."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()

@@ -19,7 +19,7 @@ def encode_request(pack: Any, ref: int, verb: str, arguments: dict[str, Any]) ->
         raise bad_request(f"text must be valid Unicode, and {character!r} is not") from None
     except (TypeError, ValueError, OverflowError) as error:
         raise bad_request(f"cannot encode this {verb}: {error}") from None
-    # Checked here too, since the broker cannot tell whose publish an unreadable frame was.
+    # The broker checks these limits too, but it drops an oversized publish without an answer.
     if len(frame) > MAX_VALUES:
         if len(frame) > MAX_BATCH_BYTES:
             raise too_large(f"this {verb}", len(frame), MAX_BATCH_BYTES)

@@ -9,19 +9,22 @@ PATIENCE_SECONDS = 30.0
 # A request gets this long even when the caller's timeout is up, so that a timeout of 0 can poll.
 GRACE_SECONDS = 2.0
 PAUSE_SECONDS = 0.01
-# A reply that takes longer than this is left to `Session.call`.
+# After `Session.begin`, a front waits this long for the reply before it turns to `Session.call`.
 SHORT_WAY_SECONDS = 0.05
 
 
 class Retry(NamedTuple):
+    """A policy for `Session.call`. Use one of the named ones below."""
+
     # A write that went out and got no answer ends in OutcomeUnknown, and not in Unavailable.
     writes: bool = False
-    # Whether it may be sent a second time.
+    # Whether the request may be sent again after its connection broke.
     repeats: bool = True
-    # A listener starts a broker that crashed, but only waits for one that was stopped.
+    # The caller is a listener, who restarts a broker that crashed but not one that was stopped.
     listens: bool = False
     # The request carries a send key and a `seq`, by which the broker recognises a repeat.
     keyed: bool = False
+    # How many seconds to keep trying.
     patience: float = PATIENCE_SECONDS
 
 
@@ -37,7 +40,7 @@ LISTEN_BRIEFLY = Retry(listens=True, patience=GRACE_SECONDS)
 
 
 def listen_until(deadline: float) -> Retry:
-    """For a request that is made on behalf of a receive with this deadline."""
+    """For a request that is part of a blocking receive, and should end near its deadline."""
     patience = min(PATIENCE_SECONDS, max(deadline - monotonic(), GRACE_SECONDS))
     return Retry(listens=True, patience=patience)
 
@@ -48,6 +51,9 @@ def claim_within(seconds: float) -> Retry:
 
 
 def raise_unless_away(error: Exception) -> None:
-    """Let an error through if waiting cannot cure it, as with a denied socket or a revoked key."""
+    """Return if the broker is merely away, so that the caller can try again.
+
+    Raise the error if waiting cannot cure it, as with a denied socket or revoked credentials.
+    """
     if isinstance(error, Unavailable) and error.code != "unavailable":
         raise error

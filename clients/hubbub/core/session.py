@@ -1,4 +1,4 @@
-"""One client's standing with a broker: who it is, its connections, and requests with retries."""
+"""A client's session with a broker: its alias, its connections, and requests with retries."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from hubbub.wire.names import given_alias_key
 if TYPE_CHECKING:
     from hubbub.core.publisher import Publisher
 
-# Of each kind. Those that a burst leaves beyond this are closed.
+# A session keeps this many idle connections, and as many idle wait links. It closes any more.
 MAX_IDLE_CONNECTIONS = 8
 # If a retry fails with one of these, the first attempt may still have been stored.
 _INCONCLUSIVE = ("link_down", "storage", "internal")
@@ -35,23 +35,25 @@ class Closable(Protocol):
 
 
 class Connection:
-    """A link to the broker's verbs, with one request outstanding at most.
+    """A link to the broker's verbs, with the send key and `seq` that number its requests.
 
-    So replies need no routing between threads, and the broker can spot a retry by remembering
-    only the newest `seq` of the connection's `key`.
+    The session owns it and lends it to one request at a time. So replies need no routing between
+    threads, and the broker can spot a retry by remembering only the newest `seq` of each send key.
+    If the link breaks, the connection gets a new one and keeps its send key.
     """
 
-    __slots__ = ("key", "link", "pack", "read", "readable", "reply", "seq", "write_whole")
+    __slots__ = ("link", "pack", "read", "readable", "reply", "send_key", "seq", "write_whole")
 
     def __init__(self) -> None:
-        self.key = os.urandom(RANDOM_ID_BYTES)
+        self.send_key = os.urandom(RANDOM_ID_BYTES)
         self.seq = 0
         self.link: Link | None = None
         self.pack = Packer().pack
-        self.reply: bytes | None = None  # one that `finish` has read and left to `call`
+        self.reply: bytes | None = None  # read by `Session.finish`, and left for `Session.call`
 
     def take_link(self, link: Link) -> None:
         self.link = link
+        # Copied here so that the short way needs no check that there is a link.
         self.write_whole, self.read, self.readable = link.write_whole, link.read, link.readable
 
     def hang_up(self) -> None:
@@ -61,7 +63,10 @@ class Connection:
 
 
 class WaitLink:
-    """What one `wait` leaves for the next: the subscriber link that proves the caller alive."""
+    """The subscriber link by which the broker knows that the caller of a `wait` is alive.
+
+    Between two waits the session keeps it, so that the next one need not connect again.
+    """
 
     __slots__ = ("cursors", "link", "reader", "token")
 
@@ -69,18 +74,22 @@ class WaitLink:
         self.link = link
         self.token = token
         self.reader = reader
-        self.cursors: dict[str, int] = {}  # where that wait ended
+        self.cursors: dict[str, int] = {}  # where the last wait on this link ended
 
 
 class Session:
-    """A client's identity and connections. Threads or tasks may share it: each borrows its own."""
+    """Everything that one client has with a broker. Every verb takes it as its first argument.
+
+    A `Client` or an app owns it. Threads and tasks may share it, since each request borrows a
+    connection of its own. In a forked child it starts over, with no connections.
+    """
 
     def __init__(self, dialer: Dialer, alias: str | None) -> None:
         self.dialer = dialer
         self.alias = dialer.alias if alias is None else alias
         self.alias_key = None if self.alias is None else given_alias_key(self.alias)
         self.closed = False
-        # A front raises this by one for each request that it holds back in a queue.
+        # The asyncio client adds one for each request in its queue, which will want a connection.
         self.most_idle = MAX_IDLE_CONNECTIONS
         self.broker_can_wait = True  # until it turns out to be too old for the verb `wait`
         self.after_fork()
@@ -96,6 +105,7 @@ class Session:
         self._parts: dict[type, Any] = {}
 
     def require_alias(self) -> str:
+        """Return the alias, for a verb that cannot do without one."""
         if self.alias is None:
             raise Refused(
                 "no_identity", "say who you are: pass --as NAME, set HUBBUB_FROM, or connect(NAME)"
@@ -124,28 +134,32 @@ class Session:
             raise closed("client")
 
     def begin(self, verb: str, arguments: dict[str, Any]) -> Connection | None:
-        """Send a keyed request, if that takes no waiting. This is the short way to `call`.
+        """Send a keyed request at once, without a generator. This is the short way to `call`.
 
-        Once the connection's `readable` is ready, try `finish`. If this or that returns None, go on
-        with `call`, and give it the connection. On an interruption, `drop` the connection.
+        If that is not possible, return None, and the caller uses `call`. Otherwise the caller waits
+        on the connection's `readable` and then tries `finish`. If it is interrupted before it has
+        an answer, it must `drop` the connection.
         """
         try:
             connection = self._idle.pop()
         except IndexError:
             return None
         connection.seq = seq = connection.seq + 1
-        arguments["key"], arguments["seq"] = connection.key, seq
+        arguments["key"], arguments["seq"] = connection.send_key, seq
         try:
             frame = connection.pack((PROTOCOL, seq, verb, arguments))
             if len(frame) <= SURE_WRITE_BYTES and connection.write_whole(frame):
                 return connection
         except (TypeError, ValueError, OverflowError):
-            pass  # `call` explains it
+            pass  # `call` fails in the same way, and raises a clear error
         self._idle.append(connection)
         return None
 
     def finish(self, connection: Connection) -> Any:
-        """Return the result of a request that has succeeded, and otherwise None."""
+        """Return the result of the request that `begin` sent, if it has succeeded.
+
+        Otherwise return None. The caller then passes the connection to `call`, as `begun`.
+        """
         try:
             reply = connection.read(True)
         except Disconnected:
@@ -176,8 +190,10 @@ class Session:
         """
         connection = begun or self._take_connection()
         if retry.keyed:
-            arguments["key"], arguments["seq"] = connection.key, connection.seq
-        was_sent = was_lost = is_answered = False
+            arguments["key"], arguments["seq"] = connection.send_key, connection.seq
+        was_sent = False  # some attempt has gone out
+        was_lost = False  # some attempt has gone out, and its answer will never come
+        is_answered = False  # the broker has given its final answer
         try:
             frame = encode_request(connection.pack, connection.seq, verb, arguments)
             deadline = monotonic() + retry.patience
@@ -187,7 +203,8 @@ class Session:
                     if begun is None and not link.write(frame):
                         yield from link.drain(deadline)
                     was_sent, begun = True, None
-                    reply, connection.reply = connection.reply or link.read(False), None
+                    reply = connection.reply or link.read(False)
+                    connection.reply = None
                     while reply is None:
                         if not (yield link.readable, deadline):
                             raise Disconnected(f"it gave no answer in {retry.patience:g} s")
@@ -234,7 +251,7 @@ class Session:
     def _dial(self, connection: Connection, deadline: float, retry: Retry) -> Steps[Link]:
         link = yield from self.dialer.dial("verbs", deadline, listener=retry.listens)
         connection.take_link(link)
-        self.check_open()  # `disconnect` may have come too early to see this link
+        self.check_open()  # if `disconnect` ran during the dial, it did not see this link
         return link
 
     def take_wait_link(self) -> WaitLink | None:
@@ -259,11 +276,11 @@ class Session:
             self._wait_links.append(wait_link)
 
     def close_with_session(self, dependent: Closable) -> None:
-        """The reference is weak, so that a subscription which its owner drops is freed."""
+        """Have `disconnect` close this too. It is held weakly, so a dropped one is still freed."""
         self._dependents.add(weakref.ref(dependent, self._dependents.discard))
 
     def disconnect(self) -> None:
-        """Calls that other threads or tasks are making end with an error."""
+        """Close every link. Calls that other threads or tasks are making end with an error."""
         self.closed = self.dialer.closed = True
         for reference in list(self._dependents):
             if dependent := reference():

@@ -23,12 +23,14 @@ from hubbub.steps.signals import Signal
 
 # How often a feed of several channels leaves those that nobody waits on, and notices closed ones.
 _TIDY_SECONDS = 0.1
-# Joining may create a channel, and the broker answers nobody else meanwhile.
+# The most channels to join in one request. Creating many at once would hold up the broker.
 _JOINED_AT_ONCE = 50
 
 
 @dataclass(eq=False)
-class Channel:
+class FollowedChannel:
+    """A channel of a shared feed, and who waits on it."""
+
     name: str
     inboxes: set[Inbox] = field(default_factory=set)
     # Inboxes by the id whose replies they want. Those under None want every message.
@@ -43,17 +45,20 @@ class Channel:
 class Inbox:
     """One waiter's share of the feed. A message may come twice when the feed is replaced."""
 
-    channel: Channel
+    channel: FollowedChannel
     ids: Collection[int | None] = ()
     messages: list[Message] = field(default_factory=list)
     news: Signal = field(default_factory=Signal)
 
 
 class SharedFeed:
-    """A `Feed` cannot gain channels, so a larger one takes its place when some are to join."""
+    """Hands the messages of one `Feed` to many inboxes. A session's pool of waits owns it.
+
+    A `Feed` cannot gain channels, so to join one, a new `Feed` takes the place of the old.
+    """
 
     def __init__(self, session: Session, lock: threading.RLock) -> None:
-        self.channels: dict[str, Channel] = {}
+        self.channels: dict[str, FollowedChannel] = {}
         self._session = session
         self._lock = lock
         self._feed: Feed | None = None
@@ -64,7 +69,7 @@ class SharedFeed:
 
     def add(self, name: str) -> Inbox:
         with self._lock:
-            inbox = Inbox(self.channels.setdefault(name, Channel(name)))
+            inbox = Inbox(self.channels.setdefault(name, FollowedChannel(name)))
             inbox.channel.inboxes.add(inbox)
             return inbox
 
@@ -89,8 +94,8 @@ class SharedFeed:
             if not self.channels and self._feed is not None:
                 self._feed.close()
 
-    def join(self, channel: Channel) -> Steps[None]:
-        """Join this channel, and with it others that are due. For one caller at a time."""
+    def join(self, channel: FollowedChannel) -> Steps[None]:
+        """Join this channel, along with others that wait to be joined. One caller at a time."""
         if channel.is_joined:
             return
         with self._lock:
@@ -102,7 +107,7 @@ class SharedFeed:
                 raise
             yield from self._grow([channel])  # the refusal may have been another channel's
 
-    def _grow(self, new: list[Channel]) -> Steps[None]:
+    def _grow(self, new: list[FollowedChannel]) -> Steps[None]:
         feed = yield from self._open({each.name: "now" for each in new})
         for each in new:
             each.position = feed.origins[each.name]
@@ -111,7 +116,8 @@ class SharedFeed:
             every = [each for each in self.channels.values() if each.is_joined] + new
             starts = {each.name: each.position for each in every}
         if every != new:
-            # This takes a second feed, since only one that resumes brings back no closed channel.
+            # The feed above has created the new channels. The one for all of them must resume, or
+            # it would also create again any older channel that has been closed meanwhile.
             feed.close()
             feed = yield from self._open(starts, {each.name: each.created_at for each in every})
         with self._lock:
@@ -195,7 +201,7 @@ class SharedFeed:
                     inbox.news.set()
 
     def _tidy(self, feed: Feed) -> bool:
-        """Return whether a channel that someone waits on was found closed."""
+        """Leave channels that nobody waits on. Return whether any of the others has been closed."""
         self._tidy_at = monotonic() + _TIDY_SECONDS
         joined = {name for name, channel in self.channels.items() if channel.is_joined}
         for name in feed.positions.keys() - joined:

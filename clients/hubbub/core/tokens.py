@@ -1,4 +1,8 @@
-"""The connection by which the broker knows that a listener is alive."""
+"""Opens the subscriber link by which the broker knows that a listener is alive.
+
+The listener subscribes to a random token and names that token in its requests. When the
+subscription ends, the broker knows that the listener has gone.
+"""
 
 import os
 from collections.abc import Iterable
@@ -29,7 +33,7 @@ def subscribe(dialer: Dialer, prefixes: Iterable[bytes]) -> Steps[tuple[Link, st
 def subscribe_again(
     dialer: Dialer, prefixes: Iterable[bytes], deadline: float
 ) -> Steps[tuple[Link, str]]:
-    """One attempt for a listener that has lost its link. It is short, so that a `close` is seen."""
+    """Try once to replace a lost link. The try is short, so that the caller notices a `close`."""
     now = monotonic()
     seconds = min(max(deadline - now, _SHORTEST_DIAL_SECONDS), GRACE_SECONDS)
     return _subscribe(dialer, prefixes, now + seconds, listens=True)

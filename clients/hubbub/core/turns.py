@@ -22,7 +22,8 @@ class Turns:
     def take(self, steps: Steps[T]) -> Steps[T]:
         """Perform the steps in their turn.
 
-        When one caller gives up on the broker, so do those in the queue, who have waited with it.
+        If one caller finds the broker unavailable, those queued behind it fail with the same error.
+        They have waited as long as it has, and would otherwise each wait that long again.
         """
         turn, earlier_failure = Signal(), self._failure
         try:

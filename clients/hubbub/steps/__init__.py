@@ -2,13 +2,13 @@
 
 Anything that may wait is a generator, typed `Steps[Result]`, that yields one of two effects:
 
-- `(poller, deadline)`: resume me with a true value once the poller is ready, or a false one at the
-  deadline. A `Signal` from another thread or task may stand in for the poller;
-- a function: call it where blocking is harmless, and resume me with its result.
+- `(poller, deadline)` asks to be resumed with a true value once the poller is ready, or with a
+  false one at the deadline. A `Signal` from another thread or task may stand in for the poller.
+- A function asks to be called where blocking is harmless, and is answered with its result.
 
-`run` below performs effects by blocking, and `hubbub.aio` performs them on an event loop, so each
-verb is written once. An interruption is thrown into the generator, whose clean-up must not yield.
-Deadlines are on `time.monotonic`.
+`run` below performs effects by blocking, and `eventloop.run` performs them on an event loop, so
+each verb is written once. An interruption is thrown into the generator, whose clean-up must not
+yield. Deadlines are on `time.monotonic`.
 """
 
 import select
@@ -25,7 +25,7 @@ _CHECK_SECONDS = 0.1
 
 
 class Poller(Spinner[list[tuple[int, int]]]):
-    """Descriptors to wait on. One caller at a time."""
+    """Waits until one of some descriptors can be read, or written. For one caller at a time."""
 
     __slots__ = ("descriptors", "writing")
 
@@ -47,7 +47,7 @@ def pause(seconds: float) -> Steps[None]:
 
 
 def checking(steps: Steps[T], check: Callable[[], None]) -> Steps[T]:
-    """Call `check` now and then while the steps wait on a poller. It ends them by raising."""
+    """Run the steps, and call `check` now and then while they wait. It can raise to end them."""
     outcome = None
     try:
         while True:

@@ -11,7 +11,8 @@ from hubbub.spinning import SHORT_WAIT_SECONDS, SPIN_SECONDS, rest
 from hubbub.steps import Poller, Steps, T
 from hubbub.steps.signals import Signal
 
-# A turn of the loop that is this quick shows that no other task has work. The next turn can wait.
+# If a turn of the event loop is this quick, no other task has work, so a waiting task may spin
+# for a while before it gives the loop another turn.
 _IDLE_TURN_SECONDS = 0.00005
 _SPIN_BETWEEN_TURNS_SECONDS = 0.0001
 

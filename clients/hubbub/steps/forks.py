@@ -1,6 +1,7 @@
 """Lets objects drop, in a forked child, what belongs to the parent.
 
-A child that kept the parent's connections would read its replies, and keep it in `who` when dead.
+A child that kept the parent's connections would read the parent's replies, and would keep the
+parent in `who` after it had died.
 """
 
 import os
@@ -12,12 +13,13 @@ class ForkAware(Protocol):
     def after_fork(self) -> None: ...
 
 
-_watched: WeakSet[ForkAware] = WeakSet()
-reset_after_fork = _watched.add
+_registered: WeakSet[ForkAware] = WeakSet()
+# Call this with an object, and its `after_fork` is called in each forked child.
+reset_after_fork = _registered.add
 
 
 def _after_fork() -> None:
-    for item in list(_watched):
+    for item in list(_registered):
         item.after_fork()
 
 

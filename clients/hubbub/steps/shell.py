@@ -1,4 +1,4 @@
-"""Runs a user's shell command in a process group of its own, which never outlives the wait for it.
+"""Runs a user's shell command in a process group of its own, so that all of it can be ended.
 
 A timeout or an interruption ends the whole group. So does the death of this process, even by
 SIGKILL. What a command leaves in the background when it ends by itself is left alone.
@@ -16,26 +16,28 @@ from typing import IO, NamedTuple
 
 from hubbub.steps import Poller, Steps, pause
 
-# Of a longer stream, the start and the end are kept.
+# If a command prints more than this, only the start and the end are kept.
 _KEPT_BYTES = 6 << 20
 _OVERFLOW_MARK = "\n[… cut; the output was too long to keep …]\n".encode()
 _READ_BYTES = 1 << 20
 _GRACE_SECONDS = 1.0
-# A background child may hold the pipes open, so their end is not the only sign to look for.
+# A background child may hold the pipes open, so the command's exit is also checked this often.
 _EXIT_CHECK_SECONDS = 0.1
 _SHORT_PAUSE_SECONDS = 0.002
-# Kills the group $0 if its input ends without a line, which is what our death looks like.
+# A second process runs this. If its input ends without a line, we have died, and it kills group $0.
 _GUARD = 'read -r _ || kill -s KILL -- "-$0"'
 
 
 class Ending(NamedTuple):
+    """How a command ended, and what it printed."""
+
     failure: str | None  # such as "exited with status 2"; None for success
     stdout: str
     stderr: str
 
     @property
     def last_complaint(self) -> str:
-        """The last line of stderr after a colon, or nothing."""
+        """A colon and the last line of stderr, to append to `failure`. Empty if stderr is."""
         lines = self.stderr.strip().splitlines()
         return f": {lines[-1][:300]}" if lines else ""
 
@@ -55,14 +57,17 @@ class _Stream:
         with contextlib.suppress(BlockingIOError):
             data = os.read(self.descriptor, _READ_BYTES)
             self.is_open = bool(data)
-            (self._start if len(self._start) < _KEPT_BYTES // 2 else self._end).extend(data)
+            if len(self._start) < _KEPT_BYTES // 2:
+                self._start += data
+            else:
+                self._end += data
             if (excess := len(self._start) + len(self._end) - _KEPT_BYTES) > 0:
                 del self._end[:excess]
                 self._overflowed = True
 
     def text(self) -> str:
-        data = self._start + _OVERFLOW_MARK * self._overflowed + self._end
-        return data.decode(errors="replace")
+        mark = _OVERFLOW_MARK if self._overflowed else b""
+        return (self._start + mark + self._end).decode(errors="replace")
 
 
 def run(
@@ -99,7 +104,7 @@ def run(
 def _start(
     stack: contextlib.ExitStack, command: str, stdin: str, env: Mapping[str, str] | None
 ) -> "subprocess.Popen[bytes]":
-    # From a file, the command may read its input late, in part or never.
+    # The input is a file and not a pipe, so a command that does not read it cannot block us.
     with tempfile.TemporaryFile() as source:
         source.write(stdin.encode())
         source.seek(0)

@@ -6,7 +6,7 @@ from time import monotonic
 
 
 class Signal:
-    """Stands in a `Watch`'s place in an effect, and is ready once it is set. For one waiter."""
+    """Takes the place of a `Poller` in an effect, and is ready once it is set. For one waiter."""
 
     __slots__ = ("_unset", "is_set", "on_set")
 

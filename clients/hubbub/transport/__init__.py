@@ -1,4 +1,4 @@
-"""Connections to the broker's three sockets. A link never reconnects: the client core does."""
+"""Links to the broker's three sockets. A link never reconnects: its owner dials a new one."""
 
 from typing import Protocol
 
@@ -13,7 +13,7 @@ class Disconnected(Exception):
 
 
 class Link(Protocol):
-    """One connection, for one caller at a time. It carries messages of a single frame.
+    """One open socket to the broker, for one caller at a time. Each message is a single frame.
 
     `write` and `read` never wait, so that the usual request needs no generator but its own.
     """
@@ -38,10 +38,10 @@ class Link(Protocol):
         """Finish a `write`. Raises Disconnected if the broker has not taken it in time."""
 
     def read(self, is_readable: bool) -> bytes | None:
-        """Return the next frame. After None, wait for `readable` and say so in the next call."""
+        """Return the next frame, or None. After None, wait on `readable` and then pass True."""
 
     def subscribe(self, prefix: bytes) -> bool:
-        """As `write`, for a subscription."""
+        """Subscribe to a prefix. If the result is False, `drain` must follow."""
 
     def interrupt(self) -> None:
         """Make a `read` in another thread or task raise Disconnected."""

@@ -1,4 +1,4 @@
-"""Finds the broker, and starts it when that is the client's part."""
+"""Finds the broker, and starts it if it is local and not running."""
 
 import os
 import socket
@@ -17,12 +17,12 @@ _FAILED_HANDSHAKES = 3
 
 
 class Dialer(ABC):
-    """Opens links to one broker."""
+    """Opens links to one broker. A session owns one."""
 
     where: str
-    alias: str | None = None  # set when credentials fix who the client is
+    alias: str | None = None  # set if the credentials allow only one alias
     closed = False  # set by the session, to end a wait for the broker in another thread
-    _reached = False
+    _reached = False  # once true, a missing broker is taken to be restarting, and is waited for
 
     @abstractmethod
     def _connect(self, role: str, deadline: float) -> Steps[Link]: ...
@@ -35,7 +35,7 @@ class Dialer(ABC):
     def dial(self, role: str, deadline: float, *, listener: bool = False) -> Steps[Link]:
         """Return a link that is ready for use, waiting out a restart until the deadline.
 
-        A listener starts a broker that crashed, but only waits for one that was stopped.
+        A `listener` restarts a broker that crashed, but only waits for one that was stopped.
         """
         delay = _FIRST_PAUSE_SECONDS
         while True:
@@ -60,6 +60,8 @@ class Dialer(ABC):
 
 
 class LocalDialer(Dialer):
+    """Reaches the broker of a home on this machine, over Unix sockets."""
+
     def __init__(self, home: Home, *, autostart: bool) -> None:
         self.home = home
         self.where = home.path
@@ -83,7 +85,10 @@ class LocalDialer(Dialer):
         return (yield from zeromq.connect(f"ipc://{path}", role, deadline))
 
     def _connect_socket(self, role_path: str) -> socket.socket:
-        """An older broker has no direct gate, and a sandbox may allow only the three sockets."""
+        """Connect to the direct gate, or else to the role's own socket.
+
+        An older broker has no direct gate, and a sandbox may allow only the three sockets.
+        """
         try:
             return unix.connect_socket(os.path.join(os.path.dirname(role_path), DIRECT))
         except (Disconnected, PermissionError) as error:
@@ -101,6 +106,8 @@ class LocalDialer(Dialer):
 
 
 class RemoteDialer(Dialer):
+    """Reaches a broker on another machine, over TCP with CURVE."""
+
     def __init__(self, url: str, credentials: str | os.PathLike[str] | None) -> None:
         from hubbub.wire.remote import endpoints, read_credentials
 
@@ -128,7 +135,7 @@ class RemoteDialer(Dialer):
                 return (yield from zeromq.connect(self._endpoints[role], role, deadline, keys))
             except zeromq.HandshakeFailed:
                 if self._reached:
-                    raise  # the key has worked, so this is the network or a restart
+                    raise  # the credentials have worked, so this is the network or a restart
         raise self._wrong_server()
 
     def _wrong_server(self) -> HubbubError:

@@ -28,7 +28,7 @@ def launch(home: Home, *, unless_stopped: bool) -> bool:
     The lock is taken here and handed to the broker, so of many clients only one spawns a process.
     """
     try:
-        # Waiting listeners keep off the lock, or the home would seem to have a broker.
+        # Check before taking the lock: while anyone holds it, the home seems to have a broker.
         if unless_stopped and (os.path.exists(home.stopped_file) or not os.path.isdir(home.path)):
             return False
         home.create()
@@ -50,7 +50,7 @@ def launch(home: Home, *, unless_stopped: bool) -> bool:
         )
     finally:
         os.close(lock)
-    # The broker lets go of the pipe once it serves, or says there why it cannot.
+    # The broker closes its stderr once it serves. If it cannot start, it says why there.
     complaint = starter.communicate()[1].decode(errors="replace").strip()
     if starter.returncode == os.EX_CONFIG:
         raise Unavailable("cannot_start", complaint.removeprefix("hubbub: "))

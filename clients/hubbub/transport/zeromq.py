@@ -1,7 +1,7 @@
 """A link over pyzmq, for TCP and CURVE.
 
 libzmq's own reconnection is off, and a monitor reports the connection's end. So this link fails
-just as the local one does, and no request is left queued to be delivered after its caller gave up.
+just as a `UnixLink` does, and no request is left queued to be delivered after its caller gave up.
 """
 
 import contextlib
@@ -40,6 +40,8 @@ class HandshakeFailed(Disconnected):
 
 
 class ZeromqLink:
+    """A `Link` on a libzmq socket. Whoever dialled it owns it."""
+
     is_direct = False
     has_unread = True  # libzmq's descriptor announces only changes
 
@@ -51,7 +53,7 @@ class ZeromqLink:
             zmq.LINGER: 0,
             zmq.RECONNECT_IVL: -1,
             zmq.CONNECT_TIMEOUT: _CONNECT_TIMEOUT_MS,
-            zmq.SNDHWM: 0,  # the core bounds what it has outstanding; a mark would drop
+            zmq.SNDHWM: 0,  # no limit, which would drop frames; callers bound what they send
             zmq.RCVHWM: _QUEUED_FRAMES,
             zmq.IPV6: "[" in endpoint,
         }
@@ -135,7 +137,7 @@ class ZeromqLink:
         self._interruption.close()
         self._interrupter.close()
 
-    # Left to the collector, the monitor might be closed first, and its next event would block.
+    # The garbage collector might close the monitor first, and its next event would block libzmq.
     __del__ = close
 
     def after_fork(self) -> None:

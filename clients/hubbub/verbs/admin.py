@@ -1,16 +1,19 @@
-"""The start and the end of a session."""
+"""Verbs about the broker itself: a session's start and end, its figures, and who reaches it."""
 
 import contextlib
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from hubbub.core import cursors
 from hubbub.core.arguments import file_path
+from hubbub.core.retry import WRITE, WRITE_ONCE
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, bad_request
 from hubbub.steps import Steps
 from hubbub.transport.dialer import choose_dialer
 from hubbub.verbs import publish
+from hubbub.wire.names import channel_name
 
 
 def open_session(
@@ -60,8 +63,37 @@ def stats(session: Session, *, channels: bool = True) -> Steps[dict[str, Any]]:
     return measured | totals | {"channels": rows}
 
 
+def invite(session: Session, alias: str) -> Steps[dict[str, Any]]:
+    """Make CURVE keys with which an alias can connect from another machine.
+
+    Returns `credentials`, and the broker's `url`, which is None if it does not listen on TCP.
+    """
+    invitation: dict[str, Any] = yield from session.call("invite", {"alias": alias}, WRITE)
+    return invitation
+
+
+def revoke(session: Session, alias: str) -> Steps[dict[str, Any]]:
+    """Withdraw every invitation of an alias, and end its connections."""
+    result: dict[str, Any] = yield from session.call("revoke", {"alias": alias}, WRITE_ONCE)
+    return result
+
+
+def share(session: Session, channel: str, settings: Mapping[str, object] | None) -> Steps[None]:
+    """Back a channel with the JetStream stream that `settings` names. None makes it local again."""
+    yield from session.call("share", {"channel": channel_name(channel), "link": settings}, WRITE)
+
+
+def check_share(session: Session, channel: str, settings: Mapping[str, object]) -> Steps[None]:
+    """Raise whatever refusal `share` would, and change nothing."""
+    arguments = {"channel": channel_name(channel), "link": settings, "check_only": True}
+    yield from session.call("share", arguments)
+
+
 def close(session: Session, clean: bool = True) -> Steps[None]:
-    """Confirm what was published, move stored cursors past what was received, and disconnect."""
+    """Confirm what was published, move stored cursors past what was received, and disconnect.
+
+    `clean` is false when the caller is leaving because of an exception. Its cursors then stay put.
+    """
     if session.closed:
         return
     try:
@@ -69,7 +101,7 @@ def close(session: Session, clean: bool = True) -> Steps[None]:
             yield from publish.finish(session)
             yield from cursors.commit(session)
         else:
-            # The caller's own exception is the one to report, and what it was shown is unread.
+            # A failure to flush must not hide the exception that the caller is leaving with.
             with contextlib.suppress(HubbubError):
                 yield from publish.finish(session)
     finally:

@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
 
     id: int
     reply: Message | None
-    question: Message | None  # one that was put to the asker meanwhile
+    question: Message | None  # a question that someone put to the asker meanwhile
     warning: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -39,10 +39,10 @@ class Outcome(NamedTuple):
 
 
 class Exchange:
-    """One question's state, as the messages after it tell it. No I/O.
+    """Follows the messages after a question, to find its reply and any question to the asker.
 
-    Only later questions to the asker count. In a ring of agents that wait for each other, the one
-    who asked first always has such a question, so the ring cannot stall.
+    Only questions that come after this one count. In a ring of agents that wait for each other,
+    the one who asked first always has such a question, so the ring cannot stall. No I/O.
     """
 
     def __init__(self, id: int, asker: str, addressees: Sequence[str]) -> None:
@@ -87,10 +87,11 @@ def ask(
         session, channel, text, to=to, data=data, timeout=timeout, resume=resume, heed_others=False
     )
     if outcome.reply is None:
+        warning = f" ({outcome.warning})" if outcome.warning else ""
         raise Timeout(
             "timeout",
             f"no reply to message {outcome.id} on {channel!r} in {timeout:g} s; "
-            f"resume={outcome.id} waits again" + (f" ({outcome.warning})" * bool(outcome.warning)),
+            f"resume={outcome.id} waits again{warning}",
             id=outcome.id,
         )
     return outcome.reply
@@ -161,7 +162,7 @@ def _follow(
     while True:
         for message in (yield from replies.receive(deadline)):
             exchange.see(message)
-        # Further back in the log, a question may have an answer that is yet to be read.
+        # A question to the asker counts only at the end of the log, since its answer may follow.
         if exchange.reply or (heed_others and exchange.question and replies.is_caught_up):
             return
         if monotonic() >= deadline and not replies.has_backlog:

@@ -14,7 +14,7 @@ from hubbub.wire.names import channel_name
 
 Info = dict[str, Any]
 
-# Who sets a topic when the caller has no alias.
+# The sender of a topic that is set by a caller with no alias.
 _NOBODY = "system"
 
 
@@ -70,9 +70,9 @@ def list_channels(session: Session) -> Steps[list[Info]]:
 
 
 def who(session: Session, channel: str | None = None, *, verbose: bool = False) -> Steps[Info]:
-    """Say who is receiving on a channel. With no channel: `{"channels": [...]}`, for all occupied.
+    """Say who is receiving on a channel. With no channel, say it of each that has a listener.
 
-    `verbose` adds `readers`: how far each alias that the channel knows has got.
+    That result is `{"channels": [...]}`. `verbose` adds `readers`: how far each alias has read.
     """
     if channel is not None:
         arguments = {"channel": channel_name(channel), "verbose": verbose}
@@ -89,7 +89,7 @@ def topic(session: Session, channel: str, text: str | None = None) -> Steps[Info
     channel = channel_name(channel)
     if text is None:
         return {"channel": channel, "topic": (yield from who(session, channel))["topic"]}
-    make_extra(text)
+    make_extra(text)  # only to check the text
     arguments = {"texts": [text], "extras": [{"kind": "topic"}], "alias": session.alias or _NOBODY}
     receipt = yield from store(session, channel, arguments)
     return {"channel": channel, "topic": text, "id": receipt.id}
@@ -104,7 +104,7 @@ def announce(session: Session, text: str, *, channels: Iterable[str] | None = No
         names = [info["name"] for info in known if not info["archived"]]
     else:
         names = list(dict.fromkeys(map(channel_name, name_list("channels", channels))))
-    # Here, or a refusal of earlier publishes would pass for a skipped channel.
+    # Flush before the loop, where a refusal of earlier publishes would look like a skipped channel.
     yield from _after_publishes(session, None)
     reached, skipped = [], []
     for name in names:
@@ -147,7 +147,7 @@ def reset(
 
 
 def _after_publishes(session: Session, channel: str | None) -> Steps[None]:
-    """Publishes travel by another socket, and a change must not overtake them."""
+    """Flush a channel, or all. Publishes use another socket, so a request could overtake them."""
     if session.publisher is not None:
         yield from session.publisher.flush(channel and channel_name(channel))
 

@@ -41,9 +41,9 @@ def make_filter(pattern: str, *, literal: bool, sender: str | None) -> MessageFi
     matches = _matcher(pattern, literal)
     if sender is None:
         return lambda messages: [each for each in messages if matches(each.text)]
-    speaker = given_alias_key(sender)
+    sender_key = given_alias_key(sender)
     return lambda messages: [
-        each for each in messages if alias_key(each.sender) == speaker and matches(each.text)
+        each for each in messages if alias_key(each.sender) == sender_key and matches(each.text)
     ]
 
 
@@ -73,7 +73,7 @@ def search(
     last: int | None = None,
     before: int | None = None,
 ) -> Steps[None]:
-    """Hand over the matches in order. Without `last` and `before`, none is held meanwhile."""
+    """Pass the matches to `deliver`, in order. Without `last` and `before`, memory stays flat."""
     if last is None and before is None:
         yield from walk(session, channel, lambda span: deliver(select(span.messages)))
         return

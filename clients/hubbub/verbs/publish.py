@@ -30,7 +30,7 @@ def publish(
 
 
 def finish(session: Session) -> Steps[None]:
-    """The last flush. A publish that another thread makes from now on is refused, not lost."""
+    """Flush for the last time. From now on, another thread's publish is refused and not lost."""
     if session.publisher is not None:
         session.publisher.closing = True
     yield from flush(session)

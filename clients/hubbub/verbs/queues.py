@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from hubbub.core import log
+from hubbub.core.arguments import check_count
 from hubbub.core.feed import deadline_after
 from hubbub.core.retry import (
     CLAIM,
@@ -21,7 +22,6 @@ from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Refused, Unavailable
 from hubbub.message import Message, new_tuple
 from hubbub.steps import Steps, pause
-from hubbub.verbs.read import check_count
 from hubbub.wire.jobs import MAX_JOBS_LISTED, is_job
 from hubbub.wire.names import channel_name
 
@@ -31,7 +31,10 @@ _PREVIEW_CHARACTERS = 100
 
 
 class JobCore:
-    """What both fronts' jobs have. `attempt` counts from 1, and `token` proves the lease."""
+    """What the blocking and the asyncio `Job` share.
+
+    `attempt` counts from 1, and `token` proves that the worker holds the lease.
+    """
 
     __slots__ = ("_finish", "_session", "attempt", "group", "message", "token")
 
@@ -64,7 +67,10 @@ J = TypeVar("J", bound=JobCore)
 
 
 class Claims:
-    """One worker's claims on a queue. Only the first may create the channel."""
+    """The claims that one call of `claim` or `work` makes. Only the first may create the channel.
+
+    A claim that is interrupted may still get a job. That call must end with `hand_back`.
+    """
 
     def __init__(
         self, session: Session, channel: str, group: str, lease: float, max_attempts: int | None
@@ -80,7 +86,7 @@ class Claims:
             "create": False,
         }
         self._latest_claim: dict[str, Any] = {}
-        # Claims whose jobs, if they got any, no worker has been shown.
+        # Claims that may have got a job which the worker never saw.
         self._unwanted: list[dict[str, Any]] = []
         self._first_only = {"create": True, "max_attempts": max_attempts}
 
@@ -88,7 +94,7 @@ class Claims:
         """Return the oldest waiting job as a front's own type, or None after the timeout."""
         deadline = deadline_after(timeout)
         options, self._first_only = self._first_only, {}
-        # This request may start the broker, as any other does, and so it must not block.
+        # The first request does not wait for a job. Unlike later ones, it starts a stopped broker.
         reply = yield from self._request(self.arguments | options)
         while "token" not in reply:
             left = min(max(deadline - monotonic(), 0), _ROUND_SECONDS)
@@ -119,7 +125,8 @@ class Claims:
     def hand_back(self) -> Steps[None]:
         """Return once each job that was claimed and never shown is back in the queue.
 
-        A claim stays listed until then, so a second caller repeats the work and cannot outrun it.
+        A claim stays listed until it is undone. So a second thread that calls this meanwhile undoes
+        it too, and does not return while the job is still held.
         """
         for claim in self._unwanted.copy():
             yield from self.undo(claim)
@@ -131,11 +138,11 @@ class Claims:
         return self.undo(self._latest_claim)
 
     def undo(self, claim: dict[str, Any]) -> Steps[None]:
-        """`claim` is the arguments of a request. Its job goes back at no cost in attempts."""
+        """Give back the job of the request with these arguments, without counting an attempt."""
         if "key" not in claim:  # it was never sent
             return
         arguments = {name: claim[name] for name in ("channel", "group", "key", "seq")}
-        with contextlib.suppress(HubbubError):  # then its lease brings the job back
+        with contextlib.suppress(HubbubError):  # if this fails, the lease brings the job back
             yield from self.session.call("unclaim", arguments, LISTEN_BRIEFLY)
 
 

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Mapping
 
 from hubbub.core import cursors, log
+from hubbub.core.arguments import check_budget, check_count
 from hubbub.core.cursors import Channels, Since, Start
 from hubbub.core.retry import READ, Retry
 from hubbub.core.session import Session
-from hubbub.errors import bad_request
 from hubbub.jsontext import to_json
 from hubbub.message import Gap, Message
 from hubbub.results import Page
@@ -61,30 +61,19 @@ def history(
     return list(found)[-last:]
 
 
-def check_budget(limit: int | None, max_bytes: int | None) -> None:
-    for name, value in (("limit", limit), ("max_bytes", max_bytes)):
-        if value is not None:
-            check_count(name, value)
-
-
-def check_count(name: str, value: int) -> None:
-    if type(value) is not int or value < 1:
-        raise bad_request(f"{name} must be a whole number from 1 up, not {value!r}")
-
-
 def json_bytes(message: Message) -> int:
     """What a message costs of a byte budget: its JSON, and the comma after it."""
     return len(to_json(message.to_dict()).encode()) + 1
 
 
-class _Lane:
-    """One channel's part in a page."""
+class _ChannelRead:
+    """One channel's part in a page: the messages taken for it, and those fetched but not taken."""
 
     def __init__(self, channel: str, start: Start) -> None:
         self.channel = channel
         self.start = start
         self.fetched_upto: int | None = None
-        self.head = 0  # as of the first fetch, so that a busy channel cannot prolong the read
+        self.head = 0  # never above that of the first fetch, so a busy channel cannot prolong this
         self.waiting: deque[Message] = deque()
         self.taken: list[Message] = []
         self.gaps: list[Gap] = []
@@ -124,52 +113,56 @@ def read_page(
     """
     check_budget(limit, max_bytes)
     size = min(max_bytes or log.SPAN_BYTES, log.SPAN_BYTES)
-    # A limit in ids would creep through a long run of skipped messages.
-    ids = limit if skip_sender is None else None
+    # The broker's limit counts skipped messages too, so with many of them it would take many reads.
+    fetch_limit = limit if skip_sender is None else None
 
-    def refill(lane: _Lane) -> Steps[None]:
-        reader = (readers or {}).get(lane.channel)
-        while lane.needs_more:
+    def refill(part: _ChannelRead) -> Steps[None]:
+        reader = (readers or {}).get(part.channel)
+        while part.needs_more:
             page = yield from log.request(
-                session, lane.channel, lane.start, retry, reader, ids, size
+                session, part.channel, part.start, retry, reader, fetch_limit, size
             )
-            lane.add(log.decode(lane.channel, page, skip_sender))
+            part.add(log.decode(part.channel, page, skip_sender))
 
-    lanes = [_Lane(channel, start) for channel, start in starts.items()]
-    for lane in lanes:
-        if (span := (fetched or {}).get(lane.channel)) and span.since == lane.start:
-            lane.add(span)
-        yield from refill(lane)
+    parts = [_ChannelRead(channel, start) for channel, start in starts.items()]
+    for part in parts:
+        if (span := (fetched or {}).get(part.channel)) and span.since == part.start:
+            part.add(span)
+        yield from refill(part)
     # The channel that has waited longest goes first, so none starves from page to page.
-    turns = deque(sorted((x for x in lanes if x.waiting), key=lambda lane: lane.waiting[0].ts))
+    turns = deque(
+        sorted((part for part in parts if part.waiting), key=lambda part: part.waiting[0].ts)
+    )
     messages_left, bytes_left = limit or math.inf, max_bytes or math.inf
     while turns and messages_left > 0:
-        lane = turns.popleft()
-        if max_bytes is None and not turns and len(lane.waiting) <= messages_left:
-            messages_left -= len(lane.waiting)
-            lane.taken += lane.waiting
-            lane.waiting.clear()
+        part = turns.popleft()
+        if max_bytes is None and not turns and len(part.waiting) <= messages_left:
+            # No other channel wants a turn and nothing has to be measured, so take them all.
+            messages_left -= len(part.waiting)
+            part.taken += part.waiting
+            part.waiting.clear()
         else:
-            cost = json_bytes(lane.waiting[0]) if max_bytes else 0
-            if cost > bytes_left and bytes_left != max_bytes:
+            cost = json_bytes(part.waiting[0]) if max_bytes else 0
+            is_first = bytes_left == max_bytes
+            if cost > bytes_left and not is_first:
                 continue
             messages_left, bytes_left = messages_left - 1, bytes_left - cost
-            lane.taken.append(lane.waiting.popleft())
+            part.taken.append(part.waiting.popleft())
         if messages_left > 0:
-            yield from refill(lane)
-        if lane.waiting:
-            turns.append(lane)
-    return _page_of(lanes)
+            yield from refill(part)
+        if part.waiting:
+            turns.append(part)
+    return _page_of(parts)
 
 
-def _page_of(lanes: list[_Lane]) -> Page:
-    messages = lanes[0].taken
-    if len(lanes) > 1:
-        messages = list(heapq.merge(*(lane.taken for lane in lanes), key=lambda each: each.ts))
+def _page_of(parts: list[_ChannelRead]) -> Page:
+    messages = parts[0].taken
+    if len(parts) > 1:
+        messages = list(heapq.merge(*(part.taken for part in parts), key=lambda each: each.ts))
     return Page(
         messages,
-        {lane.channel: lane.cursor for lane in lanes},
-        sum(max(0, lane.head - lane.cursor) for lane in lanes),
-        [gap for lane in lanes for gap in lane.gaps if gap.last <= lane.cursor],
-        "; ".join(lane.warning for lane in lanes if lane.warning) or None,
+        {part.channel: part.cursor for part in parts},
+        sum(max(0, part.head - part.cursor) for part in parts),
+        [gap for part in parts for gap in part.gaps if gap.last <= part.cursor],
+        "; ".join(part.warning for part in parts if part.warning) or None,
     )

@@ -1,9 +1,9 @@
-"""Acknowledged sends."""
+"""Sends that return once the broker has stored them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hubbub.core.arguments import as_list, name_list
+from hubbub.core.arguments import as_list, check_budget, name_list
 from hubbub.core.requests import explain_size
 from hubbub.core.retry import KEYED_WRITE, WRITE
 from hubbub.core.session import Session
@@ -44,8 +44,8 @@ def send(
         arguments["verbose"] = True
     if if_caught_up or if_last is not None:
         arguments.update(if_caught_up=if_caught_up, if_last=if_last)
-        return _send_if_read(session, channel, arguments, key, max_bytes)
-    return store(session, channel, arguments, key)
+        return (yield from _send_if_read(session, channel, arguments, key, max_bytes))
+    return (yield from store(session, channel, arguments, key))
 
 
 def usual_arguments(
@@ -56,7 +56,10 @@ def usual_arguments(
     in_reply_to: int | None,
     to: str | Sequence[str] | None,
 ) -> dict[str, Any] | None:
-    """The request for a `send` with no other options, or None if it needs the steps of `send`."""
+    """Return the request for a `send` with only these options, for use with `Session.begin`.
+
+    Return None if the alias is missing or publishes are unconfirmed. `send` deals with those.
+    """
     if session.alias is None or (session.publisher is not None and session.publisher.unconfirmed):
         return None
     arguments: dict[str, Any] = {
@@ -93,14 +96,14 @@ def send_many(
     if data is not None or _may_mention(texts):
         values = [None] * len(texts) if data is None else data
         arguments["extras"] = list(map(make_extra, texts, values))
-    return store(session, channel, arguments, key)
+    return (yield from store(session, channel, arguments, key))
 
 
 def _may_mention(texts: list[str]) -> bool:
     try:
         return "@" in "".join(texts)
     except TypeError:
-        return True  # so that `make_extra` names the one that is no text
+        return True  # one of them is not text, and `make_extra` raises the error for that
 
 
 def done(
@@ -119,7 +122,7 @@ def make_extra(
     done: bool = False,
     human: bool = False,
 ) -> Extra | None:
-    """Gather and check a message's rare fields."""
+    """Gather and check a message's optional fields. Return None if it has none."""
     if not isinstance(text, str):
         raise bad_request(f"text must be str, not {type(text).__name__}; other values go in data")
     extra: Extra = {}
@@ -173,11 +176,13 @@ def _send_if_read(
     key: str | None,
     max_bytes: int | None,
 ) -> Steps[Receipt]:
+    """Send on condition that the sender has read everything. Raises Unread if it has not."""
+    # Imported here so that a plain `hubbub send` starts sooner.
     from hubbub.core import cursors
     from hubbub.verbs import read
 
     channel = channel_name(channel)
-    read.check_budget(None, max_bytes)
+    check_budget(None, max_bytes)
     stored = arguments["if_caught_up"]
     if stored:
         yield from cursors.commit(session, [channel])

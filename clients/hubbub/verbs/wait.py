@@ -3,6 +3,7 @@
 from time import monotonic
 
 from hubbub.core import cursors, log
+from hubbub.core.arguments import check_budget
 from hubbub.core.cursors import Channels, Since
 from hubbub.core.feed import deadline_after
 from hubbub.core.log import LogSpan
@@ -13,7 +14,7 @@ from hubbub.errors import Refused, Unavailable
 from hubbub.message import Message
 from hubbub.results import Page
 from hubbub.steps import Steps
-from hubbub.verbs.read import check_budget, read_page
+from hubbub.verbs.read import read_page
 from hubbub.wire.names import alias_key
 
 
@@ -36,7 +37,8 @@ def wait(
     """
     deadline = deadline_after(timeout)
     first_round = None
-    if since == "stored" and limit is max_bytes is None and not (for_me or include_own or human):
+    has_options = for_me or include_own or human
+    if since == "stored" and limit is None and max_bytes is None and not has_options:
         again = yield from wait_again(session, channels, deadline)
         if isinstance(again, Page):
             return again
@@ -56,7 +58,7 @@ def wait(
                     if poll.stays and spans is not None:
                         yield from poll.leave()
                 else:
-                    spans = yield from addressee.await_waker(poll)
+                    spans = yield from addressee.await_match(poll)
                 if spans is None:
                     break
                 found = yield from _read(session, poll, spans, deadline, limit, max_bytes)
@@ -95,7 +97,7 @@ def _ends_wait(spans: dict[str, LogSpan], deadline: float) -> bool:
 
 
 def _is_over(spans: dict[str, LogSpan], deadline: float) -> bool:
-    """A backlog is read to its end even when time is up, so that a timeout of 0 can poll."""
+    """Whether time is up and no backlog is left. So a timeout of 0 still reads what is there."""
     return monotonic() >= deadline and all(each.upto >= each.head for each in spans.values())
 
 
@@ -131,17 +133,17 @@ class _Addressee:
 
     def __init__(self, session: Session, deadline: float) -> None:
         self._session = session
-        self._key = alias_key(session.require_alias())
+        self._alias_key = alias_key(session.require_alias())
         self._deadline = deadline
-        self._waker: Message | None = None
+        self._match: Message | None = None  # the message that ended the wait
 
-    def await_waker(self, poll: LongPoll) -> Steps[dict[str, LogSpan] | None]:
+    def await_match(self, poll: LongPoll) -> Steps[dict[str, LogSpan] | None]:
         """Return the spans from where the wait began, or None if nothing came for this alias."""
-        self._waker = None
+        self._match = None
         while spans := (yield from poll.next(self._deadline, True)):
             for message in (each for span in spans.values() for each in span.messages):
                 if (yield from self._wants(message)):
-                    self._waker = message
+                    self._match = message
                     poll.rewind()
                     return (yield from poll.next(self._deadline, False))
             if _is_over(spans, self._deadline):
@@ -152,9 +154,9 @@ class _Addressee:
     def _wants(self, message: Message) -> Steps[bool]:
         if not message.extra:
             return False
-        if message == self._waker or message.done or message.kind == "announcement":
+        if message == self._match or message.done or message.kind == "announcement":
             return True
-        if self._key in map(alias_key, message.to + message.mentions):
+        if self._alias_key in map(alias_key, message.to + message.mentions):
             return True
         if message.in_reply_to is None:
             return False
@@ -165,15 +167,18 @@ class _Addressee:
             if refusal.code != "not_found":
                 raise
             return False
-        return alias_key(parent.sender) == self._key
+        return alias_key(parent.sender) == self._alias_key
 
     def ids_in(self, page: Page) -> Steps[list[int]]:
-        """The waker is listed even when the budget left it for a later page."""
+        """Return the ids of the page's messages that are for this alias.
+
+        The one that ended the wait is listed even if the budget left it for a later page.
+        """
         ids = []
         for message in page.messages:
             if (yield from self._wants(message)):
                 ids.append(message.id)
-        waker = self._waker
-        if waker is not None and waker.id > page.cursors[waker.channel]:
-            ids.append(waker.id)
+        match = self._match
+        if match is not None and match.id > page.cursors[match.channel]:
+            ids.append(match.id)
         return ids

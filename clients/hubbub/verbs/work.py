@@ -1,11 +1,12 @@
 """`work`: one job after another, at one request a job when the jobs are quick.
 
-While the loop keeps coming straight back, an `ack` also claims the next job. That spare is handed
-back, at no cost in attempts, if the loop ends, the client closes, or it is not taken at once.
+While the worker finishes each job quickly, an `ack` also claims the next job, which is called the
+spare. A spare is handed back, without counting an attempt, if the loop ends, the client closes, or
+the worker does not take it at once.
 """
 
 import threading
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 
 from hubbub.core.retry import KEYED_WRITE
@@ -17,16 +18,19 @@ from hubbub.verbs.queues import Claims, J, JobCore, ack
 
 # Claiming ahead begins after this many turns in a row of at most this length.
 _QUICK_TURNS = 8
-_QUICK_SECONDS = 0.02
-_SPARE_SECONDS = 0.05
-_SHORTEST_LEASE_SECONDS = 1.0  # of which a spare's wait is a small part
+QUICK_SECONDS = 0.02
+# A spare that has waited this long is handed back.
+SPARE_SECONDS = 0.05
+# With a shorter lease nothing is claimed ahead, since the spare's wait would use too much of it.
+_SHORTEST_LEASE_SECONDS = 1.0
 
-
-# The claim's arguments, its reply, and when that came.
+# The claim's arguments, its reply, and when that came. A plain tuple is the quickest to make.
 _Spare = tuple[dict[str, Any], dict[str, Any], float]
 
 
 class WorkLoop(Claims):
+    """The state of one `work` loop. That loop owns it, and `end`s it, as does a closing client."""
+
     def __init__(
         self, session: Session, channel: str, group: str, lease: float, max_attempts: int | None
     ) -> None:
@@ -42,22 +46,27 @@ class WorkLoop(Claims):
     def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._spare: _Spare | None = None
-        self._is_watched = False
+        self._has_timer = False  # whether a thread is in `_expire_spare`
+        self._ended = threading.Event()
 
     def take_spare(self, job_type: type[J]) -> J | None:
         """Begin a turn of the loop, with the job claimed ahead. After None, call `take`."""
         now = monotonic()
-        was_quick = self._acked is self._current and now - self._began_at < _QUICK_SECONDS
+        was_quick = self._acked is self._current and now - self._began_at < QUICK_SECONDS
         self._quick_turns = self._quick_turns + 1 if was_quick else 0
         with self._lock:
-            # The watcher is frozen whenever the loop is, and the lease runs on.
-            if self._spare and now - self._spare[2] >= _SPARE_SECONDS:
+            self._current = None
+            if self._spare is None:
+                return None
+            _, reply, claimed_at = self._spare
+            # If the process was suspended, so was the timer thread, and the lease may have lapsed.
+            if now - claimed_at >= SPARE_SECONDS:
                 self._drop_spare()
-            spare, self._spare, self._current = self._spare, None, None
-        if spare is None:
-            return None
-        self._current = job = job_type(self.session, self.channel, self.group, spare[1])
-        job._finish, self._began_at = self._ack, now
+                return None
+            self._spare = None
+        self._current = job = job_type(self.session, self.channel, self.group, reply)
+        job._finish = self._ack
+        self._began_at = now
         return job
 
     def take(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
@@ -80,7 +89,7 @@ class WorkLoop(Claims):
             try:
                 reply = yield from self._request(claim, KEYED_WRITE)
             except Refused:
-                pass  # perhaps only the claim was, which a plain ack will tell
+                pass  # perhaps only the claim was refused, so try a plain ack below
             else:
                 if "token" in reply and not self._keep(job, (claim, reply, monotonic())):
                     yield from self.undo(claim)
@@ -90,29 +99,31 @@ class WorkLoop(Claims):
             self._acked = job
 
     def _keep(self, job: JobCore, spare: _Spare) -> bool:
-        """False if the loop went on, or ended, without waiting for the job's `ack`."""
+        """Keep a spare. Return False if the loop went on or ended before the job's `ack` did."""
         with self._lock:
             if job is not self._current or self._spare:
                 return False
             self._spare = spare
-            if not self._is_watched:
-                self._is_watched = True
-                threading.Thread(target=self._watch, name="hubbub-spare-job").start()
+            if not self._has_timer:
+                self._has_timer = True
+                threading.Thread(target=self._expire_spare, name="hubbub-spare-job").start()
             return True
 
     def _drop_spare(self) -> None:
         if self._spare:
-            self._unwanted.append(self._spare[0])
+            claim, _, _ = self._spare
+            self._unwanted.append(claim)
             self._spare = None
 
-    def _watch(self) -> None:
+    def _expire_spare(self) -> None:
         """Hand back the spare of a loop that has paused, or that was left without being closed."""
         while True:
             turn = self._began_at
-            sleep(_SPARE_SECONDS)
+            if self._ended.wait(SPARE_SECONDS):
+                return
             with self._lock:
                 if self._began_at == turn:
-                    self._is_watched = False
+                    self._has_timer = False
                     self._drop_spare()
                     break
         run(self.hand_back())
@@ -121,4 +132,5 @@ class WorkLoop(Claims):
         with self._lock:
             self._current = None
             self._drop_spare()
+        self._ended.set()
         yield from self.hand_back()

@@ -6,7 +6,7 @@ from hubbub.core.feed import PAGE_BYTES
 from hubbub.core.prefetch import Prefetch
 from hubbub.steps import pause, run
 from tests.harness import numbers, output_of, receive, texts
-from tests.support import kill_broker
+from tests.support import kill_broker, until
 
 PAGES = 8
 PAGE_MESSAGES = 10
@@ -22,7 +22,7 @@ def write_backlog(hub, channel):
 @pytest.fixture
 def quick_reader(monkeypatch):
     """However slow the machine, the reader counts as coming straight back."""
-    monkeypatch.setattr("hubbub.core.feed._QUICK_READER_SECONDS", 1000)
+    monkeypatch.setattr("hubbub.core.feed.QUICK_READER_SECONDS", 1000)
 
 
 @pytest.mark.parametrize("waits", [0, 1, 3])
@@ -39,22 +39,19 @@ def test_steps_begun_ahead_give_their_result_once_and_only_under_their_label(wai
     assert [run(ahead.finish(label)) for label in ("page 3", "page 2")] == [None, None]
 
 
-def test_a_page_that_was_asked_for_ahead_is_not_asked_for_again(
-    join, channel, quick_reader, monkeypatch
+def test_the_next_page_is_asked_for_ahead_and_only_once(
+    join, connect, proxy, channel, quick_reader
 ):
+    def starts():
+        return [arguments["since"] for verb, arguments in proxy.requests() if verb == "pull"]
+
     write_backlog(join("ada"), channel)
-    bob, starts = join("bob"), []
-    subscription, call = bob.subscribe(channel, since=0), bob._session.call
-
-    def noting_starts(verb, arguments, *rest, **options):
-        starts.append(arguments.get("since"))
-        return call(verb, arguments, *rest, **options)
-
-    monkeypatch.setattr(bob._session, "call", noting_starts)
-    received = receive(subscription, HALF)
-    assert starts[-1] == subscription._feed.positions[channel]
-    assert texts(received + receive(subscription, HALF)) == BACKLOG
-    assert len(starts) == len(set(starts))
+    with connect("bob", home=proxy.home, autostart=False) as bob:
+        subscription = bob.subscribe(channel, since=0)
+        received = receive(subscription, HALF)
+        until(lambda: max(starts()) >= received[-1].id)
+        assert texts(received + receive(subscription, HALF)) == BACKLOG
+    assert len(starts()) == len(set(starts()))
 
 
 def test_the_client_can_be_used_in_the_middle(agent, channel, quick_reader):
@@ -78,7 +75,7 @@ def test_a_broker_killed_in_the_middle_costs_nothing(front, home, quick_reader):
 FORKS_IN_THE_MIDDLE = """
 import os, sys, warnings, hubbub, hubbub.core.feed
 warnings.simplefilter("ignore", DeprecationWarning)  # libzmq has threads
-hubbub.core.feed._QUICK_READER_SECONDS = 1000
+hubbub.core.feed.QUICK_READER_SECONDS = 1000
 hub, channel, half = hubbub.connect("bob", home=sys.argv[1]), sys.argv[2], int(sys.argv[3])
 subscription = hub.subscribe(channel, since=0)
 ids = [subscription.recv(30).id for _ in range(half)]

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ import pytest
 
 import hubbub
 from hubbub.verbs.queues import Claims
+from tests.harness import output_of
 from tests.support import DEADLINE, broker_pid, kill_broker, until
 
 BRIEF = 0.01  # a lease that the test lets lapse
@@ -160,7 +163,7 @@ def test_bad_values_are_refused_and_create_nothing(hub):
 
 def work_until_one_is_claimed_ahead(hub, jobs, monkeypatch):
     """Return the id of the job that `jobs` now has in hand and has not shown."""
-    monkeypatch.setattr("hubbub.verbs.work._QUICK_SECONDS", DEADLINE)
+    monkeypatch.setattr("hubbub.verbs.work.QUICK_SECONDS", DEADLINE)
     hub.send_many("q", [str(n) for n in range(30)])
     for _ in range(20):
         next(jobs).ack()
@@ -172,7 +175,7 @@ def test_a_job_claimed_ahead_goes_back_uncharged(hub, connect, monkeypatch, leav
     worker = connect("bo")
     jobs = worker.work("q", group="g")
     if leaving != "pause":  # leave it to the ending alone
-        monkeypatch.setattr("hubbub.verbs.work.WorkLoop._watch", lambda self: None)
+        monkeypatch.setattr("hubbub.verbs.work.SPARE_SECONDS", DEADLINE)
     ahead = work_until_one_is_claimed_ahead(hub, jobs, monkeypatch)
     if leaving == "pause":
         until(lambda: not counts(hub)["held"])
@@ -220,17 +223,30 @@ def test_a_worker_does_not_outrun_the_return_of_a_job_claimed_ahead(
     assert (job.message.id, job.attempt) == (ahead, 1)
 
 
-def test_a_frozen_worker_does_not_run_a_job_that_it_claimed_ahead_and_lost(hub, monkeypatch):
-    monkeypatch.setattr("hubbub.verbs.work.WorkLoop._watch", lambda self: None)
+FREEZES_WITH_A_SPARE = """
+import os, signal, hubbub, hubbub.verbs.work
+hubbub.verbs.work.QUICK_SECONDS = 1000
+with hubbub.connect("bo") as hub:
     jobs = hub.work("q", group="g", lease=1)
-    ahead = work_until_one_is_claimed_ahead(hub, jobs, monkeypatch)
+    for _ in range(20):
+        next(jobs).ack()
+    os.kill(os.getpid(), signal.SIGSTOP)
+    print(next(jobs).message.id)
+"""
+
+
+def test_a_frozen_worker_does_not_run_a_job_that_it_claimed_ahead_and_lost(hub, python):
+    hub.send_many("q", ["job"] * 30)
+    worker = python(FREEZES_WITH_A_SPARE)
+    assert os.WIFSTOPPED(os.waitpid(worker.pid, os.WUNTRACED)[1])
     until(lambda: not counts(hub)["held"])
-    assert hub.claim("q", group="g").message.id == ahead
-    assert next(jobs).message.id == ahead + 1
+    assert hub.claim("q", group="g").message.id == 21
+    worker.send_signal(signal.SIGCONT)
+    assert output_of(worker) == "22\n"
 
 
 def test_a_last_attempt_is_never_claimed_ahead(hub, monkeypatch):
-    monkeypatch.setattr("hubbub.verbs.work.WorkLoop._watch", lambda self: None)
+    monkeypatch.setattr("hubbub.verbs.work.SPARE_SECONDS", DEADLINE)
     jobs = hub.work("q", group="g", max_attempts=1)
     ahead = work_until_one_is_claimed_ahead(hub, jobs, monkeypatch)
     assert counts(hub)["held"] == 0
@@ -239,8 +255,8 @@ def test_a_last_attempt_is_never_claimed_ahead(hub, monkeypatch):
 
 @pytest.mark.parametrize("fate", ["cancelled", "left behind"])
 def test_an_ack_that_the_loop_does_not_wait_for_strands_no_job(hub, monkeypatch, fate):
-    monkeypatch.setattr("hubbub.verbs.work._QUICK_SECONDS", DEADLINE)
-    monkeypatch.setattr("hubbub.verbs.work.WorkLoop._watch", lambda self: None)
+    monkeypatch.setattr("hubbub.verbs.work.QUICK_SECONDS", DEADLINE)
+    monkeypatch.setattr("hubbub.verbs.work.SPARE_SECONDS", DEADLINE)
     hub.send_many("q", ["job"] * 30)
 
     async def main():

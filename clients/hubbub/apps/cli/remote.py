@@ -8,9 +8,9 @@ import click
 
 from hubbub.apps.cli.common import connect
 from hubbub.apps.cli.output import succeed
-from hubbub.core.retry import WRITE, WRITE_ONCE
 from hubbub.errors import HubbubError
 from hubbub.steps import run
+from hubbub.verbs import admin
 from hubbub.wire.names import alias_key, channel_name
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
@@ -41,7 +41,7 @@ def invite(name: str, out: str | None) -> None:
         raise HubbubError("exists", f"{path} exists; remove it, or choose another --out") from None
     try:
         with open(descriptor, "w", encoding="utf-8") as file:
-            reply = run(connect().call("invite", {"alias": name}, WRITE))
+            reply = run(admin.invite(connect(), name))
             file.write(json.dumps({"format": FORMAT, **reply["credentials"]}, indent=2) + "\n")
     except BaseException:
         os.unlink(path)
@@ -60,7 +60,7 @@ def revoke(name: str) -> None:
     Example:
       hubbub revoke ada
     """
-    succeed(run(connect().call("revoke", {"alias": name}, WRITE_ONCE)))
+    succeed(run(admin.revoke(connect(), name)))
 
 
 @click.command("share")
@@ -89,7 +89,7 @@ def share(
     if files["tls_key"] and not files["tls_cert"]:
         raise click.UsageError("--tls-key needs --tls-cert.")
     if not url:
-        run(connect().call("share", {"channel": channel, "link": None}, WRITE))
+        run(admin.share(connect(), channel, None))
         return succeed({"channel": channel, "shared": None})
     try:
         from hubbub.apps.nats_link import setup

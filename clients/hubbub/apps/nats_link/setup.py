@@ -6,11 +6,10 @@ from typing import Any
 
 from hubbub.apps.nats_link import stream
 from hubbub.apps.nats_link.stream import NATS_ERRORS, ShareSettings
-from hubbub.core.retry import WRITE
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.steps import run
-from hubbub.verbs import channels
+from hubbub.verbs import admin, channels
 
 _LINK_UP_SECONDS = 10.0
 
@@ -22,13 +21,13 @@ def share(
     settings: ShareSettings = {"url": url, "stream": stream.stream_name(channel), "identity": ""}
     settings.update(files)  # type: ignore[typeddict-item]
     # Ask the broker first, so that no stream is made for a channel that cannot be shared.
-    run(session.call("share", {"channel": channel, "link": settings, "check_only": True}))
+    run(admin.check_share(session, channel, settings))
     try:
         config = asyncio.run(stream.find_or_make(settings, channel, replicas))
     except (ValueError, *NATS_ERRORS) as error:
         raise Refused("nats", f"cannot use JetStream: {stream.describe(error)}") from None
     settings["identity"] = config.description or ""
-    run(session.call("share", {"channel": channel, "link": settings}, WRITE))
+    run(admin.share(session, channel, settings))
     deadline = time.monotonic() + _LINK_UP_SECONDS
     while True:
         state: dict[str, Any] = run(channels.describe(session, channel))["shared"]

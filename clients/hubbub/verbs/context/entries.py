@@ -3,8 +3,8 @@
     ## [8] impl · reply to 7
     The text.
 
-The text depends on the log alone: it has no times and no counts. Agents take a count of bytes or
-messages for their own budget.
+The text depends on the log alone, so it has no times. It has no counts either, because agents
+mistake a count of bytes or messages for their own budget.
 """
 
 import re
@@ -25,6 +25,8 @@ _LIKE_A_HEADING = re.compile(r"^(?=## \[\d+(?:-\d+)?\] )", re.MULTILINE)
 
 
 class Entry(NamedTuple):
+    """One heading of a transcript with its body. It stands for the ids from `first` to `last`."""
+
     first: int
     last: int
     heading: str
@@ -53,13 +55,16 @@ class Entry(NamedTuple):
 
 
 class Style(NamedTuple):
+    """How messages become entries. A compact entry has only the two ends of a long text."""
+
     compact: bool
     escape: Callable[[str], str] = str  # applied to users' text before it is measured
 
     def entry(self, item: Message | Gap) -> Entry:
         if isinstance(item, Gap):
             return Entry(item.first, item.last, f"gone ({item.reason})")
-        heading = self.escape(" ".join(" · ".join(_labels(item)).split()))
+        labels = " · ".join(_labels(item))
+        heading = self.escape(" ".join(labels.split()))  # on one line
         body, mark = _body(item), cut_mark(item.channel, item.id)
         is_clipped = self.compact and len(body) > _EXCERPT_CHARACTERS + len(mark)
         if is_clipped:
@@ -69,7 +74,7 @@ class Style(NamedTuple):
         return Entry(item.id, item.id, heading, self.quote(body), mark, is_clipped)
 
     def quote(self, text: str) -> str:
-        """A line of someone's text must not pass for the start of another's message."""
+        """Escape a text, so that none of its lines looks like the heading of another message."""
         return _LIKE_A_HEADING.sub(r"\\", self.escape(text))
 
 
@@ -107,7 +112,7 @@ def _labels(message: Message) -> list[str]:
 
 
 def _body(message: Message) -> str:
-    if step_facts(message):  # its summary and data say what the heading does
+    if step_facts(message):  # its summary and data only repeat the heading
         return message.text
     parts = [message.summary and f"Summary: {message.summary}", message.text]
     if message.data is not None:

@@ -16,7 +16,10 @@ class Transcript(NamedTuple):
 
 
 def fit(channel: str, opening: Sequence[Entry], newest: Sequence[Entry], budget: int) -> Transcript:
-    """Both lists are oldest first. Ids may be missing between them only if `newest` is too big."""
+    """Join the entries, leaving out the middle if they pass the budget.
+
+    Both lists are oldest first. There may be ids between them only if `newest` passes the budget.
+    """
     entries = [*opening, *newest]
     if _size(entries) <= budget:
         return join(entries, [])
@@ -35,7 +38,7 @@ def fit(channel: str, opening: Sequence[Entry], newest: Sequence[Entry], budget:
 
 
 def _from_the_start(opening: Sequence[Entry], room: int) -> list[Entry]:
-    """A long topic leaves room for the task after it."""
+    """Return what fits of the opening. A long topic is clipped, to leave room for the task."""
     if len(opening) > 1 and _size(opening) > room:
         share = max(room // 2, room - opening[-1].size)
         lead = _while_they_fit(opening[:-1], share)
@@ -51,7 +54,7 @@ def _while_they_fit(entries: Sequence[Entry], room: int) -> list[Entry]:
         if fitted is not None:
             kept.append(fitted)
             room -= fitted.size
-        if fitted is not entry:
+        if fitted is not entry:  # it was clipped or left out, so the room is used up
             break
     return kept
 

@@ -12,7 +12,7 @@ Function = Callable[[str], str | Awaitable[str]]
 
 
 class NoSummary(Exception):
-    """Says why."""
+    """The summarizer gave no summary. The message says why."""
 
 
 def consult(summarizer: str | Function, prompt: str, timeout: float) -> Steps[str]:
@@ -29,7 +29,7 @@ def consult(summarizer: str | Function, prompt: str, timeout: float) -> Steps[st
 
 
 def _call(function: Function, prompt: str, timeout: float) -> str:
-    """A function cannot be stopped, so one that overruns is left behind in a daemon thread."""
+    """Call the function in a daemon thread. If it overruns, it cannot be stopped and runs on."""
     outcome: Future[object] = Future()
 
     def work() -> None:

@@ -7,7 +7,7 @@ from hubbub.steps import Steps
 from hubbub.verbs.context.entries import Entry, Style, step_facts
 from hubbub.verbs.context.fitting import Transcript, fit
 
-# What came before these is another conversation, and not a hole in this one.
+# A gap with one of these reasons is not shown: its ids belonged to an earlier conversation.
 _NEW_BEGINNINGS = ("reset", "closed")
 _LEAST_READ_BYTES = 16 << 10
 
@@ -24,7 +24,7 @@ def transcript(
 def _opening(
     session: Session, channel: str, since: int, upto: int
 ) -> Steps[tuple[list[Message | Gap], int]]:
-    """Return the first message, with the next too if that is a topic, and the last id passed."""
+    """Return the first message, or the first two if it is a topic, and the last id passed."""
     opening: list[Message | Gap] = []
     has_topic = False
     while since < upto:
@@ -52,7 +52,8 @@ def _newest(
         span = yield from log.fetch_before(session, channel, upto + 1, max_bytes=read_bytes)
         for item in reversed(_items(span, since, upto)):
             if isinstance(item, Message) and style.compact:
-                if item.id == answered:  # a step is one entry: its answer stands for its task
+                # Of a pipeline's step, a compact view shows the answer and skips the task.
+                if item.id == answered:
                     continue
                 is_answer = step_facts(item) and item.in_reply_to == item.id - 1
                 answered = item.in_reply_to if is_answer else None

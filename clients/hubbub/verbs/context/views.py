@@ -51,14 +51,14 @@ def context(
             summarizer = summarizer or os.environ.get("HUBBUB_SUMMARIZER")
             if not summarizer:
                 raise NoSummary(_NO_SUMMARIZER)
-            memo = yield from summary.summarize(
+            written = yield from summary.summarize(
                 session, channel, upto, summarizer, budget=budget, timeout=timeout, refresh=refresh
             )
         except NoSummary as cause:
             fidelity, fallback = "compact", str(cause)
         else:
             text, omitted, clipped = (
-                summary.render(channel, memo, style, budget) if memo else ("", [], [])
+                summary.render(channel, written, style, budget) if written else ("", [], [])
             )
             return Context(text, fidelity, None, omitted, clipped)
     text, omitted, clipped = yield from transcript(session, channel, 0, upto, style, budget)

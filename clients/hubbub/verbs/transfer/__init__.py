@@ -1,1 +1,1 @@
-"""The files that `export` writes and `import` reads. Nothing here talks to a broker."""
+"""`export` and `import_log`, in `exporting` and `importing`, and the formats that they use."""

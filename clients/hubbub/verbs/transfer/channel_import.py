@@ -35,7 +35,7 @@ class _ChannelState(NamedTuple):
 
 
 class ChannelImport:
-    """The part of an import that goes to one channel."""
+    """The records for one channel. `import_log` calls every `check` before the first `store`."""
 
     def __init__(self, session: Session, spool: Spool, channel: str) -> None:
         self._session = session
@@ -44,7 +44,7 @@ class ChannelImport:
         self.imported = self.skipped = 0
         self._state = _ChannelState(0, 0, False)
         self._restore_upto = 0
-        self._last_id = 0  # of the records that are known to be in the channel
+        self._last_id = 0  # the last record that is known to be in the channel
         self._span = LogSpan([], [], 0, 0, 0, None)
         self._in_span: dict[int, Record] = {}
 
@@ -57,6 +57,7 @@ class ChannelImport:
         }
 
     def _call(self, records: list[Record]) -> Steps[_ChannelState]:
+        """Store the records. With none, this only asks for the channel's state."""
         arguments = {"channel": self.channel, "records": records}
         reply = yield from self._session.call(
             "import", arguments | {"restore_upto": self._restore_upto}, WRITE if records else READ
@@ -94,7 +95,7 @@ class ChannelImport:
             count_done(len(page))
 
     def _first_conflict(self, records: list[Record]) -> Steps[tuple[int, str] | None]:
-        """Find a record that is not in the channel just so, and say why."""
+        """Return the id of the first record that the channel lacks or has otherwise, and why."""
         for record in records:
             id = record.id
             if not self._span.since < id <= self._span.upto:
@@ -137,7 +138,7 @@ class ChannelImport:
             count_done(len(page))
         if not self._last_id and not self._state.archived:
             yield from channels.open_channel(self._session, self.channel)
-        # A channel that has been written to since an earlier import was reopened on purpose.
+        # If the channel has messages beyond the input's, someone is using it, so it stays writable.
         if archive and not self._state.archived and self._state.head <= self._last_id:
             yield from channels.archive(self._session, self.channel)
             self._state = self._state._replace(archived=True)

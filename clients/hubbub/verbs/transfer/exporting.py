@@ -32,7 +32,7 @@ def export(
     """
     if format not in FORMATS:
         raise bad_request(f"format must be {' or '.join(FORMATS)}, not {format!r:.80}")
-    # Before a file is opened, so that a misspelt name does not empty an earlier export.
+    # Check the channel before opening the file, so that a misspelt name does not empty that file.
     channel = (yield from describe(session, channel))["name"]
     if file is None:
         parts: list[str] = []

@@ -44,7 +44,8 @@ def import_log(
     with contextlib.closing(Spool(session.dialer.alias)) as spool:
         total = 0
         while count := (yield partial(spool.take_page, source.entries)):
-            progress("Reading", total := total + count, None)
+            total += count
+            progress("Reading", total, None)
         if not total:
             source.warnings.append(f"{path} holds no messages")
         names = sorted(source.channels | spool.counts.keys())
@@ -81,6 +82,8 @@ def _stopped(error: HubbubError, imported: int, advice: str) -> HubbubError:
 
 
 class _Meter:
+    """Counts the messages that one pass has done, and reports its progress."""
+
     def __init__(self, progress: Progress, stage: str, total: int) -> None:
         self._progress, self._stage, self._total = progress, stage, total
         self.done = 0

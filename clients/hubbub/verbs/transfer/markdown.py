@@ -12,7 +12,8 @@ from hubbub.message import Message
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _PUNCTUATION = re.compile(r"[\\`*_\[\]<>&#~|!$]")
-# What a viewer would run or load, or what would define a link for the other messages.
+# A text is fenced if it has something that a viewer would run or load, or a link definition,
+# which would apply to the other messages too.
 _ACTIVE = re.compile(r"<[A-Za-z/!?]|!\[|\]:|\]\(\s*(?!https?://)")
 _IN_HEADING = ("kind", "in_reply_to", "to", "mentions", "human", "done", "ask", "summary")
 
@@ -50,5 +51,6 @@ def _plain(text: str) -> str:
 
 
 def _fenced(text: str, language: str) -> str:
-    fence = "`" * (max(map(len, re.findall("`{3,}", text)), default=2) + 1)
+    longest_inside = max(map(len, re.findall("`{3,}", text)), default=2)
+    fence = "`" * (longest_inside + 1)
     return f"{fence}{language}\n{text}\n{fence}"

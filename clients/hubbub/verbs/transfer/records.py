@@ -10,7 +10,7 @@ from hubbub.wire.fields import Extra
 
 
 class Record(NamedTuple):
-    """As the `import` verb takes it."""
+    """A message in the form that the broker's `import` verb takes."""
 
     id: int
     ts: int
@@ -24,7 +24,10 @@ class Record(NamedTuple):
 
     def is_same(self, other: "Record") -> bool:
         """Whether both export alike. So bytes equal their base64, and NaN equals null."""
-        return self == other or (self[:4] == other[:4] and self._exported() == other._exported())
+        if self == other:
+            return True
+        only_extras_differ = self._replace(extra=other.extra) == other
+        return only_extras_differ and self._exported() == other._exported()
 
     def _exported(self) -> Any:
         return json.loads(to_json({"kind": "message"} | (self.extra or {})))
@@ -40,6 +43,6 @@ class Entry(NamedTuple):
 
 
 def refusal_at(path: str, line: int, code: str, cause: str) -> Refused:
-    """Stop an import that has written nothing yet."""
+    """The error for a bad place in the input, found before anything was stored."""
     where = f"{path}, line {line}" if line else path
     return Refused(code, f"{where}: {cause}. Nothing was imported", path=path, line=line or None)

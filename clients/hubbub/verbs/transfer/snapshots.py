@@ -18,7 +18,7 @@ def is_snapshot(folder: Path) -> bool:
 
 
 def channel_of(folder: Path) -> str:
-    """A channel's folder that was copied out of a home has no time in its name."""
+    """The channel that a folder is named after. A copy of a live one has no time in its name."""
     stamped = _STAMPED_NAME.fullmatch(folder.name)
     return stamped[2] if stamped else folder.name
 
@@ -41,12 +41,12 @@ def read_snapshot(folder: Path, warn: Callable[[str], None]) -> Iterator[Record]
 
 
 def records_in_trash(trash: Path, channel: str) -> Iterator[Record]:
-    """Yield, with rising ids, what a channel's ids named according to its snapshots in a home."""
-    names = (_STAMPED_NAME.fullmatch(folder.name) for folder in trash.glob("*"))
+    """Yield the messages of all of a channel's snapshots in a home's trash, with rising ids."""
+    stamped = (folder for folder in trash.glob("*") if _STAMPED_NAME.fullmatch(folder.name))
     last_id = 0
-    for name in sorted(name[0] for name in names if name and name[2] == channel):
+    for folder in sorted(folder for folder in stamped if channel_of(folder) == channel):
         # A later snapshot repeats an id only if an earlier one was restored.
-        for record in read_snapshot(trash / name, lambda warning: None):
+        for record in read_snapshot(folder, lambda warning: None):
             if record.id > last_id:
                 last_id = record.id
                 yield record

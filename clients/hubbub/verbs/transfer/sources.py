@@ -17,7 +17,7 @@ _ARCHIVE_STAMP_LENGTH = 14
 
 
 class Source:
-    """An input. Its attributes are complete once `entries` is exhausted."""
+    """What one import reads. The other attributes are complete once `entries` is exhausted."""
 
     def __init__(self, path: Path, into: str | None) -> None:
         self.channels: set[str] = set()  # to be created even if they get no message
@@ -76,7 +76,7 @@ def _is_grapevine_home(folder: Path) -> bool:
 
 
 def _files(folder: Path, suffix: str) -> list[Path]:
-    """Hidden files are an editor's or a file system's: no channel's name starts with a dot."""
+    """List a folder's files, except hidden ones: no channel's name starts with a dot."""
     files = folder.iterdir() if folder.is_dir() else ()
     return sorted(each for each in files if each.suffix == suffix and each.name[0] != ".")
 

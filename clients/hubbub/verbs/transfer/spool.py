@@ -32,11 +32,14 @@ _SCHEMA = """
 
 
 class Spool:
-    """Each method does a page of work at most, and may run in any thread."""
+    """The records of one import, by channel and id. `import_log` owns it.
 
-    def __init__(self, identity: str | None) -> None:
-        """`identity` is the only sender allowed, if there is such a rule."""
-        self._identity = identity
+    Each method does a page of work at most, and may run in any thread.
+    """
+
+    def __init__(self, only_sender: str | None) -> None:
+        """With `only_sender`, a message from any other alias is refused."""
+        self._only_sender = only_sender
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(_SCHEMA)
         # A cancelled task closes the spool while its last page may still be under way in a thread.
@@ -78,7 +81,7 @@ class Spool:
     def _checked(self, entry: Entry) -> bytes:
         record = entry.record
         try:
-            check_sender(record.sender, self._identity)
+            check_sender(record.sender, self._only_sender)
             packed: bytes = self._pack(tuple(record))
             if len(packed) > MAX_MESSAGE_BYTES:
                 check_sizes([record.text], [record.extra])
@@ -104,7 +107,9 @@ class Spool:
         except sqlite3.IntegrityError:
             earlier = self._find(database, channel, record.id)
             if not earlier.record.is_same(record):
-                other = f"line {earlier.line}" + f" of {earlier.path}" * (earlier.path != path)
+                other = f"line {earlier.line}"
+                if earlier.path != path:
+                    other += f" of {earlier.path}"
                 cause = f"{other} has another message with the id {record.id}"
                 raise refusal_at(path, line, "id_used", cause) from None
 
