@@ -17,7 +17,9 @@ def main(disk: Disk | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m hubbub_broker", description="Run a broker.")
     parser.add_argument("--home", help="default: HUBBUB_HOME, else ~/.hubbub")
     parser.add_argument("--listen", metavar="tcp://HOST:PORT", help="also serve invited agents")
-    parser.add_argument("--detach", action="store_true", help="exit once it serves, and go on")
+    parser.add_argument(
+        "--detach", action="store_true", help="go on in the background once serving"
+    )
     parser.add_argument("--lock-fd", type=int, help="a descriptor that holds the home's lock")
     parser.add_argument("--check", action="store_true", help="only check broker.toml")
     options = parser.parse_args()
@@ -33,15 +35,16 @@ def main(disk: Disk | None = None) -> int:
         process.serve(home, lock, disk or Disk(), listen=options.listen, serving=serving)
     except HubbubError as error:
         if error.code == "already_running" and options.lock_fd is not None:
-            return 0  # the client wanted a broker, and another client's took the lock first
-        complaint = error
+            return 0  # the client wanted a broker, and another broker took the lock first
+        failure = error
     except (OSError, zmq.ZMQError) as error:
         cause = OSError(error.errno, f"{error}")
-        complaint = access_error(cause, f"start a broker in {home.path}")
+        failure = access_error(cause, f"start a broker in {home.path}")
     else:
         return 0
-    print(f"hubbub: {complaint}", file=sys.stderr)
-    return os.EX_CONFIG if options.detach else 1  # a client shows the complaint as its own
+    print(f"hubbub: {failure}", file=sys.stderr)
+    # EX_CONFIG tells the client that started this broker to show the message as its own error.
+    return os.EX_CONFIG if options.detach else 1
 
 
 if __name__ == "__main__":

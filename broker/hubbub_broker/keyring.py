@@ -21,9 +21,11 @@ def _new_pair() -> list[str]:
 
 
 class Keyring:
+    """The CURVE keys in the home's `remote` file. Owned by the broker."""
+
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
-        self.revocations = 0
+        self.revocations = 0  # since the broker started; the CURVE gate reopens when it rises
 
     @cached_property
     def _saved(self) -> dict[str, Any]:
@@ -36,7 +38,8 @@ class Keyring:
 
     @property
     def secret_key(self) -> str:
-        return str(self._saved["server"][1])
+        _, secret_key = self._saved["server"]
+        return str(secret_key)
 
     def alias_of(self, public_key: str) -> str | None:
         alias: str | None = self._saved["clients"].get(public_key)
@@ -44,11 +47,12 @@ class Keyring:
 
     def invite(self, alias: str) -> dict[str, str]:
         """Admit a new key for an alias, beside any that it has, and return its credentials."""
+        server_key, _ = self._saved["server"]
         public_key, secret_key = _new_pair()
         self._save(self._saved["clients"] | {public_key: alias})
         return {
             "alias": alias,
-            "server_key": self._saved["server"][0],
+            "server_key": server_key,
             "public_key": public_key,
             "secret_key": secret_key,
         }

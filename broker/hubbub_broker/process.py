@@ -37,7 +37,7 @@ def take_lock(home: Home, handed: int | None = None) -> int:
     home.create()
     if handed is not None:
         fcntl.flock(handed, fcntl.LOCK_UN)
-    # A client that looks whether a broker runs holds the lock for an instant.
+    # Wait a little, because a client that checks for a broker holds the lock for an instant.
     deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
     while (lock := home.try_lock()) is None:
         if time.monotonic() > deadline:
@@ -49,26 +49,26 @@ def take_lock(home: Home, handed: int | None = None) -> int:
 
 
 def detach() -> Callable[[], None]:
-    """Go on in a child, and return the function by which it says that it serves.
+    """Fork, and return in the child a function that it must call once it is serving.
 
-    The parent exits then, or with the child's status if that ends first. So whoever started the
-    broker learns the outcome, and is left with no process to reap.
+    The parent exits on that call, or with the child's status if the child ends first. So whoever
+    started the broker learns the outcome, and is left with no process to reap.
     """
-    listening, telling = os.pipe()
+    read_end, write_end = os.pipe()
     if child := os.fork():
-        os.close(telling)
-        if os.read(listening, 1):
+        os.close(write_end)
+        if os.read(read_end, 1):
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         os._exit(status if status >= 0 else 0)  # killed: the client may simply try again
-    os.close(listening)
+    os.close(read_end)
 
     def serving() -> None:
         # What libzmq prints as it aborts belongs in the log.
         target = LOG_FILE if os.path.exists(LOG_FILE) else os.devnull
         with open(target, "ab") as log:
             os.dup2(log.fileno(), 2)
-        with contextlib.suppress(BrokenPipeError), open(telling, "wb", buffering=0) as pipe:
+        with contextlib.suppress(BrokenPipeError), open(write_end, "wb", buffering=0) as pipe:
             pipe.write(b"!")
 
     return serving
@@ -89,15 +89,15 @@ def _start_logging(*, to_stderr: bool) -> None:
 
 
 def raise_descriptor_limit() -> None:
-    """libzmq aborts when it cannot accept a connection."""
+    """Raise the limit as far as is allowed, because libzmq aborts when descriptors run out."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
     while wanted > soft:
         try:
-            return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
         except (ValueError, OSError):  # macOS has a lower limit than it states
             wanted //= 2
-    return None
 
 
 def serve(
@@ -119,13 +119,18 @@ def serve(
     settings = load_settings(home.file(SETTINGS_FILE))
     settings = replace(settings, listen=listen or settings.listen)
     _start_logging(to_stderr=serving is None)
-    # Held back until there is a broker to stop, and blocked for good in the threads made meanwhile.
+    # These signals are blocked until there is a broker to stop. The threads that the server starts
+    # inherit the block and keep it, so only this thread ever receives them.
     stop_signals = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
     Path(home.stopped_file).unlink(missing_ok=True)
     server = Server(home, lock, settings, disk)
+
+    def stop(*_: object) -> None:
+        server.broker.stopping = True
+
     for number in stop_signals:
-        signal.signal(number, lambda *_: setattr(server.broker, "stopping", True))
+        signal.signal(number, stop)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals)
     with contextlib.suppress(OSError):
         Path(PID_FILE).write_text(f"{os.getpid()}\n")
@@ -134,14 +139,14 @@ def serve(
     if serving is not None:
         serving()
     try:
-        server.run()
+        server.serve()
     except Exception:
         logger.exception("the broker failed")
         sys.exit(1)
     if server.broker.stopping:
         with contextlib.suppress(OSError):
             Path(PID_FILE).unlink(missing_ok=True)
-            # By the working folder: the home's path may name another home by now.
+            # The path is relative, because the home's full path may name another home by now.
             Path(os.path.basename(home.stopped_file)).touch()
     server.close()
     logger.info("stopped")

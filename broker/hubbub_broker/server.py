@@ -24,7 +24,10 @@ TICK_SECONDS = 0.25
 
 
 class Server:
-    """Made, and run, while the home's lock is held and the home is the working folder."""
+    """Owns the broker, its gates and the loop that drives them.
+
+    It must be made and used while the home's lock is held and the home is the working folder.
+    """
 
     def __init__(self, home: Home, lock: int, settings: Settings, disk: Disk) -> None:
         self._home = home
@@ -37,11 +40,13 @@ class Server:
         self._socket_paths = paths = self._prepare_socket_paths()
         broker.endpoints = {role: f"ipc://{paths[role]}" for role in ROLES}
         self._curve = CurveGate(loop, broker, settings.listen) if settings.listen else None
-        # The direct gate opens first, or a client that came just now would settle for libzmq's.
+        # The direct gate opens first. A client that found only libzmq's sockets would use those.
         direct = DirectGate(loop, broker, paths[DIRECT])
         zeromq = ZeromqGate(loop, broker)
         zeromq.bind(broker.endpoints)
-        broker.gates = [direct, zeromq, self._curve] if self._curve else [direct, zeromq]
+        broker.gates = [direct, zeromq]
+        if self._curve is not None:
+            broker.gates.append(self._curve)
 
     def _prepare_socket_paths(self) -> dict[str, str]:
         for folder in (os.path.dirname(self._socket_folder), self._socket_folder):
@@ -54,7 +59,7 @@ class Server:
                 raise HubbubError("cannot_start", f"{path} is not a socket; move it away")
         return paths
 
-    def run(self) -> None:
+    def serve(self) -> None:
         """Serve until asked to stop, or until the home is no longer this broker's."""
         while not self.broker.stopping and self._owns_home() and self._is_reachable():
             self._serve_until(monotonic() + TICK_SECONDS)
@@ -69,7 +74,7 @@ class Server:
             if due <= now:
                 broker.expire_parked(now)
             else:
-                turn(due if due < end else end)
+                turn(due if due < end else end)  # quicker than calling min
             broker.drain()
 
     def _renew_curve_gate(self, url: str) -> None:

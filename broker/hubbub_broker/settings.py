@@ -1,7 +1,7 @@
 """The settings of a home, from its optional `broker.toml`."""
 
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
@@ -14,6 +14,8 @@ from hubbub_broker.log.retention import Retention
 
 @dataclass(frozen=True)
 class Settings:
+    """What `broker.toml` says, with defaults for the rest. It is read once, at the start."""
+
     fsync: str = "interval"
     presence_lease: float = 30.0
     segment_bytes: int = 64 << 20
@@ -22,13 +24,11 @@ class Settings:
     retain_bytes: int = 0
     channels: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def retention(self, channel: str, meta: Mapping[str, Any]) -> Retention:
-        """What `open` set wins over the channel's table, and that over the default."""
-        if meta.get("archived"):
-            return Retention()
+    def retention(self, channel: str) -> Retention:
+        """A limit in the channel's own table wins over the one for the whole broker."""
         table = self.channels.get(channel, {})
         return Retention(
-            *(meta.get(name) or table.get(name, getattr(self, name)) for name in Retention._fields)
+            table.get("retain_age", self.retain_age), table.get("retain_bytes", self.retain_bytes)
         )
 
 

@@ -1,6 +1,7 @@
 """A real broker on real files, in the test's own process: no sockets, and time moves on demand."""
 
 import os
+import tracemalloc
 from concurrent.futures import Executor, Future
 from pathlib import Path
 from time import monotonic
@@ -36,8 +37,7 @@ class QuickDisk(Disk):
     """Does its background work at once, and calls `on_flush` in place of a real fsync."""
 
     def __init__(self, on_flush=None):
-        super().__init__()
-        self._syncer = self._remover = _AtOnce()
+        super().__init__(background=_AtOnce())
         self.on_flush = on_flush
 
     def flush(self, descriptor):
@@ -51,8 +51,20 @@ def path_of(descriptor):
     return next(str(x) for x in paths if os.path.samestat(x.stat(), os.fstat(descriptor)))
 
 
+def bytes_kept_by(action, times):
+    """How much memory is still allocated after repeating an action."""
+    tracemalloc.start()
+    try:
+        for _ in range(times):
+            action()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    return kept
+
+
 class Rig(LocalPeer):
-    """It is also the broker's one peer, and stands in for a client's session."""
+    """Runs a broker. It is also that broker's one peer, and stands in for a client's session."""
 
     alias = alias_key = None
 
@@ -100,7 +112,7 @@ class Rig(LocalPeer):
         self.broker.tick(self._started + self._elapsed)
 
     def wait(self, seconds=3):
-        """Let time pass. Only its last seconds are lived tick by tick."""
+        """Let time pass. The clock jumps over all but the last three seconds, which get ticks."""
         lived = min(seconds, 3)
         self._elapsed += seconds - lived
         for _ in range(int(lived / TICK_SECONDS)):

@@ -21,8 +21,8 @@ def block(start):
 def test_the_example_settings_load(tmp_path):
     (tmp_path / "broker.toml").write_text(block("toml"))
     settings = load_settings(str(tmp_path / "broker.toml"))
-    assert settings.retention("ticks", {}) == (30 * 86_400, 512 << 20)
-    assert settings.retention("team.decisions", {}) == (0, 0)
+    assert settings.retention("ticks") == (30 * 86_400, 512 << 20)
+    assert settings.retention("team.decisions") == (0, 0)
 
 
 def test_a_backup_of_a_busy_home_restores(configure, connect, tmp_path):

@@ -123,7 +123,7 @@ def live(history):
     history.send("c", 3)
     history.send("c")
     history.wait()
-    history.wait(700)  # c expires whole, and a is put to rest
+    history.wait(700)  # c expires whole, and a is unloaded
     history.send("a")
     history.rig.stop()
     history.rig.restart()
@@ -276,7 +276,7 @@ def test_a_shared_channel_takes_the_same_ids_again(rig, cut_power):
     cut = cut_power()
     rig.send("a", "one")
     channel = rig.broker.store.get("a")
-    channel.meta.update({"shared": {"stream": "s"}})
+    channel.meta.update(shared={"stream": "s"})
     rig.wait()
     channel.stage(0, "ada", None, 0, ["two"], None, first_id=2)
     channel.write()

@@ -1,4 +1,4 @@
-"""What clients can make the broker remember, or hold for them, has an end."""
+"""What clients can make the broker remember, or hold for them, is bounded."""
 
 import msgpack
 import pytest

@@ -14,7 +14,7 @@ def test_random_kills_lose_double_and_reorder_nothing(tmp_path, fsync, kills):
     assert faults == []
     assert figures["broker_kills"] >= kills and figures["stored"] >= 4000
 
-    # The same recordings must convict a log that has been tampered with.
+    # The same recordings must show up a log that has been tampered with.
     log = logs[BUSY]
     attempt = next(a for a in crashes.read_attempts(tmp_path) if a.first_id and a.channel == BUSY)
     victim = log[attempt.first_id - 1]

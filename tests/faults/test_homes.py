@@ -1,4 +1,4 @@
-"""Homes as they come."""
+"""Homes in awkward places, and homes that change under their broker."""
 
 import contextlib
 import os

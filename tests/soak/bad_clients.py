@@ -33,7 +33,7 @@ def stalled_subscriber(name, rounds, dice):
     largest_that_fans_out = _framed("send", channel=name, alias=name, texts=["x" * 95_000])
     for _ in range(rounds * 4):
         yield largest_that_fans_out
-        yield _framed("info")  # so that each send has a commit, and a frame, of its own
+        yield _framed("info")  # so that each send has a write, and a frame, of its own
 
 
 def large_sends(name, rounds, dice):

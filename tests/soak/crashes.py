@@ -69,7 +69,7 @@ class Client:
             self._signal(signal.SIGCONT)
 
     def kill(self):
-        """Return the client's last words if it had already ended by itself."""
+        """Return the client's last output if it had already ended by itself."""
         if self._process.returncode is not None:
             return []
         self.resume()
@@ -185,7 +185,7 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
             storm.rage(kills, messages)
             until(lambda: all(_has_acknowledgement(folder, name) for name in SENDERS))
         except (AssertionError, hubbub.HubbubError) as error:
-            storm.faults.append(f"stalled: {error}")  # the clients' last words may say why
+            storm.faults.append(f"stalled: {error}")  # the clients' last output may say why
         storm.kill_clients(SENDERS)
         kill_broker(home)  # so that nothing is still on its way when the log is read
         storm.counts["broker_kills"] += 1

@@ -13,19 +13,32 @@ MAX_READERS = 10_000
 
 
 class CursorRecord(NamedTuple):
+    """What a channel stores about one alias's reading."""
+
     alias: str
     cursor: int = 0  # the stored cursor
-    followed: int = 0  # how far a listener that keeps its own position said it was
+    followed: int = 0  # the position last reported by a listener that uses no stored cursor
     reader: bytes | None = None  # the one blocking reader that may use the stored cursor
-    ts: int = 0
+    ts: int = 0  # when this was last saved
+
+    @property
+    def read_upto(self) -> int:
+        return max(self.cursor, self.followed)
 
     def moved_to(self, wanted: int, head: int) -> int:
         """A cursor never moves back, or a slow reader would undo what a newer one was shown."""
         return min(max(wanted, self.cursor), head)
 
 
+# Where these fields are in a record as the journal holds it, which is a plain sequence.
+_READER, _TS = CursorRecord._fields.index("reader"), CursorRecord._fields.index("ts")
+
+
 class Cursors:
-    """A cursor that cannot be saved only repeats messages, so a full disk is no error here."""
+    """The cursors of one channel, by alias key. Owned by the channel.
+
+    A cursor that is not saved only makes messages repeat, so a full disk is no error here.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
@@ -41,13 +54,13 @@ class Cursors:
         saved, key = self.journal.values, alias_key(alias)
         changes: dict[str, Any] = {}
         if len(saved) >= MAX_READERS:
-            idlest = heapq.nsmallest(MAX_READERS // 10, saved, key=lambda key: saved[key][-1])
+            idlest = heapq.nsmallest(MAX_READERS // 10, saved, key=lambda key: saved[key][_TS])
             changes = dict.fromkeys(idlest)
         changes[key] = (alias, cursor, followed, reader, now_ms())
         self.journal.update_or_remember(changes)
 
     def advance(self, alias: str, reader: bytes, cursor: int, head: int) -> bool:
-        """The usual step of a blocking reader that holds the cursor. False if it is any other."""
+        """Move a cursor forward for the reader that holds it. Return False in any other case."""
         key = alias_key(alias)
         _, stored, followed, holder, _ = self.journal.values[key]
         if (
@@ -60,12 +73,12 @@ class Cursors:
         return True
 
     def is_held_by(self, key: str, reader: bytes | None) -> bool:
-        """`key` is an alias's key."""
+        """Whether a reader holds the cursor of the alias that has this alias key."""
         saved = self.journal.get(key)
-        return saved is not None and saved[3] == reader
+        return saved is not None and saved[_READER] == reader
 
     def check_reader(self, alias: str, reader: bytes, channel: str) -> CursorRecord:
-        """Return the alias's record, unless another reader has taken it."""
+        """Return the alias's record, unless another reader has taken its cursor."""
         record = self.get(alias)
         if record.reader not in (reader, None):
             raise Refused(

@@ -1,7 +1,5 @@
 """Carries out retention on one channel, in an order that no crash can turn into a loss."""
 
-from itertools import takewhile
-
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.files import reserve
 from hubbub_broker.files.disk import Disk
@@ -12,20 +10,22 @@ def expire(disk: Disk, channel: Channel, now_ms: int) -> None:
     if not any(channel.retention) or not channel.log.segments:
         return
     channel.fit_segments()
-    count = len(list(takewhile(lambda time: time <= now_ms, channel.expiry_times())))
-    expired = channel.log.segments[:count]
-    if not expired or not channel.save_ledger_upto(expired[-1].index.last_id):
+    expired = []
+    for segment, expires_at in zip(channel.log.segments, channel.expiry_times(), strict=True):
+        if expires_at > now_ms:
+            break
+        expired.append(segment)
+    if not expired or not channel.checkpoints.save_upto(expired[-1].index.last_id):
         return
     if expired[-1] is channel.log.segments[-1]:
-        channel.log.roll()  # a message that comes meanwhile must not go with it
+        channel.log.roll()  # so that a message sent before the deletion is not deleted too
     newest = expired[-1].index
-    # Durable before anything is deleted: ids resume past it, and it explains the gap.
-    upto = max(newest.last_id, channel.meta.get("expired_upto", 0))
-    facts = {"expired_upto": upto, "expired_ts": newest.last_ts}
+    # This id is durable before anything is deleted. New ids start past it, and it explains the gap.
+    upto = max(newest.last_id, channel.meta.expired_upto)
 
     def record() -> None:
-        channel.keep_topic()
-        channel.meta.update(facts)
+        channel.checkpoints.save_topic()
+        channel.meta.update(expired_upto=upto, expired_ts=newest.last_ts)
 
     def delete() -> None:
         if channel.is_loaded:

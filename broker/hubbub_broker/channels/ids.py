@@ -6,10 +6,10 @@ Two facts are kept beside the log:
   power loss, ids resume there.
 - The *mark* is the next id, with the machine's boot id. It is never fsynced, so it is believed only
   in the boot that wrote it. It is written when a burst of sends ends, and at each tick during
-  one. It spares a killed broker the jump to the ceiling.
+  one. After a kill without a reboot, ids resume at the mark, and need not jump to the ceiling.
 
-With `fsync = "always"` the log itself is durable first, and no ceiling is raised. Nor is one for a
-shared channel, whose ids are its stream's.
+With `fsync = "always"` the log itself is durable first, and no ceiling is raised. A shared channel
+needs none either, since its stream decides its ids.
 """
 
 import contextlib
@@ -20,9 +20,9 @@ from functools import cache
 from hubbub.errors import too_large
 from hubbub.wire import MAX_ID
 from hubbub.wire.records import FILE_HEADER, seal
+from hubbub_broker.channels.meta import Meta
 from hubbub_broker.files import record_file
 from hubbub_broker.files.disk import Disk, parent_of
-from hubbub_broker.files.journal import Journal
 
 _FIRST_STRIDE = 1 << 12
 _LONGEST_STRIDE = 1 << 22
@@ -38,30 +38,32 @@ def boot_id() -> str:
 
 
 class Ids:
+    """The id counter of one channel. Owned by the channel."""
+
     def __init__(
-        self, disk: Disk, folder: str, meta: Journal, floor: int, *, needs_ceiling: bool
+        self, disk: Disk, folder: str, meta: Meta, floor: int, *, needs_ceiling: bool
     ) -> None:
         """`floor` is the lowest id that the log and the channel's past leave free."""
         self._disk = disk
         self._folder = folder
         self._meta = meta
         self._mark_path = f"{folder}/mark"
-        self._stride = _FIRST_STRIDE
+        self._stride = _FIRST_STRIDE  # how far ahead the next ceiling is set
+        # The highest ceiling known to be durable, and the id at which to begin raising it.
         self._durable_below = 0 if needs_ceiling else MAX_ID + 1
         self._raise_at = self._durable_below
         boot, marked = record_file.load(disk, self._mark_path) or ("", b"")
         self.next = max(floor, int.from_bytes(marked))
-        self.jumped = False  # whether the machine went down under this channel
-        ceiling = meta.get("ceiling", 0)
-        if meta.get("shared"):
-            self.next = floor  # whatever is lost comes again from the stream, under the same ids
-        elif boot != boot_id() and ceiling > self.next:
-            self.next, self.jumped = ceiling, True
+        self.jumped = False  # whether ids resumed at the ceiling, as they do after power loss
+        if meta.shared:
+            self.next = floor  # the stream sends lost messages again, under the same ids
+        elif boot != boot_id() and meta.ceiling > self.next:
+            self.next, self.jumped = meta.ceiling, True
 
     @property
     def is_at_rest(self) -> bool:
-        """Whether the ceiling says that the whole log is durable."""
-        return bool(self._meta.get("ceiling", 1) == self.next)
+        """Whether the ceiling was lowered to the next id, which means the whole log is durable."""
+        return (self._meta.ceiling or 1) == self.next
 
     def take(self, count: int) -> int:
         """Return the first of `count` new ids."""
@@ -75,19 +77,21 @@ class Ids:
         if needed > MAX_ID:
             raise too_large("the channel", needed, MAX_ID, "ids")
         ceiling = needed + self._stride
-        if not self._durable_below:  # later, `next` may count ids that then fail to be written
+        # Only the first raise writes a mark. At a later one, `next` may include staged ids whose
+        # write then fails.
+        if not self._durable_below:
             self._write_mark()
-        self._meta.update({"ceiling": ceiling})
+        self._meta.update(ceiling=ceiling)
         if needed > self._durable_below:
             self._disk.sync_now([self._meta.path, self._folder, parent_of(self._folder)])
             self._durable_below = ceiling
-        else:  # in good time, so that a busy channel never waits for the disk
+        else:  # the old ceiling still has room, so the fsync can happen in the background
             self._disk.after_sync(lambda: self._confirm(ceiling))
         self._raise_at = min(self._durable_below, ceiling - self._stride // 2)
         self._stride = min(self._stride * _STRIDE_GROWTH, _LONGEST_STRIDE)
 
     def _confirm(self, ceiling: int) -> None:
-        if self._meta.get("ceiling") == ceiling:
+        if self._meta.ceiling == ceiling:
             self._durable_below = ceiling
             self._raise_at = (self.next + ceiling) // 2
 
@@ -101,10 +105,10 @@ class Ids:
             self._write_mark()
 
     def lower_ceiling(self) -> None:
-        """For when the whole log is durable: a reboot then leaves no gap."""
+        """Call when the whole log is durable, so that a reboot leaves no gap in the ids."""
         if not self.is_at_rest:
             self.mark()
             if self._durable_below <= MAX_ID:
                 self._durable_below = self._raise_at = 0
             self._stride = _FIRST_STRIDE
-            self._meta.update({"ceiling": self.next})
+            self._meta.update(ceiling=self.next)

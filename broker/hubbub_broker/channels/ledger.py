@@ -4,7 +4,7 @@ It is a function of the log: a checkpoint holds it as of one id, and later batch
 """
 
 from collections import OrderedDict
-from typing import Any
+from typing import Any, NamedTuple
 
 from hubbub.wire import KEY_WINDOW_SECONDS
 from hubbub.wire.fields import Extras, SendKey
@@ -14,16 +14,28 @@ MAX_KEYS = 50_000
 MAX_SENDERS = 10_000
 
 
+class KeyedSend(NamedTuple):
+    """The newest batch that a sender has stored under one send key."""
+
+    seq: int
+    first_id: int
+    ts: int
+
+
 class Ledger:
+    """A channel's recent send keys and senders, its topic and its turns. Owned by the channel."""
+
     def __init__(self, topic: str | None = None, turns_from: int = 0) -> None:
         self.upto = 0
         self.topic = topic
         # Messages after the id `turns_from` and after the last one from a human.
         self.turns = 0
         self.turns_from = turns_from
-        # Both oldest first.
+        # Both maps are oldest first, and hold plain tuples because `record` is on the hot path.
+        # By a sender's alias key and a send key, the fields of a `KeyedSend`.
         self.keys: OrderedDict[tuple[str, SendKey], tuple[int, int, int]] = OrderedDict()
-        self.senders: OrderedDict[str, tuple[str, int, int]] = OrderedDict()  # alias, id, ts
+        # By alias key: the alias as it was last spelt, and the id and time of its last message.
+        self.senders: OrderedDict[str, tuple[str, int, int]] = OrderedDict()
 
     def record(
         self,
@@ -56,12 +68,15 @@ class Ledger:
 
     def _forget_old_keys(self, now: int) -> None:
         oldest_kept = now - KEY_WINDOW_SECONDS * 1000
-        while len(self.keys) > MAX_KEYS or next(iter(self.keys.values()))[2] < oldest_kept:
+        while True:
+            _, _, oldest_ts = next(iter(self.keys.values()))
+            if len(self.keys) <= MAX_KEYS and oldest_ts >= oldest_kept:
+                return
             self.keys.popitem(last=False)
 
-    def keyed(self, sender_key: str, key: SendKey) -> tuple[int, int, int] | None:
-        """The seq, first id and time of the newest batch stored under a key."""
-        return self.keys.get((sender_key, key))
+    def last_send(self, sender_key: str, key: SendKey) -> KeyedSend | None:
+        entry = self.keys.get((sender_key, key))
+        return KeyedSend(*entry) if entry else None
 
     @property
     def key_count(self) -> int:
@@ -69,13 +84,14 @@ class Ledger:
 
     @property
     def entry_count(self) -> int:
-        """What its memory is proportional to."""
+        """A measure of the memory that the ledger takes."""
         return len(self.keys) + len(self.senders)
 
     def last_id_by_another(self, sender_key: str) -> int:
-        for key in reversed(self.senders):
-            if key != sender_key:
-                return self.senders[key][1]
+        for other_key in reversed(self.senders):
+            if other_key != sender_key:
+                _, last_id, _ = self.senders[other_key]
+                return last_id
         return 0
 
     def restart_turns(self, after_id: int) -> None:
@@ -101,7 +117,7 @@ class Ledger:
 
 
 def turns_after(turns: int, count: int, extras: Extras) -> int:
-    """The turn count after a batch. Topics and announcements are no turns."""
+    """The turn count after a batch. Topics and announcements do not count as turns."""
     if not extras:
         return turns + count
     for extra in extras:

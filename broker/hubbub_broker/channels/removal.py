@@ -13,6 +13,7 @@ import os
 
 from hubbub.home import TRASH_FOLDER
 from hubbub_broker.channels.channel import Channel
+from hubbub_broker.channels.meta import Meta
 from hubbub_broker.files import reserve
 from hubbub_broker.files.disk import UNFINISHED, Disk, parent_of
 from hubbub_broker.files.journal import Journal
@@ -20,26 +21,27 @@ from hubbub_broker.files.journal import Journal
 logger = logging.getLogger(__name__)
 
 _TRASH_KEPT_MS = 7 * 86_400_000
-_KEPT_SETTINGS = ("created_at", "max_turns", "retain_age", "retain_bytes")
 
 
 def prepare_reset(disk: Disk, old: Channel) -> None:
+    """Make the replacement durable, with the old channel's settings and cursors."""
     folder = old.folder + UNFINISHED
     meta, cursors = f"{folder}/meta", f"{folder}/cursors"
 
     def write_settings() -> None:
         disk.make_folder(folder)
-        Journal(disk, meta).update({name: old.meta.get(name) for name in _KEPT_SETTINGS})
+        Meta(disk, folder).update(**old.meta.kept_by_reset())
 
     _delete_replacement(disk, folder)
     reserve.write_even_if_full(disk, write_settings)
-    if places := old.cursors.journal.values:
-        # They may not fit on a full disk, and must not stop the reset that would make room.
-        Journal(disk, cursors).update_or_remember(places)
+    if records := old.cursors.journal.values:
+        # Cursors may not fit on a full disk, and must not stop the reset that would make room.
+        Journal(disk, cursors).update_or_remember(records)
     disk.sync_now([meta, cursors, folder, parent_of(folder)])
 
 
 def conclude_reset(disk: Disk, channel_folder: str) -> None:
+    """Give the replacement the channel's name if the old folder has left. Otherwise delete it."""
     if os.path.exists(channel_folder):
         _delete_replacement(disk, channel_folder + UNFINISHED)
     else:

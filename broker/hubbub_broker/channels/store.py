@@ -1,6 +1,6 @@
-"""The channels of a home: which exist, which are in memory, and how one is retired.
+"""The channels of a home: which exist, which are in memory, and how one is removed.
 
-A channel is loaded, and so recovered, on first use, and let go when it has been idle. So starting
+A channel is loaded, and so recovered, on first use, and unloaded when it has been idle. So starting
 takes the same time however much the logs hold, and a channel that cannot be loaded fails alone.
 
 In spare moments each channel is also visited: once after a start, which makes durable what a killed
@@ -20,8 +20,9 @@ from hubbub.home import CHANNELS_FOLDER, FORMAT_FILE, SPENT_IDS_FOLDER, TRASH_FO
 from hubbub.wire.names import is_stored_name
 from hubbub.wire.records import FILE_HEADER, FORMAT, check_format, seal
 from hubbub_broker.channels import removal
-from hubbub_broker.channels.channel import Channel, Loss
+from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.expiry import expire
+from hubbub_broker.channels.meta import Loss, Meta
 from hubbub_broker.clock import now_ms
 from hubbub_broker.files import reserve
 from hubbub_broker.files.disk import Disk
@@ -43,10 +44,12 @@ _VISIT_AGAIN_MS = 60_000
 
 
 class Store:
+    """Creates, loads, unloads, closes and resets the channels of a home. Owned by the broker."""
+
     def __init__(self, disk: Disk, settings: Settings) -> None:
         self._disk = disk
         self._settings = settings
-        self._claim_format()
+        self._check_or_write_format()
         for folder in (CHANNELS_FOLDER, SPENT_IDS_FOLDER, TRASH_FOLDER):
             disk.make_folder(folder)
         # The home itself may be new.
@@ -61,7 +64,7 @@ class Store:
         self._sweep_at = self._trash_sweep_at = -math.inf
         self._expiry_schedule = ExpirySchedule(self.names)
 
-    def _claim_format(self) -> None:
+    def _check_or_write_format(self) -> None:
         stated = self._disk.read_all(FORMAT_FILE).strip()
         if stated.isdigit():
             check_format(int(stated), os.getcwd())
@@ -69,8 +72,8 @@ class Store:
             self._disk.replace(FORMAT_FILE, b"%d\n" % FORMAT)
 
     def exists(self, name: str) -> bool:
-        place = bisect_left(self.names, name)
-        return self.names[place : place + 1] == [name]
+        index = bisect_left(self.names, name)
+        return index < len(self.names) and self.names[index] == name
 
     def find(self, name: str) -> Channel | None:
         channel = self.loaded.get(name)
@@ -120,7 +123,7 @@ class Store:
         folder = f"{CHANNELS_FOLDER}/{name}"
         try:
             self._disk.make_folder(folder)
-            Journal(self._disk, f"{folder}/meta").update({"created_at": now_ms()})
+            Meta(self._disk, folder).update(created_at=now_ms())
         except OSError:
             with suppress(OSError):  # a refused request leaves no channel behind
                 self._disk.remove(f"{folder}/meta")
@@ -131,14 +134,18 @@ class Store:
 
     def unload(self, channel: Channel) -> None:
         if channel.is_loaded:
-            channel.is_loaded = False
-            channel.meta.on_update = None  # a cycle would keep the channel until a full collection
+            channel.unload()
             del self.loaded[channel.name]
             self._expiry_schedule.set(channel.name, next(channel.expiry_times(), math.inf))
 
     def spent_ids(self, name: str) -> Loss | None:
+        """The ids that a name used up before it was last closed or reset."""
         saved = Journal(self._disk, f"{SPENT_IDS_FOLDER}/{name}").values
-        return (1, saved["last_id"], saved["reason"]) if saved else None
+        return Loss(1, saved["last_id"], saved["reason"]) if saved else None
+
+    def spent_upto(self, name: str) -> int:
+        spent = self.spent_ids(name)
+        return spent.last if spent else 0
 
     def close_channel(self, channel: Channel, *, purge: bool) -> str | None:
         """Take a channel out of the home. Return where its folder now is, unless it is purged."""
@@ -146,7 +153,7 @@ class Store:
         return self._move_to_trash(channel, purge=purge)
 
     def reset(self, channel: Channel, *, purge: bool) -> str | None:
-        """As `close_channel`, but leave an empty channel that has the same settings and readers."""
+        """As `close_channel`, but leave an empty channel with the same settings and readers."""
         self._disk.check_sound()
         self._spend_ids(channel, "reset")
         try:
@@ -161,13 +168,13 @@ class Store:
 
     def _spend_ids(self, channel: Channel, reason: str) -> None:
         if channel.head:
-            # Twice, because nothing else knows these ids if one record is damaged.
+            # The record is written twice, because there is no other copy to fall back on.
             data = FILE_HEADER + 2 * seal({"last_id": channel.head, "reason": reason})
             path = f"{SPENT_IDS_FOLDER}/{channel.name}"
             reserve.write_even_if_full(self._disk, lambda: self._disk.replace(path, data))
 
     def _move_to_trash(self, channel: Channel, *, purge: bool) -> str | None:
-        self._disk.make_folder(TRASH_FOLDER)  # people empty it by removing it
+        self._disk.make_folder(TRASH_FOLDER)  # a person may have removed it
         target = removal.trash_path(channel.name, now_ms(), purge=purge)
         self.unload(channel)
         try:
@@ -177,7 +184,8 @@ class Store:
                 self.names.remove(channel.name)
         if purge:
             self._disk.remove_folder_later(target)
-        return None if purge else os.path.abspath(target)
+            return None
+        return os.path.abspath(target)
 
     def tick(self, now: float) -> None:
         self._now = now
@@ -193,17 +201,18 @@ class Store:
             removal.delete_old_trash(self._disk, now_ms())
 
     def _sweep(self, now: float) -> None:
+        """Apply retention to the loaded channels, and unload the idle and least recently used."""
         entries = 0
         by_use = sorted(self.loaded.values(), key=lambda channel: channel.used_at, reverse=True)
-        for place, channel in enumerate(by_use):
+        for rank, channel in enumerate(by_use):
             try:
                 expire(self._disk, channel, now_ms())
             except OSError as error:
                 logger.warning("cannot expire messages of %s: %s", channel.name, error)
             entries += channel.ledger.entry_count
-            has_room = place < MAX_LOADED and entries <= MAX_LEDGER_ENTRIES
+            has_room = rank < MAX_LOADED and entries <= MAX_LEDGER_ENTRIES
             if has_room and now - channel.used_at < _IDLE_SECONDS:
-                channel.checkpoint_if_due()
+                channel.checkpoints.save_if_due()
             elif channel.is_settled:
                 self.unload(channel)
             else:

@@ -1,1 +1,1 @@
-"""The broker itself: requests, the commit path, and what it keeps in memory about its clients."""
+"""The broker itself: requests, the write path, and what it keeps in memory about its clients."""

@@ -1,4 +1,4 @@
-"""Runs verbs, and holds the one commit path: write, fsync if asked, fan out, reply.
+"""Runs verbs, and holds the one write path: write, fsync if asked, fan out, reply.
 
 Nobody hears of a change before it is stored, since replies and fan-out both wait for `drain`.
 The usual forms of the busiest requests have shortcuts, in `verbs.shortcuts`, that keep this order.
@@ -40,17 +40,22 @@ from hubbub_broker.sharing.shares import Shares
 
 logger = logging.getLogger(__name__)
 
-# Larger commits fan out as their last id, which bounds what a stalled subscriber can hold.
+# A larger write fans out as its last id only, which bounds what a stalled subscriber can hold.
 INLINE_BYTES = 96 << 10
 _STAGED_BYTES = 1 << 20
+_SIMILAR_NAMES_SECONDS = 5.0
 
 
-# A request that has been run, with its refusal or its result.
+# A request that has been handled, with its refusal or its result.
 Answer = tuple[Request, HubbubError | None, Any]
 
 
 class Broker:
-    """All that a broker knows, apart from its sockets. The server's one thread owns it."""
+    """All of a broker's state, apart from its sockets. Owned by the server, on its one thread.
+
+    Gates hand it frames through `receive`. The server calls `drain` after each turn of the loop,
+    and `tick` as time passes.
+    """
 
     def __init__(self, disk: Disk, settings: Settings) -> None:
         self.disk = disk
@@ -62,8 +67,10 @@ class Broker:
         self.shares = Shares(disk)
         self.metrics = Metrics()
         self.parking = Parking()
-        # A group's secret names it here: no other group has it, not even after a reset.
         self.job_cache = JobCache()
+        # By channel name, the suggestion of a similar name. It is slow to find, so it is cached.
+        self.similar_names: dict[str, str] = {}
+        self._forget_similar_names_at = 0.0
         self.gates: list[Gate] = []
         self.endpoints: dict[str, str] = {}
         self.started_at = now_ms()
@@ -71,14 +78,15 @@ class Broker:
         self._sync_each_write = settings.fsync == "always"
         self._staged: dict[str, Channel] = {}
         self._staged_bytes = 0
-        self._unmarked: set[Channel] = set()
+        self._unmarked: set[Channel] = set()  # written to since their ids were last marked
         self._answers: list[Answer] = []
-        self._woken: OrderedDict[Hashable, None] = OrderedDict()
+        self._woken: OrderedDict[Hashable, None] = OrderedDict()  # an ordered set of wait keys
         # By channel, the wait keys to wake when it gets a message.
         self._woken_by: dict[str, set[Hashable]] = {}
 
     def receive(self, peer: Peer, frame: bytes) -> None:
         """Handle one frame. The caller must `drain` before it next waits."""
+        # A shortcut replies at once, so it must not overtake earlier requests or skip an fsync.
         if not (self._answers or self._woken or self._sync_each_write or self.disk.failure):
             try:
                 if (
@@ -92,7 +100,7 @@ class Broker:
                     if shortcut is not None and shortcut(self, peer, ref, **arguments):
                         return
             except Exception:
-                pass  # the general path meets the same fault, and explains it
+                pass  # the general path will meet the same error, and report it
         self._receive_any(peer, frame)
 
     def _receive_any(self, peer: Peer, frame: bytes) -> None:
@@ -158,14 +166,14 @@ class Broker:
         self._staged[channel.name] = channel
 
     def wake(self, wait_key: Hashable) -> None:
-        """Run the requests parked under a key again after the commit, until one still waits."""
+        """Have `drain` retry the requests parked under a key, in order, until one still waits."""
         self._woken[wait_key] = None
 
     def wake_on_message(self, channel: str, wait_key: Hashable) -> None:
         self._woken_by.setdefault(channel, set()).add(wait_key)
 
     def drain(self) -> None:
-        """Store and answer all that has been received, and then all that this wakes."""
+        """Store and answer all that has been received, and then the parked requests it wakes."""
         while self._answers or self._woken:
             if self._answers:
                 self.write_staged()
@@ -175,10 +183,11 @@ class Broker:
     def _resume_woken(self) -> None:
         wait_key = next(iter(self._woken))
         request = self.parking.first(wait_key)
-        is_answered = request and (self._try_shortcut(request) or not self._call_handler(request))
-        # While others wait under the key, it stays woken, and the next of them has its turn.
-        if not (request and is_answered and self.parking.remove(request)):
-            del self._woken[wait_key]
+        if request is not None:
+            is_answered = self._try_shortcut(request) or self._call_handler(request) is None
+            if is_answered and self.parking.remove(request):
+                return  # others wait under the key, so it stays woken and the next has its turn
+        del self._woken[wait_key]
 
     def _try_shortcut(self, request: Request) -> bool:
         """Answer a parked request by its shortcut, if it has one and that applies."""
@@ -186,7 +195,7 @@ class Broker:
         return shortcut is not None and not self._answers and shortcut()
 
     def write_staged(self) -> None:
-        """The commit path. A batched handler may call it, to read what has been staged."""
+        """The write path. A batched handler may call it, to read what has been staged."""
         answers, self._answers, self._staged_bytes = self._answers, [], 0
         began = monotonic()
         written: list[tuple[Channel, bytes]] = []
@@ -221,7 +230,7 @@ class Broker:
             self.note_write(channel, len(batches), seconds)
 
     def note_write(self, channel: Channel, size: int, write_seconds: float) -> None:
-        """All that follows a commit and that no reply needs to wait for."""
+        """Do the bookkeeping after a write, which no reply needs to wait for."""
         self._unmarked.add(channel)
         self.metrics.count_write(write_seconds, size)
         if waiting := self.presence.waiting.get(channel.name):
@@ -230,21 +239,21 @@ class Broker:
             self._woken.update(dict.fromkeys(self._woken_by.pop(channel.name, ())))
 
     def write_marks(self) -> None:
-        """Note the ids given out in a burst. Called before the loop sleeps, and at each tick."""
+        """Save the next id of each channel written to. Called before sleeping and at each tick."""
         while self._unmarked:
             channel = self._unmarked.pop()
             if channel.is_loaded:
                 channel.ids.mark()
 
     def _take_back(self, written: list[tuple[Channel, bytes]], error: OSError) -> HubbubError:
-        """Batches whose fsync failed must not be read, though they may turn up after a reboot."""
+        """Remove batches whose fsync failed. A reboot may bring them back, hence the error."""
         for channel, batches in written:
             _attempt(channel.log.take_back, batches)
             self.store.unload(channel)
         return OutcomeUnknown("outcome_unknown", f"the broker's fsync failed: {error.strerror}")
 
     def token_came(self, gate: Gate, token: str) -> None:
-        """The echo tells a subscriber that all the subscriptions it made before are live."""
+        """Echo a new token, which tells its subscriber that its earlier subscriptions are live."""
         if self.presence.tokens.setdefault(token, gate) is gate:
             gate.fan_out(token_prefix(token), b"")
 
@@ -264,7 +273,7 @@ class Broker:
         self.drain()
 
     def alert(self, listener: Listener) -> None:
-        """Have a listener learn that a channel of its was closed, or a cursor taken over."""
+        """Have a listener check in, to learn that a channel was closed or a cursor taken over."""
         if listener.waits:
             self.wake(listener.token)
         else:
@@ -277,6 +286,9 @@ class Broker:
         _attempt(self.shares.tick, now)
         self.disk.tick(now)
         self.presence.expire(now)
+        if now >= self._forget_similar_names_at:
+            self._forget_similar_names_at = now + _SIMILAR_NAMES_SECONDS
+            self.similar_names.clear()
         for gate in self.gates:
             gate.tick(now)
         for wait_key in self.parking.polled_keys():
@@ -285,7 +297,7 @@ class Broker:
 
 
 def _attempt(action: Callable[[Any], None], argument: Any) -> None:
-    """For work that has no client to tell of a failure."""
+    """Do work that no client is waiting for, and log a failure in place of raising it."""
     try:
         action(argument)
     except Exception as error:

@@ -13,6 +13,8 @@ _BOUNDS_SECONDS = tuple(float(f"{step}e{power}") for power in range(-6, 1) for s
 
 
 class Metrics:
+    """Counts writes to the logs, which `stats` reports as commits. Owned by the broker."""
+
     def __init__(self) -> None:
         self._write_seconds = 0.0
         self._written_bytes = 0
@@ -27,10 +29,10 @@ class Metrics:
     def report(self) -> dict[str, Any]:
         *within, writes = accumulate(self._writes)
 
-        def bound_of(share: float) -> float | None:
+        def bound_of(quantile: float) -> float | None:
             """None if there has been no write, or if the quantile is past the last bound."""
-            place = bisect_left(within, writes * share)
-            return _BOUNDS_SECONDS[place] if writes and place < len(within) else None
+            index = bisect_left(within, writes * quantile)
+            return _BOUNDS_SECONDS[index] if writes and index < len(within) else None
 
         return {
             "commits": writes,
@@ -45,7 +47,7 @@ class Metrics:
 
 
 def count_descriptors() -> dict[str, int]:
-    """libzmq does not tell how many peers a socket has, but each is one of our descriptors."""
+    """Count descriptors, and the connections among them: libzmq has no count of its peers."""
     descriptors = [int(name) for name in os.listdir("/dev/fd")]
     return {
         "connections": sum(map(_is_connection, descriptors)),

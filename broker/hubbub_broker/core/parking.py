@@ -17,13 +17,14 @@ LONGEST_WAIT_SECONDS = 20.0
 
 
 class Parking:
-    """Owned by the broker, which runs the requests again."""
+    """Waiting requests by wait key and deadline. Owned by the broker, which retries them."""
 
     def __init__(self) -> None:
         self._by_number: dict[int, Request] = {}
         self._by_wait_key: defaultdict[Hashable, dict[int, Request]] = defaultdict(dict)
         self._by_connection: defaultdict[Hashable, dict[int, Request]] = defaultdict(dict)
-        # This heap holds numbers and not requests, because answered ones stay in it for a while.
+        # A heap of (deadline, number). Answered requests stay in it for a while, so it holds their
+        # numbers rather than keeping the requests in memory.
         self._deadlines: list[tuple[float, int]] = []
         self.next_deadline = math.inf  # no request is due before this
         self._numbers = itertools.count()
@@ -34,7 +35,7 @@ class Parking:
         return len(self._by_number)
 
     def polled_keys(self) -> list[Hashable]:
-        """The wait keys of the requests that must also be run again as time passes."""
+        """The wait keys of the requests that are also retried at each tick."""
         return [
             key for key, queue in self._by_wait_key.items() if next(iter(queue.values())).park.polls
         ]
@@ -63,7 +64,7 @@ class Parking:
         return next(iter(queue.values())) if queue else None
 
     def remove(self, request: Request) -> bool:
-        """Return whether others wait under the same key."""
+        """Take a request out, and return whether others wait under the same key."""
         number, wait_key = request.number, request.park.wait_key
         connection = request.peer.connection
         queue, of_peer = self._by_wait_key[wait_key], self._by_connection[connection]

@@ -7,11 +7,13 @@ on the broker, and the broker answers through the two protocols below.
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-# The remote_alias of a remote peer whose key is no longer admitted. No alias is empty.
+# The `remote_alias` of a peer whose CURVE key is no longer admitted. No real alias is empty.
 REVOKED = ""
 
 
 class Gate(Protocol):
+    """One set of sockets by which clients reach the broker. Owned by the server."""
+
     is_remote: bool
 
     def fan_out(self, prefix: bytes, body: bytes) -> None:
@@ -37,7 +39,7 @@ class Peer(Protocol):
 
     @property
     def remote_alias(self) -> str | None:
-        """The alias that a remote peer's key proves, or None for a local peer."""
+        """The alias that a remote peer's CURVE key proves, or None for a local peer."""
 
     @property
     def is_publisher(self) -> bool:

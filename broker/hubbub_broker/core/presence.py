@@ -13,6 +13,8 @@ from hubbub_broker.core.peers import Gate
 
 @dataclass(eq=False, slots=True)
 class Listener:
+    """One subscription or `wait`, and the channels that it has joined."""
+
     token: str
     alias: str | None
     alias_key: str | None
@@ -25,7 +27,7 @@ class Listener:
 
 
 class Roster:
-    """The listeners of one channel. Counts are kept up, so a send costs the same in a crowd."""
+    """The listeners of one channel. It keeps counts, so a send need not go through them."""
 
     __slots__ = ("count", "count_of", "listeners")
 
@@ -48,7 +50,7 @@ _NOBODY = Roster()
 
 
 class Presence:
-    """Owned by the broker."""
+    """Every listener, and the roster of each channel. Owned by the broker."""
 
     def __init__(self) -> None:
         self.tokens: dict[str, Gate] = {}  # each with the gate that its subscriber came by

@@ -33,19 +33,21 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
 class Park(NamedTuple):
-    """A handler's answer "not yet": run me again when `wait_key` is woken."""
+    """What a handler returns in order to wait. It is called again when `wait_key` is woken."""
 
     wait_key: Hashable
     timeout: float
     # The result or the error if the timeout ends first, or a function that gives it then.
     otherwise: Any
-    polls: bool = True  # whether to run the handler at each tick too
+    polls: bool = True  # whether to call the handler at each tick too
     # Tried before the handler on waking. It returns whether it has replied.
     shortcut: Callable[[], bool] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Verb:
+    """A handler, with what its signature says about its arguments on the wire."""
+
     name: str
     handler: Callable[..., Any]
     types: dict[str, frozenset[type]]
@@ -63,8 +65,9 @@ def verb(
 ) -> Callable[[Handler], Handler]:
     """Register a handler, which is called as `handler(broker, request, **arguments)`.
 
-    A `batched` verb shares its commit with the requests queued behind it, and so must not read the
-    log. Any other verb sees everything before it committed. A remote key is refused a `local_only`.
+    A `batched` verb shares one write with the requests queued behind it, and so must not read the
+    log. Any other verb sees everything before it written. Remote peers may not use a verb that is
+    `local_only`.
     """
 
     def register(handler: Handler) -> Handler:
@@ -104,7 +107,11 @@ def shortcut(name: str) -> Callable[[Handler], Handler]:
 
 @lru_cache(maxsize=128)
 def shortcut_for(protocol: int, name: str, *form: Any) -> Callable[..., bool] | None:
-    """`form` is the arguments' names, then the types of the protocol, the ref and the arguments."""
+    """The shortcut for requests of one form, if there is one that fits.
+
+    `form` is the arguments' names, then the types of the protocol, the ref and the arguments. It
+    is flat because that makes the cheapest cache key.
+    """
     count = len(form) // 2 - 1
     if protocol != PROTOCOL or name not in _SHORTCUTS or form[count : count + 2] != (int, int):
         return None
@@ -123,7 +130,9 @@ def _wire_types(annotation: Any) -> frozenset[type]:
     is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
     options = typing.get_args(annotation) if is_union else [annotation]
     allowed = {typing.get_origin(option) or option for option in options}
-    return frozenset(allowed | {int} if float in allowed else allowed)
+    if float in allowed:
+        allowed.add(int)
+    return frozenset(allowed)
 
 
 class Request:
@@ -140,8 +149,8 @@ class Request:
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
         self.ref: Any = None
-        self.progress: Any = None  # what a parked handler keeps from one run to the next
-        # A handler may set this. It is called if the commit fails, with the error, or if the reply
+        self.progress: Any = None  # what a parked handler keeps from one call to the next
+        # A handler may set this. It is called if the write fails, with the error, or if the reply
         # cannot be delivered, with None.
         self.undo: Callable[[HubbubError | None], None] | None = None
 

@@ -1,4 +1,4 @@
-"""Every read and change of the home's stored files, and the knowledge of what is not yet durable.
+"""Every read and change of the home's stored files, and the record of what is not yet durable.
 
 Paths are relative to the home, which is the broker's working folder. Only the loop calls in here.
 Background threads fsync, by path, and free the space of what is deleted. They share no descriptor
@@ -12,20 +12,20 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 logger = logging.getLogger(__name__)
 
-UNFINISHED = "~"  # ends the name of a replacement that is being written, and never a channel's
+UNFINISHED = "~"  # ends the name of a half-written replacement; no channel's name has it
 MAX_OPEN_FILES = 256
 SYNC_INTERVAL_SECONDS = 0.5
-# A file system serves fsyncs that overlap with one commit, so a long round is split among threads.
+# A file system can serve overlapping fsyncs together, so a long round is split among threads.
 _SYNC_THREADS = 8
 _PATHS_WORTH_A_THREAD = 8
 _REWRITE_BYTES = 1 << 20
 _SLOW_TO_FREE_BYTES = 1 << 20
-# The position noted for a folder, or a file, of which there is nothing to write again.
+# The position noted for a path that needs an fsync but has no changed bytes, such as a folder.
 _NO_DATA = sys.maxsize
 
 
@@ -36,13 +36,16 @@ def parent_of(path: str) -> str:
 class _Round(NamedTuple):
     """Fsyncs that are under way in the background."""
 
-    shares: list[Future[None]]
+    parts: list[Future[None]]
     paths: dict[str, int]
-    actions: list[Callable[[], None]]  # to run if all succeed
+    actions: list[Callable[[], None]]  # to call if all succeed
 
 
 class Disk:
-    def __init__(self) -> None:
+    """The broker's only way to stored files. One is shared by everything in a broker."""
+
+    def __init__(self, background: Executor | None = None) -> None:
+        """`background` takes the place of the threads that fsync and delete."""
         self._descriptors: dict[str, int] = {}
         # Most descriptors are left for connections: libzmq aborts if it cannot accept one.
         self._most_open = min(MAX_OPEN_FILES, os.sysconf("SC_OPEN_MAX") // 4)
@@ -51,11 +54,11 @@ class Disk:
         self._after_sync: list[Callable[[], None]] = []
         self._round: _Round | None = None
         self._next_round_at = 0.0
-        self._syncer = ThreadPoolExecutor(_SYNC_THREADS, "fsync")
-        self._remover = ThreadPoolExecutor(1, "remove")
+        self._syncer = background or ThreadPoolExecutor(_SYNC_THREADS, "fsync")
+        self._remover = background or ThreadPoolExecutor(1, "remove")
         # Set from a failed fsync until one succeeds. No message may be accepted meanwhile.
         self.failure: OSError | None = None
-        self._repairing: OSError | None = None  # the failure that the running round makes good
+        self._repairing: OSError | None = None  # the failure that ends if this round succeeds
 
     def check_sound(self) -> None:
         """Raise if fsync is failing, since nothing written now could be promised to last."""
@@ -71,7 +74,7 @@ class Disk:
             descriptor = self._descriptors[path] = os.open(path, flags, 0o600)
         return descriptor
 
-    def _let_go(self, path: str) -> None:
+    def _close_under(self, path: str) -> None:
         """Close what is open at or under a path that is about to name something else."""
         inside = path + "/"
         for name in [each for each in self._descriptors if each == path or each.startswith(inside)]:
@@ -121,7 +124,7 @@ class Disk:
                 file.write(data)
             if durable:
                 self.sync_now([temporary])
-            self._let_go(path)
+            self._close_under(path)
             os.replace(temporary, path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -136,16 +139,16 @@ class Disk:
             self.note_unsynced(parent_of(path))
 
     def move(self, source: str, target: str) -> None:
-        self._let_go(source)
+        self._close_under(source)
         os.rename(source, target)
-        # The running round goes by path, and so may no longer find these.
+        # Paths that await an fsync are noted anew, since their old names no longer find them.
         for paths in (self.unsynced, self._round.paths if self._round else {}):
             for path in [each for each in paths if f"{each}/".startswith(f"{source}/")]:
                 self.note_unsynced(target + path.removeprefix(source), paths.pop(path))
         self.sync_now({parent_of(source), parent_of(target)})
 
     def remove(self, path: str) -> None:
-        self._let_go(path)
+        self._close_under(path)
         with contextlib.suppress(FileNotFoundError):
             # Space is freed by the last close, which for a large file would stall the loop.
             held = os.open(path, os.O_RDONLY) if self.size(path) > _SLOW_TO_FREE_BYTES else None
@@ -157,7 +160,7 @@ class Disk:
             self.note_unsynced(parent_of(path))
 
     def remove_folder_later(self, path: str) -> None:
-        """For a folder that nothing uses any more. Deleting gigabytes would stall the loop."""
+        """Delete an unused folder in the background, since gigabytes would stall the loop."""
         self._remover.submit(shutil.rmtree, path, ignore_errors=True)
 
     def note_unsynced(self, path: str, position: int = _NO_DATA) -> None:
@@ -182,7 +185,7 @@ class Disk:
         self.check_sound()
 
     def sync_unsynced(self) -> None:
-        """The fsync of `fsync = "always"`, on the loop: a thread would only add two wake-ups."""
+        """Fsync for `fsync = "always"`. It blocks the loop: a thread would only add wake-ups."""
         if not self.failure:
             self.sync_now(self.unsynced)
             self.unsynced = {}
@@ -199,22 +202,23 @@ class Disk:
             self._start_round()
 
     def _start_round(self) -> None:
-        if self.failure and not self._dirty_again():
+        if self.failure and not self._rewrite_unsynced():
             return
         paths, self.unsynced = self.unsynced, {}
         actions, self._after_sync = self._after_sync, []
-        names, count = list(paths), min(_SYNC_THREADS, 1 + len(paths) // _PATHS_WORTH_A_THREAD)
-        shares = [self._syncer.submit(self._sync_paths, names[n::count]) for n in range(count)]
-        self._round = _Round(shares, paths, actions)
+        names = list(paths)
+        count = min(_SYNC_THREADS, 1 + len(paths) // _PATHS_WORTH_A_THREAD)
+        parts = [self._syncer.submit(self._sync_paths, names[n::count]) for n in range(count)]
+        self._round = _Round(parts, paths, actions)
         self._repairing = self.failure
 
     def _finish_round(self, *, wait: bool) -> None:
-        if self._round is None or not (wait or all(each.done() for each in self._round.shares)):
+        if self._round is None or not (wait or all(each.done() for each in self._round.parts)):
             return
-        (shares, paths, actions), self._round = self._round, None
-        for share in shares:
+        (parts, paths, actions), self._round = self._round, None
+        for part in parts:
             try:
-                share.result()
+                part.result()
             except OSError as error:
                 self._fail(error)
         if self.failure and self.failure is not self._repairing:
@@ -236,14 +240,17 @@ class Disk:
             logger.error("fsync failed; refusing messages until it works: %s", error)
         self.failure, self._repairing = error, None
 
-    def _dirty_again(self) -> bool:
-        """A failed fsync marks its pages clean, so the next one would succeed without writing."""
+    def _rewrite_unsynced(self) -> bool:
+        """Write the unsynced bytes again, and return whether that worked.
+
+        A failed fsync marks its pages clean, so the next one would succeed without writing them.
+        """
         try:
             for path, position in self.unsynced.items():
+                if position == _NO_DATA:
+                    continue
                 with contextlib.suppress(FileNotFoundError):
-                    while position != _NO_DATA and (
-                        data := self.read(path, position, _REWRITE_BYTES)
-                    ):
+                    while data := self.read(path, position, _REWRITE_BYTES):
                         position += os.pwrite(self._descriptor(path), data, position)
         except OSError:
             return False

@@ -4,7 +4,6 @@ A record is written whole or not at all, so the changes of one `update` are atom
 """
 
 import logging
-from collections.abc import Callable
 from typing import Any
 
 from hubbub.wire.records import FILE_HEADER, bodies, seal
@@ -20,12 +19,13 @@ _KEYS_PER_RECORD = 64
 
 
 class Journal:
+    """The map in memory, and its file. Only one object at a time may write to a file."""
+
     def __init__(self, disk: Disk, path: str) -> None:
         self._disk = disk
         self.path = path
         self.values: dict[str, Any] = {}
         self.get = self.values.get
-        self.on_update: Callable[[], None] | None = None
         self._has_written = False
         data = disk.read_all(path)
         found = scan(data, path)
@@ -49,8 +49,6 @@ class Journal:
         self._disk.append(self.path, record, size)
         self._size = size + len(record)
         self._apply(changes)
-        if self.on_update:
-            self.on_update()
 
     def _prepare_to_write(self) -> None:
         self._disk.check_sound()
@@ -63,7 +61,10 @@ class Journal:
             self._has_written = True
 
     def update_or_remember(self, changes: dict[str, Any]) -> None:
-        """For changes whose loss does no harm, so that reads go on when the disk is full."""
+        """As `update`, but if the disk fails, keep the changes in memory only.
+
+        It is for changes whose loss does no harm, so that reads go on when the disk is full.
+        """
         try:
             self.update(changes)
         except OSError as error:

@@ -19,6 +19,7 @@ def refill(disk: Disk) -> None:
 
 
 def write_even_if_full(disk: Disk, write: Callable[[], None]) -> None:
+    """Call `write`. If the disk is full, give up the reserve and call it once more."""
     try:
         write()
     except OSError as error:

@@ -21,7 +21,7 @@ SMALL_REPLY_BYTES = 8 << 10
 MAX_UNREAD_REPLIES = 1000
 MAX_UNSENT_BYTES_PER_PEER = 1 << 20
 MAX_UNSENT_BYTES = 128 << 20
-# When stalled peers have used that up, a peer that keeps up still gets a page of ordinary size.
+# Even when stalled peers have used all of that, a peer with nothing unread may get this much.
 _ASSURED_REPLY_BYTES = 512 << 10
 BUSY = {"code": "busy", "message": "earlier replies have not been read yet; read them and retry"}
 NOT_ONE_FRAME = {"code": "bad_request", "message": "a request is a single frame"}

@@ -1,8 +1,8 @@
 """The three sockets over TCP, encrypted with CURVE and open only to invited keys.
 
-ZeroMQ asks about a key once, as a peer connects, and cannot drop one peer later. So each frame's
-key is looked up again, and after a revocation the gate falls silent until it is replaced, which
-ends every connection. Those who are still invited reconnect and catch up from the log.
+ZeroMQ checks a CURVE key only when a peer connects, and cannot drop a single peer later. So the key
+of each frame is looked up again. After a revocation the gate is silent until the server replaces
+it, which ends every connection. Peers that are still invited reconnect and catch up from the log.
 """
 
 import socket as stdlib_socket
@@ -25,6 +25,8 @@ _KEEPALIVE_SECONDS = 30
 
 
 class CurveGate(ZeromqGate):
+    """The gate for remote peers. Owned by the server, which replaces it after a revocation."""
+
     is_remote = True
 
     def __init__(self, loop: Loop, broker: Broker, url: str) -> None:

@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 Sender = TypeVar("Sender")
 
-# A frame that lacks no more than this needs no permission.
+# A frame with at most this much still to come is read without asking.
 FREE_BYTES = 256 << 10
 _BUDGET_BYTES = 64 << 20
 # How long a sender may go without progress, and how long it may take in all, while others wait.
@@ -13,7 +13,7 @@ _SLOWEST_SECONDS = 10.0
 
 
 class LargeFrames(Generic[Sender]):
-    """Senders are admitted in the order in which they asked."""
+    """Admits senders in the order in which they asked. Owned by the direct gate."""
 
     def __init__(self) -> None:
         self._admitted: dict[Sender, tuple[int, float]] = {}  # the bytes granted, and when
@@ -22,7 +22,7 @@ class LargeFrames(Generic[Sender]):
         self._free_bytes = _BUDGET_BYTES
 
     def may_go_on(self, sender: Sender, missing_bytes: int, now: float) -> bool:
-        """Hear of a sender's progress. If the answer is no, `release` will name it later."""
+        """Note a sender's progress. After False, wait until `release` returns that sender."""
         if sender not in self._admitted:
             if self._waiting or missing_bytes > self._free_bytes:
                 self._waiting[sender] = missing_bytes
@@ -40,7 +40,8 @@ class LargeFrames(Generic[Sender]):
         """Forget a sender, and return those that are admitted in its place."""
         self._waiting.pop(sender, None)
         self._heard_at.pop(sender, None)
-        self._free_bytes += self._admitted.pop(sender, (0, now))[0]
+        granted, _ = self._admitted.pop(sender, (0, now))
+        self._free_bytes += granted
         admitted = []
         for waiter, size in list(self._waiting.items()):
             if size > self._free_bytes:

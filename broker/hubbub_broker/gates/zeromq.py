@@ -1,7 +1,7 @@
 """The gate of three libzmq sockets, ROUTER, XSUB and XPUB, which any ZeroMQ binding can reach.
 
-ZeroMQ counts its queues in messages, so the marks here are low and large replies are counted in
-bytes besides. ZMTP heartbeats stay off: with a full queue they make libzmq abort.
+ZeroMQ counts its queues in messages, so the high-water marks here are low, and large replies are
+also counted in bytes. ZMTP heartbeats stay off: with a full queue they make libzmq abort.
 
 A socket's descriptor signals changes only, and any call on the socket may swallow the signal. So
 after each send, the socket's reader is run again before the loop sleeps.
@@ -48,8 +48,8 @@ _OPTIONS: dict[str, tuple[int, dict[int, int]]] = {
         },
     ),
     "publish": (zmq.XSUB, {**_INCOMING, zmq.LINGER: 0}),
-    # XPUB files subscriptions for as long as more are waiting, without returning to its caller.
-    # Short ones, let in one at a time, are filed faster than one peer can send them.
+    # XPUB does not return to its caller while more subscriptions are waiting. If they are short and
+    # queued one at a time, it takes them faster than a peer can send, so no peer can stall it.
     "subscribe": (
         zmq.XPUB,
         {
@@ -71,6 +71,8 @@ _pack = msgpack.Packer().pack
 
 
 class ZeromqPeer(NamedTuple):
+    """The broker's `Peer` for one message that came through libzmq."""
+
     gate: ZeromqGate
     connection: bytes  # ROUTER's routing id
     envelope: Sequence[bytes]
@@ -82,7 +84,7 @@ class ZeromqPeer(NamedTuple):
 
 
 class ZeromqGate:
-    """Owned by the server. It has a ZeroMQ context, and so an I/O thread, of its own."""
+    """Serves the three sockets, in a ZeroMQ context of its own. Owned by the server."""
 
     is_remote = False
 
@@ -110,7 +112,7 @@ class ZeromqGate:
             self._add_reader(self._router, self._read_requests)
             self._add_reader(self._xsub, self._read_publishes)
             self._add_reader(self._xpub, self._read_subscriptions)
-            for role in reversed(sockets):  # whoever finds the verbs socket finds all three
+            for role in reversed(sockets):  # verbs last: once it exists, so do the other two
                 sockets[role].bind(endpoints[role])
         except zmq.ZMQError:
             self.close()
@@ -167,8 +169,9 @@ class ZeromqGate:
     def _read_subscriptions(self) -> None:
         if not has_input(self._xpub):
             return
-        # This queue has no bound in libzmq, so it gets a longer turn. Asking for EVENTS would let
-        # more in each time. RCVMORE is no guide here: XPUB may have swallowed the rest.
+        # libzmq does not bound this queue, so it gets a longer turn than the others. The loop does
+        # not check EVENTS, because each check lets more subscriptions in. It ignores RCVMORE,
+        # because XPUB may have consumed the rest of a multipart message.
         with contextlib.suppress(zmq.Again):
             for _ in range(_SUBSCRIPTIONS_PER_TURN):
                 message = self._xpub.recv(_NOW, copy=False)
@@ -198,7 +201,8 @@ class ZeromqGate:
         try:
             self._router.send(peer.connection, _NOW_AND_MORE)
         except zmq.ZMQError as failure:  # the peer is gone, or too many replies behind
-            self._counts["dropped_replies"] += isinstance(failure, zmq.Again)
+            if isinstance(failure, zmq.Again):
+                self._counts["dropped_replies"] += 1
             return False
         for part in peer.envelope:
             self._router.send(part, _NOW_AND_MORE)
@@ -218,10 +222,11 @@ class ZeromqGate:
         return gates.has_room_for_reply(size, held, self._unsent_bytes)
 
     def _forget_sent(self, routing_id: bytes) -> int:
-        """Return the bytes that libzmq still holds for a peer."""
+        """Forget the replies that have gone out. Return the bytes still held for the peer."""
         replies = self._unsent.get(routing_id, deque())
         while replies and replies[0][0].done:
-            self._unsent_bytes -= replies.popleft()[1]
+            _, size = replies.popleft()
+            self._unsent_bytes -= size
         if not replies:
             self._unsent.pop(routing_id, None)
         return sum(size for _, size in replies)
@@ -249,10 +254,14 @@ def has_input(socket: Socket) -> bool:
 
 
 class Subscribers:
-    """XPUB reports a prefix when its first subscriber comes and when its last one goes.
+    """The subscriptions of an XPUB socket, with a bound for each peer. Owned by the gate.
 
-    So the first is charged for it, by descriptor. A descriptor's next owner may inherit a charge,
-    and at worst has to connect again.
+    libzmq spends some 50 bytes on each byte of a subscription, sets no limit, and has no call that
+    drops a peer. So a peer that passes the bound is dropped by shutting down its descriptor.
+
+    XPUB reports a prefix only when its first subscriber comes and when its last one goes, so the
+    first is charged for it. A new peer that gets the same descriptor may inherit that charge, and
+    at worst has to connect again.
     """
 
     def __init__(self, endpoint: str) -> None:
@@ -292,13 +301,13 @@ class Subscribers:
             self._hang_up(descriptor)
 
     def _hang_up(self, descriptor: int) -> None:
-        # By now the number may name a file, of which `fromfd` would leak a copy, or another socket.
+        # The descriptor may have been reused by now, for a file or for another socket.
         if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
             return
         with stdlib_socket.fromfd(
             descriptor, self._family, stdlib_socket.SOCK_STREAM
         ) as connection:
             address = connection.getsockname()
-            place = f":{address[1]}" if isinstance(address, tuple) else f"//{address}"
-            if self._endpoint.endswith(place):
+            ending = f":{address[1]}" if isinstance(address, tuple) else f"//{address}"
+            if self._endpoint.endswith(ending):
                 connection.shutdown(stdlib_socket.SHUT_RDWR)

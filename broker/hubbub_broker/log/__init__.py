@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from operator import attrgetter
 
-from hubbub.wire.records import batch_head
+from hubbub.wire.records import first_id_of
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.log.segment import Segment
 
@@ -22,6 +22,8 @@ _last_id_of = attrgetter("index.last_id")
 
 
 class Log:
+    """Appends batches, and reads them back by id. Owned by its channel."""
+
     def __init__(self, disk: Disk, folder: str, segment_bytes: int) -> None:
         self._disk = disk
         self._folder = folder
@@ -50,14 +52,15 @@ class Log:
 
     def limit_segments(self, segment_bytes: int) -> None:
         self._segment_bytes = segment_bytes
-        self.roll_at = self.roll_at and segment_bytes
+        if self.roll_at:  # 0 means that a roll has been asked for, which must still happen
+            self.roll_at = segment_bytes
 
     def roll(self) -> None:
         """Have the next append begin a new segment."""
         self.roll_at = 0
 
     def note_unsynced(self) -> None:
-        """Have the next fsync cover all that no index file vouches for."""
+        """Have the next fsync cover the bytes that no saved index covers."""
         for segment in self.segments:
             if segment.saved_bytes < segment.index.size:
                 self._disk.note_unsynced(segment.path, segment.saved_bytes)
@@ -79,7 +82,7 @@ class Log:
         return sum(segment.index.size for segment in self.segments)
 
     def id_before_last(self, size: int) -> int:
-        """The last id before the fewest newest segments that hold `size` bytes, or 0."""
+        """Go back whole segments until `size` bytes are passed. Return the id before them, or 0."""
         for segment in reversed(self.segments):
             if size <= 0:
                 return segment.index.last_id
@@ -89,12 +92,12 @@ class Log:
     def append(self, batches: bytes) -> None:
         """Write whole batches: all of them or, on an error, none."""
         if self.segments and self.segments[-1].index.size < self.roll_at:
-            return self.segments[-1].append(batches)
-        first_id = batch_head(batches, 0)[1]
-        segment = Segment(self._disk, f"{self._folder}/{first_id:020}.log")
+            self.segments[-1].append(batches)
+            return
+        segment = Segment(self._disk, f"{self._folder}/{first_id_of(batches):020}.log")
         segment.append(batches)
         self.roll_at = self._segment_bytes
-        return self.segments.append(segment)
+        self.segments.append(segment)
 
     def take_back(self, batches: bytes) -> None:
         """Cut the last append off the file. The log must be opened anew afterwards."""
@@ -107,12 +110,11 @@ class Log:
         There is at least one batch unless the log has none after `since`. Further ones stop at
         about `max_bytes`, at the id `upto`, and at the end of a segment.
         """
-        while (place := bisect_left(self.segments, since + 1, key=_last_id_of)) < len(
-            self.segments
-        ):
-            if found := self.segments[place].read(since + 1, upto, max_bytes):
+        while self.segments and self.segments[-1].index.last_id > since:
+            segment = self.segments[bisect_left(self.segments, since + 1, key=_last_id_of)]
+            if found := segment.read(since + 1, upto, max_bytes):
                 return found
-            self._drop_empty_segments()
+            self._drop_empty_segments()  # the read found damage, which may have emptied the segment
         return b"", since
 
     def read_before(self, before: int, max_bytes: int) -> tuple[bytes, int]:
@@ -120,6 +122,7 @@ class Log:
         while older := [each for each in self.segments if each.index.first_id < before]:
             first_id = older[-1].index.id_back_from(before - 1, max_bytes)
             if found := older[-1].read(first_id, before - 1, 1 << 62):
-                return found[0], first_id
+                batches, _ = found
+                return batches, first_id
             self._drop_empty_segments()
         return b"", 1

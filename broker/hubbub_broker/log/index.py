@@ -15,12 +15,14 @@ _TOTALS = ("size", "count", "last_id", "first_ts", "last_ts")
 
 
 class Index:
+    """The totals of one segment, and a sparse map from ids to positions. Owned by the segment."""
+
     def __init__(self) -> None:
         self.size = 0  # the bytes of the segment that are covered, its header included
         self.count = 0
         self.last_id = 0
         self.first_ts = self.last_ts = 0
-        # The first id and the position of each block. A block is a run of whole batches.
+        # The first id and the position of each block. A block is some whole batches.
         self._ids = array("Q")
         self._positions = array("Q")
         self._next_block_at = 0
@@ -50,7 +52,7 @@ class Index:
         self.last_id, self.last_ts = first_id + count - 1, ts
 
     def span(self, first_id: int, last_id: int | None, max_bytes: int) -> tuple[int, int, int]:
-        """Where the blocks to read start, where the last of them starts, and where they end."""
+        """Choose the blocks to read. Return their start, the last one's start, and their end."""
         first = max(bisect_right(self._ids, first_id) - 1, 0)
         stop = bisect_left(self._positions, self._positions[first] + max_bytes)
         if last_id is not None:

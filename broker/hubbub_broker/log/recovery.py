@@ -45,13 +45,15 @@ def salvage(disk: Disk, path: str) -> Index:
 
 
 def _rising_batches(records: bytes) -> bytes:
-    """Leave out records that were only the content of a damaged message."""
+    """Keep the batches whose ids rise. Any other record was the text of a damaged message."""
     kept = []
     position = last_id = 0
     while position < len(records):
         end = position + stated_size(records, position)
-        if is_batch(records, position) and (head := batch_head(records, position))[1] > last_id:
-            kept.append(records[position:end])
-            last_id = head[1] + head[2] - 1
+        if is_batch(records, position):
+            _, first_id, count, _ = batch_head(records, position)
+            if first_id > last_id:
+                kept.append(records[position:end])
+                last_id = first_id + count - 1
         position = end
     return b"".join(kept)

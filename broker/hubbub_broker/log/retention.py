@@ -15,7 +15,7 @@ _SEGMENTS_PER_LIMIT = 8
 
 
 class Retention(NamedTuple):
-    """0 means no limit."""
+    """How long and how much a channel keeps. 0 means no limit."""
 
     retain_age: float = 0  # seconds
     retain_bytes: int = 0
@@ -24,7 +24,8 @@ class Retention(NamedTuple):
         return min(most, self.retain_bytes // _SEGMENTS_PER_LIMIT) if self.retain_bytes else most
 
     def is_too_old_to_extend(self, segment: Index, now_ms: int) -> bool:
-        return 0 < self.retain_age * 1000 / _SEGMENTS_PER_LIMIT <= now_ms - segment.first_ts
+        longest_span_ms = self.retain_age * 1000 / _SEGMENTS_PER_LIMIT
+        return longest_span_ms > 0 and now_ms - segment.first_ts >= longest_span_ms
 
     def expiry_times(self, segments: Sequence[Index]) -> Iterator[float]:
         """When each segment expires if nothing more is written, oldest first."""
@@ -41,7 +42,7 @@ class Retention(NamedTuple):
 
 
 class ExpirySchedule:
-    """When to look again at channels that are not in memory. At first, all of them are due."""
+    """When to check each channel that is not in memory. All start due. Owned by the store."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._due_now = list(names)

@@ -10,13 +10,15 @@ from collections.abc import Callable
 from hubbub.wire.records import FILE_HEADER, batch_heads, is_intact
 from hubbub_broker.files import record_file
 from hubbub_broker.files.disk import Disk, parent_of
-from hubbub_broker.log import recovery
 from hubbub_broker.log.index import Index
+from hubbub_broker.log.recovery import index_tail, salvage
 
 logger = logging.getLogger(__name__)
 
 
 class Segment:
+    """One segment file and its index. Owned by the log."""
+
     def __init__(self, disk: Disk, path: str) -> None:
         self._disk = disk
         self.path = path
@@ -35,7 +37,7 @@ class Segment:
             else:
                 logger.error("%s is shorter than the %d bytes it had", path, saved["size"])
                 segment._discard_index_file()
-        if not recovery.index_tail(disk, path, segment.index, may_be_torn=newest):
+        if not index_tail(disk, path, segment.index, may_be_torn=newest):
             segment._salvage()
         return segment
 
@@ -71,8 +73,9 @@ class Segment:
         return data[begin:], upto
 
     def prepare_index_save(self) -> Callable[[], None]:
-        """Return an action that saves the index as it is now, to run once that much is durable."""
-        index, size, data = self.index, self.index.size, record_file.encode(self.index.dump())
+        """Return an action that saves the index as it is now, to call once that much is durable."""
+        index, size = self.index, self.index.size
+        data = record_file.encode(self.index.dump())
 
         def save() -> None:
             if self.index is index:
@@ -83,10 +86,11 @@ class Segment:
 
     def _salvage(self) -> None:
         self._discard_index_file()
-        self.index = recovery.salvage(self._disk, self.path)
+        self.index = salvage(self._disk, self.path)
 
     def _discard_index_file(self) -> None:
-        # For good: once the segment has grown again, a stale index would look sound.
+        # The removal is made durable. If the index came back after the segment had grown again, it
+        # would be trusted.
         self._disk.remove(self._index_path)
         self._disk.sync_now([parent_of(self.path)])
         self.saved_bytes = 0

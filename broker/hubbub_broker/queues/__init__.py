@@ -12,7 +12,7 @@ MAX_GROUPS = 1000
 
 
 class Queues:
-    """Holds no reference to its channel, so the two leave memory together."""
+    """The groups of one channel, by name. Owned by the channel."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal

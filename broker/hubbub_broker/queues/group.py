@@ -38,6 +38,8 @@ RequestId = tuple[bytes, int]
 
 
 class Totals(NamedTuple):
+    """What is stored for the group as a whole."""
+
     secret: bytes
     max_attempts: int = DEFAULT_MAX_ATTEMPTS
     position: int = 0
@@ -48,6 +50,8 @@ class Totals(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """What is stored for one job, unless it was finished at its first attempt."""
+
     state: str
     attempt: int
     worker: str | None = None
@@ -62,6 +66,8 @@ _new: Any = tuple.__new__
 
 
 class Group:
+    """One group's progress through a channel's jobs. Owned by the channel's `Queues`."""
+
     def __init__(
         self,
         name: str,
@@ -95,7 +101,7 @@ class Group:
         self._step(self.totals._replace(position=position), {})
 
     def catch_up(self, now_ms: int, expired_upto: int) -> None:
-        """Take back the jobs whose leases have lapsed, and bury those that retention removed."""
+        """Take back the jobs whose leases have lapsed, and give up on those that have expired."""
         ends = self._lease_ends
         for _ in range(_CHANGES_PER_STEP):
             if not ends or ends[0][0] > now_ms:
@@ -113,7 +119,7 @@ class Group:
             oldest = self.oldest_returned()
             if oldest is None or oldest > expired_upto:
                 break
-            self.bury(oldest, "expired")
+            self.give_up(oldest, "expired")
 
     def oldest_returned(self) -> int | None:
         returned = self._returned
@@ -123,7 +129,7 @@ class Group:
 
     def held_for(self, request: RequestId | None) -> int | None:
         """The job that an earlier copy of this claim was given."""
-        return request and self._held_by_request.get(request)
+        return self._held_by_request.get(request) if request else None
 
     def next_attempt(self, id: int) -> int:
         return 1 if id > self.totals.position else self._entries[id].attempt + 1
@@ -146,11 +152,11 @@ class Group:
         )
 
     def put_back(self, id: int) -> None:
-        """Undo a `hold` that no worker heard of, at no cost in attempts."""
+        """Undo a `hold` whose reply reached no worker. It does not count as an attempt."""
         self._step(self.totals, {id: Entry(RETURNED, self._held[id].attempt - 1)})
 
-    def bury(self, id: int, reason: str) -> None:
-        """Give up on a job whose message is gone."""
+    def give_up(self, id: int, reason: str) -> None:
+        """Record a job as dead because its message is gone."""
         self._end(id, self._entries[id]._replace(state=DEAD, request=None, reason=reason))
 
     def token(self, id: int, attempt: int) -> str:
@@ -187,7 +193,8 @@ class Group:
     ) -> str | None:
         """`ack` a job's first attempt and `hold` the next new job, in one step. Return its token.
 
-        The result is None, and nothing has changed, if there is any more to it than that.
+        This is the claim shortcut's step. If any rarer case applies, it changes nothing and returns
+        None.
         """
         secret, max_attempts, _, done, dead, expired, forgotten_upto = self.totals
         held, by_request, name = self._held, self._held_by_request, self.name
@@ -213,7 +220,8 @@ class Group:
         """Give a job back. Return its id, and whether that was its last attempt."""
         id, attempt = self._verify(token)
         entry = self._entries.get(id)
-        if not (entry and request and entry.request == request and entry.state != HELD):
+        is_retry = entry and request and entry.request == request and entry.state != HELD
+        if not is_retry:
             self._fail(id, self._lease(id, attempt, now_ms), "nacked", request)
         return id, id in self.by_state[DEAD]
 
@@ -298,7 +306,7 @@ class Group:
         self._held_by_request[entry.request] = id
         heapq.heappush(self._lease_ends, (entry.lease_ends, id))
         if len(self._lease_ends) > 2 * len(self._held) + 64:
-            self._lease_ends = sorted((x.lease_ends, held) for held, x in self._held.items())
+            self._lease_ends = sorted((held.lease_ends, id) for id, held in self._held.items())
 
 
 def bad_token(token: str, group: str) -> Refused:

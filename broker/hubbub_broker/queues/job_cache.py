@@ -1,4 +1,4 @@
-"""Finds jobs in a log. A stretch of it is decoded once, and then serves a claim for each job."""
+"""Finds jobs in a log. A page of it is decoded once, and then serves a claim for each job in it."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -26,39 +26,42 @@ class JobPage(NamedTuple):
 
 
 class JobCache:
-    """The page that each reader used last, within a budget for the whole broker."""
+    """The page that each group read last, within a bound on memory. Owned by the broker.
+
+    A page is filed under its group's secret, which no other group has, not even after a reset.
+    """
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, JobPage] = {}
         self._bytes = 0
 
-    def kept(self, reader: Hashable, since: int) -> JobPage | None:
-        """The reader's page, if it covers the id after `since`."""
-        page = self._kept.get(reader)
+    def kept(self, cache_key: Hashable, since: int) -> JobPage | None:
+        """The page filed under a cache key, if it covers the id after `since`."""
+        page = self._kept.get(cache_key)
         return page if page is not None and page.since <= since < page.upto else None
 
-    def after(self, reader: Hashable, log: Log, since: int) -> JobPage:
+    def after(self, cache_key: Hashable, log: Log, since: int) -> JobPage:
         """A page that covers the id after `since`, or an empty one at the end of the log.
 
-        `reader` must never be used with another log.
+        A cache key must never be used with two logs.
         """
-        if page := self.kept(reader, since):
+        if page := self.kept(cache_key, since):
             return page
-        self._forget(reader)
-        page = _read(log, since)
+        self._forget(cache_key)
+        page = _read_page(log, since)
         if page.size:
             self._bytes += page.size
             while self._kept and (self._bytes > _KEPT_BYTES or len(self._kept) >= _KEPT_PAGES):
                 self._forget(next(iter(self._kept)))
-            self._kept[reader] = page
+            self._kept[cache_key] = page
         return page
 
-    def _forget(self, reader: Hashable) -> None:
-        if page := self._kept.pop(reader, None):
+    def _forget(self, cache_key: Hashable) -> None:
+        if page := self._kept.pop(cache_key, None):
             self._bytes -= page.size
 
 
-def _read(log: Log, since: int) -> JobPage:
+def _read_page(log: Log, since: int) -> JobPage:
     batches, upto = log.read(since, _PAGE_BYTES)
     rows: list[Row] = [
         (id, sender, text, ts, extra)
@@ -68,4 +71,4 @@ def _read(log: Log, since: int) -> JobPage:
         )
         if id > since and (extra is None or is_job(extra))
     ]
-    return JobPage(since, upto, [row[0] for row in rows], rows, len(batches))
+    return JobPage(since, upto, [id for id, _, _, _, _ in rows], rows, len(batches))

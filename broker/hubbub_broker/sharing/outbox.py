@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused
 from hubbub.wire.fields import SendKey
@@ -13,13 +14,22 @@ _HANDOVER_BYTES = 256 << 10
 _HANDOVER_BATCHES = 256
 # Long enough for a cluster to elect a new leader.
 OUTAGE_GRACE_SECONDS = 10.0
-# Longer than the link tries, and far shorter than the stream remembers a message id. In a run,
-# which is published one batch at a time, it counts from the return of the one before.
+# How long a batch may take to come back. It is longer than the link keeps trying, and far shorter
+# than the stream remembers a message id. The batches of a publish run go one at a time, so for each
+# the time counts from the return of the one before.
 BATCH_SECONDS = 18.0
 
-BatchId = tuple[str, SendKey, int]  # the sender's alias key, the send key, seq
 
-_numbers = count(1)  # one series, so that a link cannot mistake a new outbox's for ones it has had
+# All outboxes share one series, so the link cannot take a new outbox's batches for ones it has had.
+_numbers = count(1)
+
+
+class BatchId(NamedTuple):
+    """Names a batch before it has ids. The batches of one publish run differ only in `seq`."""
+
+    sender_key: str  # the key of the sender's alias
+    key: SendKey
+    seq: int
 
 
 @dataclass(eq=False)
@@ -28,11 +38,13 @@ class PendingBatch:
     payload: bytes
     expires_at: float
     number: int
-    handovers: int = 0  # after one, the stream may have it
+    handovers: int = 0  # times given to the link; from the first, the stream may have it
     on_failure: list[Callable[[HubbubError], None]] = field(default_factory=list)
 
 
 class Outbox:
+    """Holds batches until they come back from the stream, or fail. Owned by a `Share`."""
+
     def __init__(self, channel: str, now: float) -> None:
         self._channel = channel
         self.pending: dict[BatchId, PendingBatch] = {}
@@ -56,7 +68,7 @@ class Outbox:
         )
 
     def add(self, batch_id: BatchId, payload: bytes, now: float) -> PendingBatch:
-        """A retry joins its first attempt, if that is still here."""
+        """Add a batch. For a retry, return the first attempt if that is still pending."""
         if batch := self.pending.get(batch_id):
             return batch
         if self._is_down(now):
@@ -86,24 +98,26 @@ class Outbox:
 
     def came_back(self, batch_id: BatchId, now: float) -> None:
         sender_key, key, seq = batch_id
-        if self._remove(batch_id) and (following := self.pending.get((sender_key, key, seq + 1))):
+        following = self.pending.get(BatchId(sender_key, key, seq + 1))
+        if self._remove(batch_id) and following:
             following.expires_at = now + BATCH_SECONDS
 
     def _remove(self, batch_id: BatchId) -> PendingBatch | None:
         batch = self.pending.pop(batch_id, None)
-        self._bytes -= len(batch.payload) if batch else 0
+        if batch:
+            self._bytes -= len(batch.payload)
         return batch
 
     def fail(self, batch_id: BatchId, error: HubbubError) -> None:
         """Give up on a batch, and on the later ones of its run, which would leave a hole."""
         sender_key, key, seq = batch_id
-        while batch := self._remove((sender_key, key, seq)):
+        while batch := self._remove(BatchId(sender_key, key, seq)):
             for tell in batch.on_failure:
                 tell(error)
             seq += 1
 
     def link_failed(self, errors: dict[int, HubbubError]) -> None:
-        """The link knows only of its own attempt, and an earlier one may have been stored."""
+        """Fail batches by number. One that was handed over before may have been stored then."""
         for batch_id, batch in list(self.pending.items()):
             if error := errors.get(batch.number):
                 self.fail(batch_id, error if batch.handovers == 1 else self._unconfirmed(error))
@@ -111,9 +125,9 @@ class Outbox:
     def expire(self, now: float, *, all_at_once: bool = False) -> None:
         is_down = self._is_down(now)
         for batch_id, batch in list(self.pending.items()):
-            is_late = (
-                now >= batch.expires_at and (*batch_id[:2], batch_id[2] - 1) not in self.pending
-            )
+            sender_key, key, seq = batch_id
+            is_first_of_run = (sender_key, key, seq - 1) not in self.pending
+            is_late = is_first_of_run and now >= batch.expires_at
             if all_at_once or is_late or (is_down and not batch.handovers):
                 error = self._unconfirmed(self.problem) if batch.handovers else self._link_down()
                 self.fail(batch_id, error)

@@ -20,10 +20,12 @@ _RESPAWN_SECONDS = 2.0
 
 
 class Share:
+    """What the broker keeps in memory for one shared channel, whether or not that is loaded."""
+
     def __init__(self, name: str) -> None:
         self.outbox = Outbox(name, monotonic())
         self.lag: int | None = None  # the stream's messages not yet copied, if that is known
-        # Until it has, the stream may hold what an earlier broker of this home handed over.
+        # Until the copy has caught up, the stream may hold unseen batches from before a restart.
         self.has_caught_up = False
         self._copier: Copier | None = None
 
@@ -34,12 +36,20 @@ class Share:
 
     def describe(self, settings: dict[str, Any]) -> dict[str, Any]:
         problem = self.outbox.problem
-        status = {"connected": problem is None, "lag": None if problem else self.lag}
-        link = {"url": without_secrets(settings["url"]), "stream": settings["stream"]}
-        return link | status | ({"error": problem} if problem else {})
+        description = {
+            "url": without_secrets(settings["url"]),
+            "stream": settings["stream"],
+            "connected": problem is None,
+            "lag": None if problem else self.lag,
+        }
+        if problem:
+            description["error"] = problem
+        return description
 
 
 class Shares:
+    """The shared channels by name. It keeps the link running for them. Owned by the broker."""
+
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
         self.by_name = {name: Share(name) for name in record_file.load(disk, SHARED_FILE) or ()}
@@ -48,7 +58,7 @@ class Shares:
         self._respawn_at = 0.0
 
     def get(self, name: str) -> Share:
-        """Also repairs the list of names, for a channel whose `meta` says that it is shared."""
+        """Return a shared channel's state. If the list of names lacks the channel, add it."""
         if name not in self.by_name:
             self._save([*self.by_name, name])
             self.by_name[name] = Share(name)
@@ -69,7 +79,7 @@ class Shares:
             self._link_ended(now)
         if self.by_name and self._link is None and now >= self._respawn_at:
             self._respawn_at = now + _RESPAWN_SECONDS
-            # It ends when its stdin closes, and so with this process, however that ends.
+            # The link exits when its stdin closes, so it cannot outlive even a killed broker.
             command = [sys.executable, "-P", "-m", "hubbub.sharing"]
             self._link = subprocess.Popen(command, stdin=subprocess.PIPE)
         for share in self.by_name.values():

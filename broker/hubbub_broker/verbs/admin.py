@@ -1,4 +1,4 @@
-"""Verbs about the broker itself: its state, its measurements, and who may reach it from afar."""
+"""Verbs about the broker itself: its state, its measurements, and who may connect remotely."""
 
 import os
 import shutil
@@ -35,7 +35,9 @@ def info(broker: Broker, request: Request) -> dict[str, Any]:
     if request.peer.remote_alias is not None:
         return facts
     facts |= {"data_dir": os.getcwd(), "endpoints": broker.endpoints}
-    return facts | {"listen": broker.settings.listen} if broker.settings.listen else facts
+    if broker.settings.listen:
+        facts["listen"] = broker.settings.listen
+    return facts
 
 
 @verb("stop", local_only=True)
@@ -91,8 +93,8 @@ def channel_stats(broker: Broker, request: Request, *, after: str = "") -> dict[
 
 def _measure(broker: Broker, channel: Channel) -> dict[str, Any]:
     lags = {
-        place.alias: channel.unread(key, max(place.cursor, place.followed))
-        for key, place in channel.cursors.by_alias_key().items()
+        record.alias: channel.unread(key, record.read_upto)
+        for key, record in channel.cursors.by_alias_key().items()
     }
     return {
         "name": channel.name,

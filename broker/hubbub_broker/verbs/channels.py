@@ -1,4 +1,4 @@
-"""Verbs that create, describe, freeze and remove channels."""
+"""Verbs that create, describe, archive, close and reset channels."""
 
 from bisect import bisect_right
 from time import monotonic
@@ -8,6 +8,7 @@ from hubbub.errors import HubbubError, Refused
 from hubbub.wire.fields import Extra, check_batch
 from hubbub.wire.names import alias_key
 from hubbub_broker.channels.channel import Channel
+from hubbub_broker.channels.meta import Changes
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, explain, verb
 from hubbub_broker.sharing.copier import SharedBatch
@@ -27,8 +28,8 @@ def _describe(broker: Broker, channel: Channel) -> dict[str, Any]:
     description["subscribers"] = broker.presence.roster(channel.name).count
     if "max_turns" in description:
         description["turns"] = channel.ledger.turns
-    if link := channel.meta.get("shared"):
-        description["shared"] = broker.shares.get(channel.name).describe(link)
+    if settings := channel.meta.shared:
+        description["shared"] = broker.shares.get(channel.name).describe(settings)
     return description
 
 
@@ -86,26 +87,31 @@ def open_channel(
         if outcome["cleared"]:
             outcome["snapshot"] = broker.store.reset(target, purge=False)
             target = broker.store.get(channel)
-    retention = {"retain_age": retain_age, "retain_bytes": retain_bytes}
-    if changes := {name: value or None for name, value in retention.items() if value is not None}:
-        target.meta.update(changes)
+    changes: Changes = {}
+    if retain_age is not None:
+        changes["retain_age"] = retain_age or None
+    if retain_bytes is not None:
+        changes["retain_bytes"] = retain_bytes or None
+    if changes:
+        target.meta.update(**changes)
     if max_turns is not None:
         _limit_turns(target, max_turns)
     if topic and target.ledger.topic is None:
         alias = request.peer.remote_alias or alias
-        if target.meta.get("shared"):
-            batch: SharedBatch = (alias, relaying.new_key(), 0, [topic], [_TOPIC])
+        if target.meta.shared:
+            batch = SharedBatch(alias, relaying.new_key(), 0, [topic], [_TOPIC])
             return relaying.relay_and_wait(broker, request, target, batch)
         append(broker, target, alias, None, 0, [topic], [_TOPIC])
-        # The log does not count the topic until this request is committed.
+        # The log does not count the topic until the staged batch is written.
         return _describe(broker, target) | outcome | {"message_count": target.log.count + 1}
     return _describe(broker, target) | outcome
 
 
 def _limit_turns(channel: Channel, limit: int) -> None:
-    """Repeating the present limit starts the count anew only if it has stopped the channel."""
-    if limit != channel.meta.get("max_turns", 0) or channel.ledger.turns >= limit > 0:
-        channel.meta.update({"max_turns": limit or None, "turns_from": channel.head})
+    """Set the limit, and count turns anew. An unchanged limit does so only once it is reached."""
+    is_reached = limit > 0 and channel.ledger.turns >= limit
+    if limit != channel.meta.max_turns or is_reached:
+        channel.meta.update(max_turns=limit or None, turns_from=channel.head)
         channel.ledger.restart_turns(channel.head)
 
 
@@ -115,7 +121,7 @@ def archive(
 ) -> dict[str, Any]:
     target = broker.store.get(channel)
     relaying.refuse_if_shared(target, "archiving")
-    target.meta.update({"archived": archived or None})
+    target.meta.update(archived=archived or None)
     return {"channel": channel, "archived": archived}
 
 

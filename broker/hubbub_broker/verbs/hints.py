@@ -4,17 +4,15 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
-from time import monotonic
 
 from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
 
-# Comparing names is slow, so only this many of each kind are tried, and not on every send.
+# Comparing names is slow, so only this many of each kind are tried.
 _CANDIDATES = 50
-_NEAR_MATCH_SECONDS = 5.0
-_NAMED_STRANGERS = 3
+_MOST_ADDRESSEE_WARNINGS = 3
 
 
 def _did_you_mean(name: str, candidates: Iterable[str], cutoff: float) -> str:
@@ -25,20 +23,22 @@ def _did_you_mean(name: str, candidates: Iterable[str], cutoff: float) -> str:
 
 def similar_channel(broker: Broker, name: str) -> str:
     """A clause that names a channel with a name like this one, or nothing."""
-    place = bisect_left(broker.store.names, name)
-    neighbours = broker.store.names[max(place - _CANDIDATES, 0) : place + _CANDIDATES]
+    index = bisect_left(broker.store.names, name)
+    neighbours = broker.store.names[max(index - _CANDIDATES, 0) : index + _CANDIDATES]
     candidates = {*neighbours, *islice(broker.presence.occupied(), _CANDIDATES)}
     return _did_you_mean(name, candidates - {name}, 0.75)
 
 
 def unheard(broker: Broker, channel: Channel, subscribers: int) -> str:
-    if monotonic() - channel.near_match[0] > _NEAR_MATCH_SECONDS:
-        channel.near_match = (monotonic(), similar_channel(broker, channel.name))
+    """The warning for a send that nobody else is listening to."""
+    suggestion = broker.similar_names.get(channel.name)
+    if suggestion is None:
+        suggestion = broker.similar_names[channel.name] = similar_channel(broker, channel.name)
     warning = "only you are subscribed" if subscribers else "channel has no subscribers"
-    return warning + (channel.near_match[1] or "")
+    return warning + suggestion
 
 
-def strangers(channel: Channel, extras: list[Extra | None]) -> list[str]:
+def unknown_addressees(channel: Channel, extras: list[Extra | None]) -> list[str]:
     """A warning for each of the first few addressees that the channel has never seen."""
     addressed = {
         alias_key(alias): alias
@@ -55,11 +55,11 @@ def strangers(channel: Channel, extras: list[Extra | None]) -> list[str]:
     if not unknown:
         return []
     known = [
-        entry[0]
+        alias
         for table in (senders, readers)
-        for entry in islice(reversed(table.values()), _CANDIDATES)
+        for alias, *_ in islice(reversed(table.values()), _CANDIDATES)
     ]
     return [
         f"{alias!r} has never been seen on this channel" + _did_you_mean(alias, known, 0.5)
-        for alias in unknown[:_NAMED_STRANGERS]
+        for alias in unknown[:_MOST_ADDRESSEE_WARNINGS]
     ]

@@ -32,9 +32,10 @@ def attach(
     resume: dict[str, Any] | None = None,
     stored: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Join channels or, with `resume`, go on in those that are still the same channels.
+    """Join channels or, with `resume`, renew the lease on those that have not been closed since.
 
-    A listener that only looks out for one message says that it `reads` nothing.
+    A listener that only waits for one reply passes `reads=False`, so that `who` does not count the
+    channel as read.
     """
     listener = new_listener(broker, request, token, alias, reader, human=human, lurk=lurk)
     joined = join(broker, listener, channels, resume, stored or (), {}, reads=reads)
@@ -83,7 +84,7 @@ def join(
     *,
     reads: bool = True,
 ) -> list[tuple[Channel, dict[str, Any]]]:
-    """Give a listener its channels. Return each with `{since, created_at, warning?}`.
+    """Add the channels to a listener. Return each with `{since, created_at, warning?}`.
 
     A new listener creates missing channels. One that resumes leaves out those that were closed, and
     must still be the reader of the cursors in `stored`. Cursors are first moved as `commit` says.
@@ -108,16 +109,16 @@ def join(
         state = _start(
             broker, listener, channel, since, commit.get(name), name not in stored, reads
         )
-        state["created_at"] = channel.created_at
+        state["created_at"] = channel.meta.created_at
         listener.channels.append(name)
         joined.append((channel, state))
     return joined
 
 
 def find_same(broker: Broker, name: str, created_at: object) -> Channel | None:
-    """The channel of that name, unless it was closed, and perhaps made anew, in the meantime."""
+    """The channel of that name, unless it was closed, and perhaps made anew, since `created_at`."""
     channel = broker.store.find(name)
-    return channel if channel and channel.created_at == created_at else None
+    return channel if channel and channel.meta.created_at == created_at else None
 
 
 def _start(
@@ -129,7 +130,7 @@ def _start(
     is_new: bool,
     reads: bool,
 ) -> dict[str, Any]:
-    """Say where a listener starts in a channel, and record what that means for its alias."""
+    """Return where a listener starts in a channel, and update its alias's cursor record."""
     alias, head = listener.alias, channel.head
     if alias is None:
         return resolve_since(channel.name, channel, head, since, None)
@@ -145,11 +146,13 @@ def _start(
     else:
         state = resolve_since(channel.name, channel, head, since, None)
     followed = record.followed
-    # A listener that keeps its own position tells `who` how far it has read in this way.
+    # A listener with no stored cursor reports its position each time it attaches, for `who`.
     is_following = not listener.lurk and (is_new or listener.reader is None)
     if is_following and reads:
         followed = max(followed, state["since"])
-    if (cursor, followed) != (record.cursor, record.followed) or (is_following and not record.ts):
+    has_moved = (cursor, followed) != (record.cursor, record.followed)
+    is_first_visit = is_following and not record.ts
+    if has_moved or is_first_visit:
         channel.cursors.save(alias, cursor, followed, record.reader)
     return state
 
@@ -196,7 +199,7 @@ def _readers(channel: Channel, roster: Roster) -> list[dict[str, Any]]:
     for key in records.keys() | senders.keys():
         record = records.get(key)
         alias, last_sent, sent_at = senders.get(key, ("", 0, 0))
-        cursor = min(max(record.cursor, record.followed), channel.head) if record else 0
+        cursor = min(record.read_upto, channel.head) if record else 0
         readers.append(
             {
                 "alias": record.alias if record else alias,

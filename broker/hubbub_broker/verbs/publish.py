@@ -9,6 +9,7 @@ from hubbub.wire.names import alias_key
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.publish_runs import PublishRun, PublishRunId
 from hubbub_broker.core.requests import Park, Request, verb
+from hubbub_broker.sharing.copier import SharedBatch
 from hubbub_broker.verbs import relaying
 from hubbub_broker.verbs.send import append, check_replies, find_target
 
@@ -26,32 +27,33 @@ def publish(
     seq: int = 0,
 ) -> None:
     if key is not None:
-        name = (channel, alias_key(alias), key)
-        run = broker.publish_runs.get(name) or _resume(broker, name)
+        run_id = (channel, alias_key(alias), key)
+        run = broker.publish_runs.get(run_id) or _resume(broker, run_id)
         if run.refusal or seq != run.stored + 1:
             return  # a repeat, or a publish after a hole that the client will fill by resending
 
         def stop_run(refusal: HubbubError | None) -> None:
-            # The earliest failure counts. A busy outbox only leaves a hole, for the client to fill.
+            # Keep the refusal of the earliest publish. `busy` does not stop the run: it leaves a
+            # hole, which the client fills by resending.
             if refusal and refusal.code != "busy" and (seq <= run.stored or not run.refusal):
-                # A copy, since a traceback holds the whole request.
+                # Keep a copy, because the original's traceback holds the whole request in memory.
                 run.refusal = HubbubError(refusal.code, refusal.message)
             run.stored = min(run.stored, seq - 1)
-            broker.wake(name)
+            broker.wake(run_id)
 
         request.undo = stop_run
     check_batch(request.size, texts, extras, key)
     target = find_target(broker, channel, extras)
-    if target.meta.get("shared"):
+    if target.meta.shared:
         check_replies(target, extras)
-        batch = (alias, key or relaying.new_key(), seq, texts, extras)
+        batch = SharedBatch(alias, key or relaying.new_key(), seq, texts, extras)
         relaying.relay(broker, target, batch, request.undo or (lambda _: None))
     else:
         append(broker, target, alias, key, seq, texts, extras)
     if key is not None:
         run.stored = seq
         if seq == run.awaited:
-            broker.wake(name)
+            broker.wake(run_id)
 
 
 @verb("flush")
@@ -65,29 +67,34 @@ def flush(
     seq: int,
     timeout: float = 1.0,
 ) -> dict[str, Any] | Park:
-    name = (channel, alias_key(alias), key)
-    run = broker.publish_runs.get(name) or _resume(broker, name)
-    # On a shared channel the run counts what was relayed, and the ledger what has come back.
+    run_id = (channel, alias_key(alias), key)
+    run = broker.publish_runs.get(run_id) or _resume(broker, run_id)
+    # On a shared channel, `run.stored` counts what went to the outbox. Only the ledger knows what
+    # has come back from the stream.
     share = broker.shares.by_name.get(channel)
-    stored = _in_ledger(broker, name) if share else run.stored
+    stored = _seq_in_ledger(broker, run_id) if share else run.stored
     if (refusal := run.refusal) and run.stored <= stored < seq:
+        # A broker that ran here before may have published it, and the copy has yet to show that.
         in_doubt = share and not share.has_caught_up and refusal.code == "link_down"
         code = "outcome_unknown" if in_doubt else refusal.code
         raise HubbubError(code, refusal.message, stored=stored)
     if stored >= seq:
-        broker.publish_runs.discard(name)
+        broker.publish_runs.discard(run_id)
         return {"stored": stored}
     run.awaited = seq
-    return Park(name, timeout, {"stored": stored})
+    return Park(run_id, timeout, {"stored": stored})
 
 
-def _resume(broker: Broker, name: PublishRunId) -> PublishRun:
-    if not 0 < len(name[2]) <= MAX_KEY_LENGTH:
-        raise bad_request(f"a key has 1 to {MAX_KEY_LENGTH} bytes, not {len(name[2])}")
-    return broker.publish_runs.add(name, _in_ledger(broker, name))
+def _resume(broker: Broker, run_id: PublishRunId) -> PublishRun:
+    """Begin to track a run, from as far as the ledger knows it."""
+    _, _, key = run_id
+    if not 0 < len(key) <= MAX_KEY_LENGTH:
+        raise bad_request(f"a key has 1 to {MAX_KEY_LENGTH} bytes, not {len(key)}")
+    return broker.publish_runs.add(run_id, _seq_in_ledger(broker, run_id))
 
 
-def _in_ledger(broker: Broker, name: PublishRunId) -> int:
-    channel = broker.store.find(name[0])
-    known = channel.ledger.keyed(*name[1:]) if channel else None
-    return known[0] if known else 0
+def _seq_in_ledger(broker: Broker, run_id: PublishRunId) -> int:
+    channel_name, sender_key, key = run_id
+    channel = broker.store.find(channel_name)
+    last_send = channel.ledger.last_send(sender_key, key) if channel else None
+    return last_send.seq if last_send else 0

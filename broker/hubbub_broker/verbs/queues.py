@@ -50,7 +50,7 @@ def claim(
     now = now_ms()
     if ack is not None:
         queue.ack(ack, now)
-    queue.catch_up(now, source.meta.get("expired_upto", 0))
+    queue.catch_up(now, source.meta.expired_upto)
 
     id = queue.held_for(request_id)
     if id is not None and (row := _row_of(broker.job_cache, source, queue, id)):
@@ -58,17 +58,19 @@ def claim(
     if (id := queue.oldest_returned()) is None:
         row = _next_row(broker.job_cache, source, queue)
     elif (row := _row_of(broker.job_cache, source, queue, id)) is None:
-        queue.bury(id, "damage")
+        queue.give_up(id, "damage")
     if row is not None:
-        # A worker that claims ahead may die before it starts the job, which must not kill the job.
-        if ack is not None and queue.next_attempt(row[0]) >= queue.totals.max_attempts:
+        id, *_ = row
+        # A claim with `ack` fetches a job that the worker may never start. So it is not given a
+        # job's last attempt, whose lapse would make the job dead.
+        if ack is not None and queue.next_attempt(id) >= queue.totals.max_attempts:
             return _STILL_LOOKING
-        queue.hold(row[0], request.peer.remote_alias or alias, lease_ms, now, request_id)
-        request.undo = partial(put_back, broker, channel, name, row[0])
+        queue.hold(id, request.peer.remote_alias or alias, lease_ms, now, request_id)
+        request.undo = partial(put_back, broker, channel, name, id)
         return _job(queue, row)
     if id is not None or queue.totals.position < source.log.last_id:
         return _STILL_LOOKING
-    # When this runs again, it must not bring back a closed channel or undo a newer setting.
+    # When the claim is retried, it must not bring back a closed channel or undo a newer setting.
     request.arguments.update(create=False, max_attempts=None, ack=None)
     broker.wake_on_message(channel, _wait_key(channel, name))
     return Park(_wait_key(channel, name), timeout, _NOTHING_WAITING)
@@ -79,7 +81,7 @@ def _claimable(broker: Broker, name: str, create: bool) -> Channel:
     if channel is None:
         raise Refused("closed", f"channel {name!r} was closed")
     channel.check_writable()
-    if channel.meta.get("shared"):
+    if channel.meta.shared:
         raise Refused(
             "shared",
             f"{name!r} is shared between brokers, and each would hand out the same jobs; "
@@ -89,32 +91,34 @@ def _claimable(broker: Broker, name: str, create: bool) -> Channel:
 
 
 def _new_group(channel: Channel, name: str) -> Group:
-    if not channel.meta.get("has_groups"):
-        channel.meta.update({"has_groups": True})
-    return channel.queues.create(name, channel.meta.get("expired_upto", 0))
+    if not channel.meta.has_groups:
+        channel.meta.update(has_groups=True)
+    return channel.queues.create(name, channel.meta.expired_upto)
 
 
 def _next_row(job_cache: JobCache, channel: Channel, queue: Group) -> Row | None:
     """The first job past the group's position, if one page of the log reaches it."""
     position = queue.totals.position
     page = job_cache.after(queue.totals.secret, channel.log, position)
-    place = bisect_right(page.ids, position)
-    if place < len(page.rows):
-        return page.rows[place]
+    index = bisect_right(page.ids, position)
+    if index < len(page.rows):
+        return page.rows[index]
     if page.upto > position:
         queue.pass_over(page.upto)
     return None
 
 
 def _row_of(job_cache: JobCache, channel: Channel, queue: Group, id: int) -> Row | None:
+    """A job that was handed out before. Its own cache key keeps the page of new jobs cached."""
     page = job_cache.after((queue.totals.secret, "again"), channel.log, id - 1)
-    place = bisect_right(page.ids, id - 1)
-    return page.rows[place] if page.ids[place : place + 1] == [id] else None
+    index = bisect_right(page.ids, id - 1)
+    return page.rows[index] if index < len(page.ids) and page.ids[index] == id else None
 
 
 def _job(queue: Group, row: Row) -> dict[str, Any]:
-    attempt = queue.by_state[HELD][row[0]].attempt
-    return {"message": row, "attempt": attempt, "token": queue.token(row[0], attempt)}
+    id, *_ = row
+    attempt = queue.by_state[HELD][id].attempt
+    return {"message": row, "attempt": attempt, "token": queue.token(id, attempt)}
 
 
 def put_back(broker: Broker, channel: str, group: str, id: int, _: HubbubError | None) -> None:
@@ -186,7 +190,7 @@ def jobs(
     source, name, limit = broker.store.get(channel), _group_name(group), min(limit, MAX_JOBS_LISTED)
     groups = source.queues.groups
     if queue := groups.get(name):
-        queue.catch_up(now_ms(), source.meta.get("expired_upto", 0))
+        queue.catch_up(now_ms(), source.meta.expired_upto)
     else:
         queue = Group(name, {}, lambda changes: None, b"")
     totals, by_state = queue.totals, queue.by_state
@@ -211,7 +215,9 @@ def jobs(
 
 def _describe(id: int, entry: Entry) -> dict[str, Any]:
     known = {"worker": entry.worker, "lease_ends": entry.lease_ends, "reason": entry.reason}
-    return {"id": id, "attempt": entry.attempt} | {name: x for name, x in known.items() if x}
+    return {"id": id, "attempt": entry.attempt} | {
+        name: value for name, value in known.items() if value
+    }
 
 
 def _wait_key(channel: str, group: str) -> tuple[str, str, str]:

@@ -41,10 +41,10 @@ def fill_page(page: dict[str, Any], channel: Channel, max_bytes: int, limit: int
     page["head"], page["losses"] = channel.head, channel.losses()
 
 
-def _nothing(broker: Broker, name: str, since: int | str) -> dict[str, Any]:
+def _missing_channel_page(broker: Broker, name: str, since: int | str) -> dict[str, Any]:
     """The page of a channel that does not exist."""
     spent = broker.store.spent_ids(name)
-    head = spent[1] if spent else 0
+    head = spent.last if spent else 0
     return resolve_since(name, None, head, since, None) | {
         "upto": head,
         "head": head,
@@ -68,7 +68,7 @@ def pull(
 ) -> dict[str, Any]:
     source = broker.store.find(channel)
     if source is None:
-        return _nothing(broker, channel, since)
+        return _missing_channel_page(broker, channel, since)
     if alias is not None and reader is not None:
         source.cursors.check_reader(alias, reader, channel)
     page = resolve_since(channel, source, source.head, since, alias)
@@ -87,7 +87,7 @@ def history(
 ) -> dict[str, Any]:
     source = broker.store.find(channel)
     if source is None:
-        return _nothing(broker, channel, 0)
+        return _missing_channel_page(broker, channel, 0)
     upto = source.head if before is None else min(max(before - 1, 0), source.head)
     batches, first_id = source.log.read_before(upto + 1, min(max_bytes, MAX_PAGE_BYTES))
     return {
@@ -107,7 +107,7 @@ def read(broker: Broker, request: Request, *, channel: str, id: int) -> bytes:
     elif batch := source.batch_with(id):
         return batch
     else:
-        reasons = (reason for first, last, reason in source.losses() if first <= id <= last)
+        reasons = (loss.reason for loss in source.losses() if loss.first <= id <= loss.last)
         cause = f"it is gone ({next(reasons, 'damage')})"
     raise Refused("not_found", f"{channel!r} has no message {id}: {cause}")
 

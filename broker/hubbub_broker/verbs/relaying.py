@@ -17,14 +17,14 @@ _KEY_BYTES = 10
 
 
 def refuse_if_shared(channel: Channel, what: str) -> None:
-    if channel.meta.get("shared"):
+    if channel.meta.shared:
         raise Refused(
             "shared", f"{channel.name!r} is shared between brokers, so it does not allow {what}"
         )
 
 
 def new_key() -> bytes:
-    """For a batch that came without a key: the link's own retries need one."""
+    """Make a send key for a batch that has none, because the link's retries need one."""
     return os.urandom(_KEY_BYTES)
 
 
@@ -32,25 +32,24 @@ def relay(
     broker: Broker, channel: Channel, batch: SharedBatch, on_failure: Callable[[HubbubError], None]
 ) -> None:
     """Put a checked batch on its way to the stream, unless it has come back already."""
-    sender_key, key, seq = alias_key(batch[0]), batch[1], batch[2]
-    if (known := channel.ledger.keyed(sender_key, key)) and seq <= known[0]:
+    batch_id = batch.batch_id
+    stored = channel.ledger.last_send(batch_id.sender_key, batch.key)
+    if stored and batch.seq <= stored.seq:
         return
     payload = encode_payload(batch)
     if len(payload) > MAX_SHARED_BYTES:
         raise too_large("this send to a shared channel", len(payload), MAX_SHARED_BYTES)
-    pending = broker.shares.get(channel.name).outbox.add(
-        (sender_key, key, seq), payload, monotonic()
-    )
+    pending = broker.shares.get(channel.name).outbox.add(batch_id, payload, monotonic())
     pending.on_failure.append(on_failure)
     broker.wake(("outbox", channel.name))
 
 
 def relay_and_wait(broker: Broker, request: Request, channel: Channel, batch: SharedBatch) -> Park:
-    """Relay a batch the first time that a request is run. It is run again once that is copied."""
+    """Relay a batch, if this request has not yet, and park until the batch has come back."""
     if isinstance(request.progress, HubbubError):
         raise request.progress
     if request.progress is None:
-        wait_key = (channel.name, alias_key(batch[0]), batch[1])
+        wait_key = (channel.name, alias_key(batch.sender), batch.key)
 
         def fail(error: HubbubError) -> None:
             request.progress = error

@@ -1,4 +1,4 @@
-"""`send`, and what a channel's state allows of any new message."""
+"""`send`, and the checks that every new message must pass against its channel's state."""
 
 from typing import Any
 
@@ -7,12 +7,13 @@ import msgpack
 from hubbub.errors import Refused, bad_request
 from hubbub.wire.fields import Extra, Extras, SendKey, check_batch
 from hubbub.wire.names import alias_key
-from hubbub.wire.records import bodies
+from hubbub.wire.records import decode_batches
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.ledger import turns_after
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, verb
+from hubbub_broker.sharing.copier import SharedBatch
 from hubbub_broker.verbs import hints, relaying
 
 # The sender of what the broker itself writes.
@@ -39,7 +40,8 @@ def send(
     check_batch(request.size, texts, extras, key)
     target = find_target(broker, channel, extras, create=create and not if_last)
     first_id = None
-    if key is not None and (known := target.ledger.keyed(sender_key, key)) and seq <= known[0]:
+    earlier = None if key is None else target.ledger.last_send(sender_key, key)
+    if key is not None and earlier and seq <= earlier.seq:
         broker.write_staged()  # the first attempt may still be staged, and may yet fail
         target = broker.store.get(channel)
         first_id = _first_attempt(target, sender_key, key, seq, texts, extras)
@@ -48,11 +50,11 @@ def send(
             target.check_writable()
             relaying.refuse_if_shared(target, "conditional sends")
             _check_read(target, alias, if_last, if_caught_up)
-        if target.meta.get("shared"):
+        if target.meta.shared:
             check_replies(target, extras)
             key = request.arguments["key"] = key or relaying.new_key()
             return relaying.relay_and_wait(
-                broker, request, target, (alias, key, seq, texts, extras)
+                broker, request, target, SharedBatch(alias, key, seq, texts, extras)
             )
         first_id = append(broker, target, alias, key, seq, texts, extras)
     return receipt(broker, target, sender_key, first_id, extras, verbose)
@@ -80,7 +82,7 @@ def append(
     channel.check_writable()
     if extras:
         check_replies(channel, extras)
-    limit = channel.meta.get("max_turns")
+    limit = channel.meta.max_turns
     turns = channel.ledger.turns
     if limit and (after := turns_after(turns, len(texts), extras)) > max(limit, turns):
         raise Refused(
@@ -91,7 +93,7 @@ def append(
         )
     broker.will_write(channel)
     first_id = channel.stage(now_ms(), alias, key, seq, texts, extras)
-    if limit and channel.ledger.turns == limit != turns:
+    if limit and turns != limit and channel.ledger.turns == limit:
         text = f"Stopped after {limit} messages with no human among them."
         ending: Extra = {"kind": "announcement", "done": True}
         channel.stage(now_ms(), BROKER_ALIAS, None, 0, [text], [ending])
@@ -110,10 +112,12 @@ def check_replies(channel: Channel, extras: Extras) -> None:
 
 
 def _check_read(channel: Channel, alias: str, if_last: int | None, if_caught_up: bool) -> None:
+    """Refuse a conditional send if others have written what its sender has not read."""
     if if_last is not None and if_last > channel.head:
         raise bad_request(f"if_last is {if_last}, but {channel.name!r} ends at id {channel.head}")
-    marks = [] if if_last is None else [if_last]
-    since = min([*marks, channel.cursors.get(alias).cursor] if if_caught_up else marks)
+    since = channel.head if if_last is None else if_last
+    if if_caught_up:
+        since = min(since, channel.cursors.get(alias).cursor)
     if channel.ledger.last_id_by_another(alias_key(alias)) > since:
         raise Refused(
             "unread",
@@ -127,19 +131,26 @@ def _first_attempt(
     channel: Channel, sender_key: str, key: SendKey, seq: int, texts: list[str], extras: Extras
 ) -> int | None:
     """If this send is a repeat, return the id that it got the first time."""
-    known = channel.ledger.keyed(sender_key, key)
-    if known is None or seq > known[0]:
+    earlier = channel.ledger.last_send(sender_key, key)
+    if earlier is None or seq > earlier.seq:
         return None
-    batch = channel.batch_with(known[1])
-    # Packed forms are compared because NaN does not equal itself.
-    same = batch is None or msgpack.packb(bodies(batch)[0][6:]) == msgpack.packb([texts, extras])
-    if seq != known[0] or not same:
+    if seq != earlier.seq or not _has_same_content(channel, earlier.first_id, texts, extras):
         raise Refused(
             "key_conflict",
-            f"the key {key!r} was used for message {known[1]}, which differs from this one",
-            id=known[1],
+            f"the key {key!r} was used for message {earlier.first_id}, which differs from this one",
+            id=earlier.first_id,
         )
-    return known[1]
+    return earlier.first_id
+
+
+def _has_same_content(channel: Channel, first_id: int, texts: list[str], extras: Extras) -> bool:
+    """Compare with a stored batch. One that is gone is taken to have been the same."""
+    stored = channel.batch_with(first_id)
+    if stored is None:
+        return True
+    batch = decode_batches(stored)[0]
+    # Packed forms are compared because NaN does not equal itself.
+    return msgpack.packb([batch.texts, batch.extras]) == msgpack.packb([texts, extras])
 
 
 def receipt(
@@ -152,11 +163,11 @@ def receipt(
         "subscribers": roster.count,
         "recipients": recipients,
     }
-    # Workers claim their jobs without being present.
-    is_heard = recipients or channel.meta.get("has_groups")
+    # Workers claim jobs without being listeners, so a queue needs no warning.
+    is_heard = recipients or channel.meta.has_groups
     warnings = [] if is_heard else [hints.unheard(broker, channel, roster.count)]
     if extras:
-        warnings += hints.strangers(channel, extras)
+        warnings += hints.unknown_addressees(channel, extras)
     if warnings:
         result["warning"] = "; ".join(warnings)
     if verbose:

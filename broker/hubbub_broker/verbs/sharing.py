@@ -26,7 +26,7 @@ def share(
 ) -> dict[str, Any]:
     """Back a channel with a stream, change how that is reached or, with no `link`, stop."""
     if check_only:
-        if (found := broker.store.find(channel)) and not found.meta.get("shared"):
+        if (found := broker.store.find(channel)) and not found.meta.shared:
             _check_shareable(found, {})
         return {"channel": channel}
     if link is None:
@@ -38,7 +38,7 @@ def share(
         target = broker.store.get_or_create(channel)
         _check_shareable(target, link)
         broker.shares.get(channel)
-    target.meta.update({"shared": link, "max_turns": None})
+    target.meta.update(shared=link, max_turns=None)
     broker.disk.sync_now([target.meta.path, target.folder, CHANNELS_FOLDER])
     broker.store.unload(target)  # its ids are given out differently from now on
     if link is None:
@@ -50,7 +50,7 @@ def share(
 
 def _check_shareable(channel: Channel, link: dict[str, Any]) -> None:
     channel.check_writable()
-    present = channel.meta.get("shared")
+    present = channel.meta.shared
     if channel.head and (present is None or present["identity"] != link["identity"]):
         origin = "another stream" if present else "this machine"
         raise Refused(
@@ -61,7 +61,7 @@ def _check_shareable(channel: Channel, link: dict[str, Any]) -> None:
 
 
 def _shared(broker: Broker, channel: Channel) -> Share:
-    if not channel.meta.get("shared"):
+    if not channel.meta.shared:
         raise Refused("not_shared", f"{channel.name!r} is not shared")
     return broker.shares.get(channel.name)
 
@@ -74,8 +74,8 @@ def shares(
     if revision == broker.shares.revision:
         return Park(_SETTINGS_CHANGED, timeout, None)
     found = (broker.store.find(name) for name in broker.shares.by_name)
-    links = {each.name: each.meta.get("shared") for each in found if each}
-    return {"revision": broker.shares.revision, "links": {n: s for n, s in links.items() if s}}
+    links = {each.name: each.meta.shared for each in found if each and each.meta.shared}
+    return {"revision": broker.shares.revision, "links": links}
 
 
 @verb("outbox", local_only=True)
@@ -88,7 +88,7 @@ def outbox(
     failures: list[Any] | None = None,
     timeout: float = 0.0,
 ) -> list[tuple[int, Any, bytes]] | Park:
-    """Hear what the link could not publish, and hand it the batches numbered above `after`."""
+    """Note what the link could not publish, and hand it the batches numbered above `after`."""
     waiting = _shared(broker, broker.store.get(channel)).outbox
     errors: dict[int, HubbubError] = {}
     for number, code, message, details in failures or ():
@@ -113,7 +113,7 @@ def copy(
     lag: int | None = None,
     problem: str | None = None,
 ) -> dict[str, int]:
-    """Copy the stream's messages from `sequence` on, if those come next. Say which do."""
+    """Copy the stream's messages from `sequence` on, if it is next. Return what is next."""
     target = broker.store.get(channel)
     state = _shared(broker, target)
     if state.outbox.problem and problem is None:
@@ -127,9 +127,10 @@ def copy(
         for ts, payload in messages:
             if type(ts) is not int or not 0 <= ts <= MAX_ID or type(payload) is not bytes:
                 raise bad_request("each of messages is [Unix milliseconds, payload bytes]")
-            if name := copier.copy(ts, payload):
-                state.outbox.came_back(name, now)
-                broker.wake((channel, *name[:2]))
-        copier.save_place_if_due()
-    state.has_caught_up |= lag == 0
+            if batch_id := copier.copy(ts, payload):
+                state.outbox.came_back(batch_id, now)
+                broker.wake((channel, batch_id.sender_key, batch_id.key))
+        copier.save_position_if_due()
+    if lag == 0:
+        state.has_caught_up = True
     return {"next": copier.sequence + 1}

@@ -119,7 +119,7 @@ def wait(
     if timeout > MAX_ID or not source.cursors.advance(alias, reader, since, source.head):
         return False
     sender_key = alias_key(alias)
-    page = {"since": since, "created_at": source.created_at}
+    page = {"since": since, "created_at": source.meta.created_at}
     if source.has_news(since, sender_key):
         _answer_wait(peer, ref, source, page)
         return True
@@ -191,7 +191,7 @@ def claim(
     queue = source.queues.groups[group]
     position = queue.totals.position
     page = broker.job_cache.kept(queue.totals.secret, position)
-    if page is None or source.meta.get("expired_upto", 0) > position:
+    if page is None or source.meta.expired_upto > position:
         return False
     row = page.rows[bisect_right(page.ids, position)]
     token = queue.swap(ack, row[0], alias, ceil(lease * 1000), now_ms(), (key, seq))

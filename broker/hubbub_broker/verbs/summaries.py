@@ -39,8 +39,7 @@ def remember(
         raise bad_request("omitted must be a list of [first, last] ids")
     target = broker.store.get(channel)
     # A summary that was being written during a reset must not bring the old conversation back.
-    spent = broker.store.spent_ids(channel)
-    if not (spent[1] if spent else 0) < upto <= target.head:
+    if not broker.store.spent_upto(channel) < upto <= target.head:
         raise bad_request(f"{upto} is not an id in the present log of {channel!r}")
     summaries = [summary for summary in _load(broker, target) if summary["upto"] != upto]
     summaries.append({"upto": upto, "text": text, "omitted": omitted})

@@ -9,7 +9,7 @@ from hubbub.wire import MAX_NAME_LENGTH
 _NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.")
 # Python calls these unprintable, but Persian, Indic scripts and emoji are spelt with them.
 _JOINERS = {0x200C: None, 0x200D: None}
-_MOST_PARTS = 4  # that Unicode composes into one character
+_MOST_PARTS = 4  # Unicode composes at most this many code points into one character
 
 
 def channel_name(name: str, what: str = "channel name") -> str:
@@ -53,7 +53,7 @@ def given_alias_key(alias: object) -> str:
 @lru_cache(maxsize=4096)
 def alias_key(alias: str) -> str:
     """Return the form in which aliases are compared, or refuse the alias."""
-    # Normalising a long run of combining marks takes quadratic time.
+    # Normalising a long string of combining marks takes quadratic time.
     may_fit = isinstance(alias, str) and len(alias) <= MAX_NAME_LENGTH * _MOST_PARTS
     composed = unicodedata.normalize("NFC", alias) if may_fit else alias
     _check_length("alias", composed)

@@ -5,8 +5,8 @@ A record is the msgpack array `[size, body, crc]` with both numbers at fixed wid
     93 | ce size:u32be | body | ce crc:u32le          size counts the whole record
 
 A CRC-32 stored little-endian after the bytes that it covers always brings the running CRC to one
-value, the residue. Each record's CRC also starts from the residue, so a run of whole records is
-verified with one call, however many there are.
+value, the residue. Each record's CRC also starts from the residue, so any number of consecutive
+records are verified with one call.
 
 A batch's body is `[first_id, count, ts, sender, key, seq, texts, extras]`. The first three are at
 fixed width, so a log can be walked without decoding it. `extras` is nil, or has a map or nil for
@@ -15,7 +15,7 @@ each text.
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import msgpack
@@ -38,6 +38,19 @@ _SMALLEST_RECORD = _RECORD_OVERHEAD + 1
 batch_head = struct.Struct(">2xI2xQxIxQ").unpack_from
 
 Buffer = bytes | memoryview
+
+
+class Batch(NamedTuple):
+    """The body of a stored batch. Hot paths unpack a body to these names, which is quicker."""
+
+    first_id: int
+    message_count: int
+    ts: int
+    sender: str
+    key: str | bytes | None
+    seq: int
+    texts: list[str]
+    extras: list[dict[str, Any] | None] | None
 
 
 # Making a packer costs more than packing a small value. Only the broker's one thread seals.
@@ -77,8 +90,8 @@ def is_batch(data: bytes, position: int) -> bool:
 
 
 def unpack(records: bytes) -> Iterable[Any]:
-    """Decode a run of whole records, each to `[size, body, crc]` when its turn comes."""
-    if int.from_bytes(records[2:6]) == len(records) > 0:
+    """Decode whole records one at a time, each to `[size, body, crc]`."""
+    if records and int.from_bytes(records[2:6]) == len(records):  # just one, as is usual
         return (msgpack.unpackb(records),)
     unpacker = msgpack.Unpacker(max_buffer_size=len(records))
     unpacker.feed(records)
@@ -86,11 +99,20 @@ def unpack(records: bytes) -> Iterable[Any]:
 
 
 def bodies(records: bytes) -> list[Any]:
-    return [record[1] for record in unpack(records)]
+    return [body for _, body, _ in unpack(records)]
+
+
+def decode_batches(batches: bytes) -> list[Batch]:
+    return [Batch(*body) for body in bodies(batches)]
+
+
+def first_id_of(batches: bytes) -> int:
+    _, first_id, _, _ = batch_head(batches)
+    return int(first_id)
 
 
 def batch_heads(batches: bytes, position: int = 0) -> Iterator[tuple[int, int, int, int]]:
-    """Yield (position, first_id, count, ts) for each of a run of whole batches."""
+    """Yield (position, first_id, count, ts) for each of some whole batches."""
     end = len(batches)
     while position < end:
         size, first_id, count, ts = batch_head(batches, position)

@@ -24,7 +24,7 @@ def endpoints(url: str) -> dict[str, str]:
     if not port or port > 65536 - len(ROLES) or parts.scheme != "tcp" or not parts.hostname:
         raise bad_request(f"{url!r} is not a broker's address; write it as tcp://HOST:PORT")
     host = parts.netloc.rpartition(":")[0]
-    return {role: f"tcp://{host}:{port + place}" for place, role in enumerate(ROLES)}
+    return {role: f"tcp://{host}:{port + index}" for index, role in enumerate(ROLES)}
 
 
 class Credentials(NamedTuple):

@@ -22,7 +22,7 @@ _NONE = -1
 
 class Scan(NamedTuple):
     records: bytes  # every intact record after the file's header, in order
-    damage: list[tuple[int, int]]  # start and end of each run of bytes that is no record
+    damage: list[tuple[int, int]]  # start and end of each range of bytes that is no record
     torn_bytes: int  # an unfinished write at the very end; not counted as damage
 
     @property
@@ -33,17 +33,17 @@ class Scan(NamedTuple):
 def scan(data: bytes, where: str) -> Scan:
     """Scan a file, or its tail from a record's start. A newer format is refused by name."""
     position = _skip_header(data, where)
-    runs = []
+    pieces = []
     damage: list[tuple[int, int]] = []
     while True:
-        end = (_end_of_records if damage else _end_of_likely_records)(data, position)
-        runs.append(data[position:end])
+        end = _end_of_records(data, position) if damage else _end_of_likely_records(data, position)
+        pieces.append(data[position:end])
         if end == len(data):
-            return Scan(b"".join(runs), damage, 0)
+            return Scan(b"".join(pieces), damage, 0)
         position = _end_if_only_size_is_wrong(data, end) or _next_record(data, end)
         if position == _NONE:
             if _is_torn(data, end):
-                return Scan(b"".join(runs), damage, len(data) - end)
+                return Scan(b"".join(pieces), damage, len(data) - end)
             position = len(data)
         damage.append((end, position))
 
@@ -80,7 +80,10 @@ def _is_record(data: bytes, position: int) -> bool:
 
 
 def _end_if_only_size_is_wrong(data: bytes, start: int) -> int:
-    """Measure a record by its body, or return 0. A size made too large mimics a torn tail."""
+    """Return where a record ends if only its size is damaged, and otherwise 0.
+
+    Without this check, a size that damage made too large would pass for a torn tail.
+    """
     if not data.startswith(RECORD_MARK, start):
         return 0
     file = io.BytesIO(data)

@@ -20,8 +20,9 @@ _MAP_STARTS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 
 
 def unpack_long(frame: bytes) -> Any:
+    """Unpack a frame of more than TRUSTED_BYTES, unless that would cost too much."""
     check_cost(frame)
-    gc.disable()  # it would walk the growing result again and again, and find no cycle
+    gc.disable()  # the collector would walk the growing result many times, and find no cycle
     try:
         return msgpack.unpackb(frame)
     finally:

@@ -12,6 +12,7 @@ from hubbub_broker.core.parking import (
     Parking,
 )
 from hubbub_broker.core.requests import Park
+from tests.broker.rig import bytes_kept_by
 
 
 def park(parking, wait_key, timeout, size=1, peer=None):
@@ -78,8 +79,10 @@ def test_parking_is_bounded_in_requests_and_bytes_and_for_each_peer(count, size,
 def test_answered_requests_leave_no_growing_trace():
     parking = Parking()
     patient = park(parking, "patient", 5)
-    for _ in range(10_000):
+
+    def park_and_answer():
         park(parking, "a", 9)
         answer_first(parking, "a")
-    assert len(parking._deadlines) < 2000
+
+    assert bytes_kept_by(park_and_answer, times=10_000) < 200_000
     assert [(each, each.park.otherwise) for each in parking.expired(9)] == [(patient, 5)]

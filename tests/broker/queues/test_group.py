@@ -7,6 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from hubbub.errors import Refused
 from hubbub_broker.queues import group as group_module
 from hubbub_broker.queues.group import DEAD, HELD, RETURNED, Group
+from tests.broker.rig import bytes_kept_by
 
 LEASE = 100
 
@@ -61,9 +62,7 @@ def test_jobs_finished_at_the_first_attempt_leave_nothing_behind():
 
 def test_a_long_run_keeps_no_old_lease_in_memory():
     group = Saved().load()
-    for _ in range(1000):
-        group.ack(claim(group), 0)
-    assert len(group._lease_ends) < 100
+    assert bytes_kept_by(lambda: group.ack(claim(group), 0), times=5000) < 100_000
 
 
 def test_a_forgotten_outcome_never_lets_an_old_token_pass(monkeypatch):

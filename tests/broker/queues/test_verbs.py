@@ -118,5 +118,5 @@ def test_a_batch_is_read_once_for_all_its_jobs(broker, peer, monkeypatch):
 
 
 def test_a_shared_channel_has_no_queue(broker, peer):
-    broker.store.get_or_create("q").meta.update({"shared": True})
+    broker.store.get_or_create("q").meta.update(shared=True)
     assert peer.claim()["code"] == "shared"

@@ -84,7 +84,7 @@ def test_a_remote_caller_imports_only_as_itself_and_cannot_use_up_the_ids(call):
 
 @pytest.mark.parametrize("state", ["shared", "archived"])
 def test_a_shared_or_archived_channel_refuses(call, state):
-    call.broker.store.get_or_create("notes").meta.update({state: True})
+    call.broker.store.get_or_create("notes").meta.update(**{state: True})
     assert call("import", records=records(1)) == state
 
 

@@ -1,0 +1,47 @@
+"""The steps of loading a channel that make up for a crash. Segments are mended earlier."""
+
+import os
+
+from hubbub.wire.records import decode_batches
+from hubbub_broker.channels.checkpoints import Checkpoints
+from hubbub_broker.channels.meta import Loss, Meta
+from hubbub_broker.files.disk import Disk, parent_of
+from hubbub_broker.log import Log
+
+_REPLAY_BYTES = 1 << 20
+
+
+def note_unsynced(disk: Disk, folder: str, log: Log) -> None:
+    """Have the next fsync cover the channel's files. A killed broker may not have synced any."""
+    log.note_unsynced()
+    for entry in os.scandir(folder):
+        if entry.is_file() and not entry.name.endswith((".log", ".idx")):
+            disk.note_unsynced(entry.path, 0)
+    disk.note_unsynced(folder)
+    disk.note_unsynced(parent_of(folder))
+
+
+def replay(log: Log, checkpoints: Checkpoints) -> list[tuple[int, int]]:
+    """Bring the ledger up to the log's end. Return the first and last id of each hole in it."""
+    ledger = checkpoints.ledger
+    holes: list[tuple[int, int]] = []
+    while True:
+        batches, _ = log.read(ledger.upto, _REPLAY_BYTES)
+        if not batches:
+            return holes
+        checkpoints.unsaved_bytes += len(batches)
+        for first_id, _, ts, sender, key, seq, texts, extras in decode_batches(batches):
+            if first_id > ledger.upto + 1:
+                holes.append((ledger.upto + 1, first_id - 1))
+            ledger.record(first_id, ts, sender, key, seq, texts, extras)
+            checkpoints.unsaved_batches += 1
+
+
+def note_power_loss(meta: Meta, spent: Loss | None, holes: list[tuple[int, int]]) -> None:
+    """Record that power loss took the ids in the holes, except those that were missing already."""
+    gone_upto = max(meta.expired_upto, spent.last if spent else 0)
+    for hole_start, last in holes:
+        first = max(hole_start, gone_upto + 1)
+        is_explained = any(loss.first <= first and last <= loss.last for loss in meta.losses)
+        if first <= last and not is_explained:
+            meta.note_loss(first, last, "power_loss")
