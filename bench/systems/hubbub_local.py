@@ -139,7 +139,9 @@ class BlockingClient(Client):
     async def count_unacknowledged(self, channel: str, group: str) -> int:
         return int(self._hub.jobs(channel, group=group)["counts"]["held"])
 
-    def _subscription(self, channel: str, since: int | Literal["now"]) -> hubbub.Subscription:
+    def _subscription(
+        self, channel: str, since: int | Literal["now", "stored"]
+    ) -> hubbub.Subscription:
         return self._subscriptions.enter_context(self._hub.subscribe(channel, since=since))
 
 
