@@ -83,14 +83,17 @@ class Group:
         self.by_state: dict[str, dict[int, Entry]] = {HELD: {}, RETURNED: {}, DONE: {}, DEAD: {}}
         self._held = self.by_state[HELD]
         self._held_by_request: dict[RequestId | None, int] = {}
-        # Heaps, in which an item that no longer matches its entry is dropped when it comes up.
+        # Heaps of (end of lease, id) and of ids. An item that is out of date is dropped when it
+        # reaches the top.
         self._lease_ends: list[tuple[int, int]] = []
         self._returned: list[int] = []
         for key, value in saved.items():
             if key != name:
                 entry = Entry(*value)
-                request = (entry.request[0], entry.request[1]) if entry.request else None
-                self._apply(int(key.partition("/")[2]), entry._replace(request=request))
+                if entry.request:  # msgpack gives a list, which cannot be a dict's key
+                    request_key, seq = entry.request
+                    entry = entry._replace(request=(request_key, seq))
+                self._apply(int(key.removeprefix(f"{name}/")), entry)
 
     def limit_attempts(self, max_attempts: int) -> None:
         if max_attempts != self.totals.max_attempts:
