@@ -37,3 +37,10 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def json_mistake(error: json.JSONDecodeError) -> str:
+    """What is wrong with some JSON, and where, with the text round that place."""
+    line = f"line {error.lineno}, " if error.lineno > 1 else ""
+    near = error.doc[max(error.pos - 20, 0) : error.pos + 20]
+    return f"{error.msg.removesuffix(' at')} at {line}column {error.colno}, near {near!r}"

@@ -1,29 +1,49 @@
-"""Durations and sizes as people write them: `90s`, `7d`, `512M`, `1.5GiB`."""
+"""Durations and sizes as people write them: `90s`, `1h30m`, `7 days`, `512M`, `1.5GiB`."""
 
 import re
 
 from hubbub.errors import bad_request
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_UNITS = {
+    0.001: "ms msec msecs millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86_400: "d day days",
+    604_800: "w wk wks week weeks",
+}
+_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
-_NUMBER = r"\s*(\d{1,15}(?:\.\d+)?)\s*"
+_NUMBER = r"\s*+(\d{1,15}+(?:\.\d++)?|\.\d++)\s*+"
+_PART = _NUMBER + r"([A-Za-z]++)"
 
 
 def parse_seconds(duration: float | str) -> float:
+    """A bare number is seconds. Parts that each have a unit are added up."""
     if type(duration) is float and 0 <= duration < 1e15:  # str() might give "1e-05"
         return duration
-    if str(duration).rstrip().endswith("M"):
+    text = str(duration).strip()
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})++", text) else []
+    if len(parts) == 1 and parts[0][1] == "M":
         raise bad_request(f"{duration!r} could mean minutes or months; write it like 15m or 180d")
-    found = re.fullmatch(_NUMBER + r"([smhdw]?)\s*", str(duration).lower())
-    if not found:
-        raise bad_request(f"{duration!r} is not a duration; write it like 90s, 15m, 12h or 7d")
-    return float(found[1]) * _SECONDS[found[2]]
+    if not parts or any(unit.lower() not in _SECONDS for _, unit in parts):
+        raise bad_request(
+            f"{duration!r:.80} is not a duration; write it like 500ms, 90s, 15m, 1h30m or 7d"
+        )
+    return sum(float(number) * _SECONDS[unit.lower()] for number, unit in parts)
+
+
+def is_age(start: object) -> bool:
+    """Whether a read's starting point is meant as a duration, which has a number and a unit."""
+    return isinstance(start, str) and re.match(_PART, start) is not None
 
 
 def parse_bytes(size: int | str) -> int:
     """K, M, G and T are powers of 1024."""
-    found = re.fullmatch(_NUMBER + r"(?:([kmgt])i?)?b?\s*", str(size).lower())
+    found = re.fullmatch(_NUMBER + r"(?:([kmgt])i?)?(?:b|bytes?)?\s*", str(size).lower())
     # "1.000" may mean a thousand, and "0.5" would round to the 0 that removes a limit.
     if not found or (not found[2] and "." in found[1]):
-        raise bad_request(f"{size!r} is not a size; write it like 4096, 64K, 512M or 1G")
+        raise bad_request(f"{size!r:.80} is not a size; write it like 4096, 64K, 512M or 1G")
     return int(float(found[1]) * _BYTES[found[2] or ""])

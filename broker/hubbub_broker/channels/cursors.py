@@ -44,7 +44,9 @@ class Cursors:
         self.journal = journal
 
     def get(self, alias: str) -> CursorRecord:
-        saved = self.journal.get(alias_key(alias))
+        key = alias_key(alias)
+        # Version 0.1 kept the `@` of an alias in its key.
+        saved = self.journal.get(key) or self.journal.get(f"@{key}")
         return CursorRecord(*saved) if saved else CursorRecord(alias)
 
     def by_alias_key(self) -> dict[str, CursorRecord]:

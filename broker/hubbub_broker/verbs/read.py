@@ -1,9 +1,13 @@
 """Verbs that return stored batches as they are, and the one that moves a stored cursor."""
 
+from bisect import bisect_left
 from typing import Any
 
 from hubbub.errors import Refused, bad_request
+from hubbub.units import is_age, parse_seconds
+from hubbub.wire.records import batch_heads
 from hubbub_broker.channels.channel import Channel
+from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Request, verb
 from hubbub_broker.verbs import hints
@@ -15,8 +19,11 @@ MAX_PAGE_BYTES = 1 << 20
 def checked_since(since: object) -> int | str:
     if (type(since) is int and since >= 0) or (type(since) is str and since in ("now", "stored")):
         return since
+    if type(since) is str and is_age(since):
+        parse_seconds(since)
+        return since
     shown = repr(since) if type(since) in (int, str) else type(since).__name__
-    raise bad_request(f"since must be an id from 0 up, 'now' or 'stored', not {shown:.80}")
+    raise bad_request(f"since must be an id from 0 up, 'now', 'stored' or an age, not {shown:.80}")
 
 
 def resolve_since(
@@ -30,7 +37,22 @@ def resolve_since(
         return {"since": head, "warning": warning}
     if checked_since(since) == "now":
         return {"since": head}
+    if since != "stored":
+        cutoff = now_ms() - parse_seconds(since) * 1000
+        return {"since": _last_id_before(channel, cutoff) if channel else head}
     return {"since": min(channel.cursors.get(alias).cursor, head) if channel and alias else 0}
+
+
+def _last_id_before(channel: Channel, ts: float) -> int:
+    """The id after which messages are no older than `ts`, given that times rise with ids."""
+
+    def is_followed_by_recent(id: int) -> bool:
+        batches, _ = channel.log.read(id, 1)
+        return not batches or next(iter(batch_heads(batches)))[3] >= ts
+
+    log = channel.log
+    first = log.segments[0].index.first_id - 1 if log.segments else channel.head
+    return bisect_left(range(channel.head), True, first, key=is_followed_by_recent)
 
 
 def fill_page(page: dict[str, Any], channel: Channel, max_bytes: int, limit: int | None) -> None:

@@ -1,17 +1,18 @@
 """Where a read starts, and when a stored cursor moves."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
 
 from hubbub.core.arguments import name_list
 from hubbub.core.retry import READ, Retry
 from hubbub.core.session import Session
 from hubbub.errors import Refused, bad_request
 from hubbub.steps import Steps
+from hubbub.units import is_age, parse_seconds
 from hubbub.wire import MAX_ID
 from hubbub.wire.names import channel_name
 
-Start = int | Literal["now", "stored"]  # the int is an id, which the read begins after
+# An id that the read begins after, "now", "stored", or an age such as "10m".
+Start = int | str
 Since = Start | Mapping[str, Start]
 Channels = str | Iterable[str]
 
@@ -36,7 +37,12 @@ def starts_by_channel(channels: Channels, since: Since, default: Start) -> dict[
 def _checked(start: Start) -> Start:
     if start in ("now", "stored") or (type(start) is int and 0 <= start <= MAX_ID):
         return start
-    raise bad_request(f"since must be an id from 0 up, 'now' or 'stored', not {start!r}")
+    if is_age(start):
+        parse_seconds(start)
+        return start
+    raise bad_request(
+        f"since must be an id from 0 up, 'now', 'stored' or an age such as '10m', not {start!r}"
+    )
 
 
 def stored_channels(session: Session, starts: Mapping[str, Start]) -> list[str]:

@@ -13,7 +13,7 @@ _MOST_PARTS = 4  # Unicode composes at most this many code points into one chara
 
 
 def channel_name(name: str, what: str = "channel name") -> str:
-    """Return the name in lower case, or refuse it. A valid name is safe as a file name."""
+    """Return the name in lower case and with no `#`, or refuse it. It is safe as a file name."""
     if not isinstance(name, str):  # before the cache, which fails on what it cannot hash
         raise _not_text(what, name)
     return fold_name(name, what)
@@ -22,6 +22,7 @@ def channel_name(name: str, what: str = "channel name") -> str:
 @lru_cache(maxsize=4096)
 def fold_name(name: str, what: str = "channel name") -> str:
     """`channel_name` for a name that is known to be text."""
+    name = name.removeprefix("#") or name
     _check_length(what, name)
     if not _NAME_CHARACTERS.issuperset(name):
         raise Refused("bad_name", f"{what} {name!r} may hold only a-z, 0-9, '_', '-' and '.'")
@@ -52,7 +53,7 @@ def given_alias_key(alias: object) -> str:
 
 @lru_cache(maxsize=4096)
 def alias_key(alias: str) -> str:
-    """Return the form in which aliases are compared, or refuse the alias."""
+    """Return the form in which aliases are compared, or refuse the alias. `@Ada` is `ada`."""
     # Normalising a long string of combining marks takes quadratic time.
     may_fit = isinstance(alias, str) and len(alias) <= MAX_NAME_LENGTH * _MOST_PARTS
     composed = unicodedata.normalize("NFC", alias) if may_fit else alias
@@ -60,7 +61,8 @@ def alias_key(alias: str) -> str:
     visible = composed.translate(_JOINERS)
     if not visible.isprintable() or not visible.strip():
         raise Refused("bad_name", f"alias {alias!r} must be made of printable characters")
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", alias).casefold())
+    key = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", alias).casefold())
+    return key.lstrip("@") or key
 
 
 def _not_text(what: str, name: object) -> Refused:

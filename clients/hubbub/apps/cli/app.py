@@ -6,6 +6,7 @@ from importlib import import_module
 
 import click
 
+from hubbub.apps.cli.flags import ALIAS_FLAGS, options_by_flag, settle_flags, verb_first
 from hubbub.apps.cli.output import BAD_USAGE, FAILURE, INTERRUPTED, note, write
 from hubbub.errors import HubbubError
 from hubbub.jsontext import to_json
@@ -84,6 +85,13 @@ class _Verbs(click.Group):
             offer_channels(command)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, ["--help"] if args[:1] == ["-h"] else args)
+        except click.NoSuchOption as error:
+            cause = f"{error.option_name} stands before the verb. Flags go after it."
+            raise click.UsageError(cause, ctx) from None
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -96,7 +104,7 @@ class _Verbs(click.Group):
             raise click.UsageError(f"No such verb: {args[0]!r}.{hint}", ctx)
         verb, command, rest = super().resolve_command(ctx, args)
         if command is not None and not ctx.resilient_parsing:
-            _refuse_flag_as_value(click.Context(command, ctx, verb), rest)
+            rest = settle_flags(click.Context(command, ctx, verb, **command.context_settings), rest)
         return verb, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -114,30 +122,10 @@ def _load(verb: str) -> click.Command:
     return next(x for x in defined if isinstance(x, click.Command) and x.name == verb)
 
 
-def _options(command: click.Command) -> dict[str, click.Option]:
-    options = [each for each in command.params if isinstance(each, click.Option)]
-    return {flag: option for option in options for flag in option.opts}
-
-
 def _accept_alias(command: click.Command) -> None:
     """Agents are told to pass `--as` to every verb, so a verb that needs no alias ignores it."""
-    if missing := [flag for flag in ("--as", "--from") if flag not in _options(command)]:
+    if missing := [flag for flag in ALIAS_FLAGS if flag not in options_by_flag(command)]:
         command.params.append(click.Option([*missing, "unused"], hidden=True, expose_value=False))
-
-
-def _refuse_flag_as_value(ctx: click.Context, arguments: list[str]) -> None:
-    """With `$ME` unset, click would read `--as $ME --stdin` as the alias "--stdin"."""
-    options, words = _options(ctx.command), iter(arguments)
-    for word in words:
-        if word == "--":
-            return
-        takes_value = word in options and not options[word].is_flag
-        if takes_value and (value := next(words, None)) in options:
-            raise click.UsageError(
-                f"{word} needs a value, and {value} is a flag. If it is the value, "
-                f"write {word}={value}.",
-                ctx,
-            )
 
 
 @click.group(
@@ -167,6 +155,7 @@ def _prints_one_json_line(arguments: list[str]) -> bool:
 
 def invoke(arguments: list[str]) -> int:
     """Run a command line and return its exit status."""
+    arguments = verb_first(arguments)
     try:
         return int(hubbub.main(arguments, "hubbub", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -23,7 +23,7 @@ def page_options(callback: Callback) -> Callback:
         click.option(
             "--since",
             type=SINCE,
-            help="Read after this id, `now`, or a=3,b=7. Default: your stored cursor, which moves.",
+            help="An id, `now`, an age such as 10m, or a=3,b=7. Default: your stored cursor.",
         ),
         click.option("--limit", type=POSITIVE, help="At most this many messages."),
         click.option(

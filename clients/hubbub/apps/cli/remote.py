@@ -8,6 +8,7 @@ import click
 
 from hubbub.apps.cli.common import connect
 from hubbub.apps.cli.output import succeed
+from hubbub.apps.cli.values import URLS
 from hubbub.errors import HubbubError
 from hubbub.steps import run
 from hubbub.verbs import admin
@@ -65,7 +66,7 @@ def revoke(name: str) -> None:
 
 @click.command("share")
 @click.argument("channel")
-@click.option("--nats", "url", metavar="URL[,URL]", help="The servers. May hold user:password@.")
+@click.option("--nats", "url", type=URLS, help="The servers. May hold user:password@.")
 @click.option("--replicas", type=click.IntRange(1, 5), help="Copies that NATS keeps. Default: 1.")
 @click.option("--credentials", type=_FILE, help="A NATS .creds file.")
 @click.option("--tls-ca", type=_FILE, help="The authority that signed the servers' certificates.")

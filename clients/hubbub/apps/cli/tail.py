@@ -32,7 +32,7 @@ _BACKLOG_TICK_SECONDS = 0.02
 )
 @click.argument("channels", nargs=-1, required=True, metavar="CHANNEL...")
 @alias_option
-@click.option("--since", type=SINCE, help="Start after this id, or a=3,b=7. Default: now.")
+@click.option("--since", type=SINCE, help="An id, an age such as 10m, or a=3,b=7. Default: now.")
 @click.option("--from-start", is_flag=True, help="Start with the whole history.")
 @click.option("--last", type=COUNT, help="Start with the last N messages of each channel.")
 @click.option("--no-follow", is_flag=True, help="End after what is there already.")

@@ -3,12 +3,13 @@
 import json
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
-from hubbub.errors import Refused
-from hubbub.units import parse_bytes, parse_seconds
+from hubbub.errors import Refused, bad_request
+from hubbub.jsontext import json_mistake
+from hubbub.units import is_age, parse_bytes, parse_seconds
 from hubbub.wire import MAX_ID
 from hubbub.wire.names import split_names
 
@@ -26,7 +27,11 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
             return value
         try:
             return self._parse(value)
-        except (ValueError, RecursionError, Refused):
+        except Refused as error:
+            self.fail(f"{error}.", param, ctx)
+        except json.JSONDecodeError as error:
+            self.fail(f"it is not {self._expected}. {json_mistake(error)}.", param, ctx)
+        except (ValueError, RecursionError):
             self.fail(f"{value[:80]!r} is not {self._expected}.", param, ctx)
 
 
@@ -34,6 +39,10 @@ def _whole(text: str, least: int = 0) -> int:
     if not least <= (number := int(text)) <= MAX_ID:
         raise ValueError(text)
     return number
+
+
+def _id(text: str) -> int:
+    return _whole(text.strip().removeprefix("#"))
 
 
 def _positive_size(text: str) -> int:
@@ -53,7 +62,11 @@ def _seconds(text: str) -> float:
 
 
 def _start(text: str) -> int | str:
-    return text if text == "now" else _whole(text)
+    start = text.strip().removesuffix(" ago")
+    if is_age(start):
+        parse_seconds(start)
+        return start
+    return "now" if start.lower() == "now" else _id(start)
 
 
 def _since(text: str) -> int | str | dict[str, int | str]:
@@ -65,32 +78,36 @@ def _since(text: str) -> int | str | dict[str, int | str]:
 
 def _names(text: str) -> list[str]:
     if names := split_names(text):
-        return names
-    raise ValueError(text)
-
-
-def _not_json(text: str) -> NoReturn:
+        return [name.removeprefix("@") or name for name in names]
     raise ValueError(text)
 
 
 def _finite(text: str) -> float:
     number = float(text)
     if not math.isfinite(number):
-        raise ValueError(text)
+        raise bad_request(f"{text[:80]} is not JSON, whose numbers are finite")
     return number
 
 
 def _json(text: str) -> Any:
-    return json.loads(text, parse_constant=_not_json, parse_float=_finite)
+    return json.loads(text, parse_constant=_finite, parse_float=_finite)
 
 
-ID = _Parsed("id", _whole, "a message id")
+ID = _Parsed("id", _id, "a message id")
 COUNT = _Parsed("n", _whole, "a whole number from 0 up")
 POSITIVE = _Parsed("n", lambda text: _whole(text, 1), "a whole number from 1 up")
 SECONDS = _Parsed("seconds", _seconds, "a time from 0 up, such as 30, 0.5, 15m or inf")
 DURATION = _Parsed("duration", parse_seconds, "a duration such as 90s, 15m, 12h or 7d")
 SIZE = _Parsed("size", parse_bytes, "a size such as 4096, 512M or 1G")
 POSITIVE_SIZE = _Parsed("n", _positive_size, "a size from 1 up, such as 8000 or 64K")
-SINCE = _Parsed("id", _since, "a message id, `now`, or ids by channel such as a=3,b=7")
+SINCE = _Parsed(
+    "id", _since, "a message id, `now`, an age such as 10m, or ids by channel such as a=3,b=7"
+)
 NAMES = _Parsed("a,b", _names, "a list of names such as ada,tycho")
+URLS = _Parsed("url[,url]", str, "a list of URLs")
 JSON = _Parsed("json", _json, """JSON, such as '{"files": 3}'""")
+
+
+def is_list(kind: object, values: list[str]) -> bool:
+    """Whether these values of one flag can be joined with commas into one value."""
+    return kind in (NAMES, URLS) or (kind is SINCE and all("=" in value for value in values))

@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from hubbub.apps.cli.app import invoke
+from hubbub.units import parse_seconds
+from tests.clients.apps.cli.helpers import texts
+from tests.harness import fails
+
+
+@pytest.fixture
+def hubbub(shared_home, monkeypatch, capfd):
+    """Runs a command in this process. Returns its status, stdout and stderr."""
+    monkeypatch.setenv("HUBBUB_HOME", str(shared_home))
+    return lambda *words: (invoke(list(map(str, words))), *capfd.readouterr())
+
+
+@pytest.fixture
+def call(hubbub):
+    return lambda *words: json.loads(hubbub(*words)[1])
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"),
+    [
+        ("1h30m", 5400),
+        ("1H 30M", 5400),
+        ("7 days", 604_800),
+        ("5min", 300),
+        ("500ms", 0.5),
+        (".5s", 0.5),
+        ("2 Hours", 7200),
+    ],
+)
+def test_durations(written, seconds):
+    assert parse_seconds(written) == seconds
+
+
+@pytest.mark.parametrize("written", ["1h30", "1,5h", "2 months", "h", "-1s", "1.5.2s", ""])
+def test_what_is_not_clearly_a_duration_is_refused(written):
+    with fails("bad_request", "is not a duration"):
+        parse_seconds(written)
+
+
+def test_channels_ids_and_names_may_have_their_signs(call, channel):
+    call("send", f"#{channel}", "--as", "ada", "--to", "@bob", "hi")
+    call("send", channel, "--as", "@bob", "--in-reply-to", "#1", "yes")
+    assert call("read", f"#{channel}", "#1")["message"]["to"] == ["bob"]
+    assert call("wait", f"#{channel}", "--as", "@Bob", "--for-me", "--timeout", 0)["for_me"] == [1]
+    assert texts(call("pull", channel, "--since", f"#{channel}=#1")) == ["yes"]
+    assert texts(call("grep", f"#{channel}", ".", "--from", "@ada")) == ["hi"]
+
+
+def test_since_takes_an_age(hubbub, call, join, channel, tmp_path):
+    hub = join("ada")
+    hub.send(f"{channel}.clock", "now")
+    now = hub.read(f"{channel}.clock", 1).ts
+    records = [
+        {"id": 2 * n + 3, "from": "bob", "text": str(minutes), "ts": now - minutes * 60_000}
+        for n, minutes in enumerate([90, 30, 11, 9, 2])
+    ]
+    (tmp_path / "log").write_text("".join(json.dumps(each) + "\n" for each in records))
+    call("import", tmp_path / "log", "--into", channel)
+    assert texts(call("pull", channel, "--since", "10m")) == ["9", "2"]
+    assert texts(call("wait", channel, "--since", "1 hour ago")) == ["30", "11", "9", "2"]
+    assert texts(call("pull", channel, "--since", "1s")) == []
+    assert len(hub.pull(channel, since="1d").messages) == 5
+    assert hubbub("tail", channel, "--since", "5min", "--no-follow")[1].count('"from"') == 1
+    with hub.subscribe(channel, since="10m") as messages:
+        assert messages.recv(timeout=5).text == "9"
+
+
+def test_a_list_flag_given_twice_keeps_both(call, channel):
+    a, b = f"{channel}.a", f"{channel}.b"
+    for name in (a, b):
+        call("send", name, "--as", "ada", "first")
+    sent = call("announce", "--as", "ada", "--channels", a, f"--channels={b}", "both")
+    assert [each["name"] for each in sent["channels"]] == [a, b]
+    assert texts(call("pull", a, b, "--since", f"{a}=1", "--since", f"{b}=1")) == ["both"] * 2
+
+
+def test_another_flag_given_twice_is_warned_of(hubbub, call, channel):
+    _, _, errors = hubbub("send", channel, "--as", "ada", "--text", "one", "--text", "two")
+    assert "--text is given more than once" in errors
+    assert call("read", channel, 1)["message"]["text"] == "two"
+
+
+def test_h_asks_for_help_unless_it_is_text(hubbub, call, channel):
+    assert hubbub("-h")[:2] == hubbub("--help")[:2]
+    assert hubbub("send", "-h")[:2] == hubbub("send", "--help")[:2]
+    for words in (["- the hat"], ["--text", "-h"], ["--", "-h"]):
+        call("send", channel, "--as", "ada", *words)
+    assert texts(call("pull", channel)) == ["- the hat", "-h", "-h"]
+
+
+def test_the_alias_may_come_before_the_verb(hubbub, call, channel):
+    assert call("--as", "ada", "send", channel, "hi")["id"] == 1
+    status, _, errors = hubbub("--pretty", "list")
+    assert status == 2 and "--pretty stands before the verb" in errors
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        ("--data", '{"notes": "' + "n" * 100 + '" 5}', "column 114, near"),
+        ("--data", "[NaN]", "NaN is not JSON"),
+        ("--timeout", "6M", "minutes or months"),
+    ],
+)
+def test_a_refusal_names_the_cause(call, flag, value, cause):
+    assert cause in call("ask", "c", "--as", "ada", "--to", "bob", "x", flag, value)["message"]
