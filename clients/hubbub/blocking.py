@@ -459,7 +459,7 @@ class Client:
         timeout: float | None = 30.0,
         resume: int | None = None,
     ) -> Message:
-        """Send a question and return an addressee's first reply to it.
+        """Send a question and return the first reply from one of `to`, or else from any other.
 
         Raises Timeout if none comes in time, and otherwise what `send` raises.
 
@@ -469,6 +469,16 @@ class Client:
             self._session, channel, text, to=to, data=data, timeout=timeout, resume=resume
         )
         return run(steps)
+
+    def gather(
+        self, channel: str, ids: Iterable[int], *, timeout: float | None = 30.0, replies: int = 1
+    ) -> dict[int, builtins.list[Message]]:
+        """Return the first `replies` replies from others to each of these messages, by its id.
+
+        Replies that came before the call count. When time is up, the lists that are not yet full
+        are returned as they are. Raises Refused with `not_found` for an id past the channel's end.
+        """
+        return run(asking.gather(self._session, channel, ids, timeout=timeout, replies=replies))
 
     def ack(self, channel: str, token: str, *, group: str) -> dicts.Acked:
         """Finish the job that has this token, and return its `id`.

@@ -168,7 +168,9 @@ def test_returned_dicts_have_their_declared_keys(join, channel, tmp_path):
     assert checked == {
         function.__name__
         for function in functions_of(blocking).values()
-        if re.search(rf"{dicts.__name__}|\bdict\b", str(function.__annotations__["return"]))
+        if re.search(
+            rf"{dicts.__name__}|\bdict\b(?!\[int)", str(function.__annotations__["return"])
+        )
     }
 
 

@@ -20,6 +20,8 @@ DEFAULT_MAX_BYTES = 24_000
 Fields = dict[str, Any]
 # The output for a page, given its messages as they are to be shown.
 Render = Callable[[Page, list[Fields]], str]
+# Gives the fields by which a message is shown.
+Show = Callable[[Message], Fields]
 
 _KEPT_WHEN_CLIPPED = {"id", "channel", "from", "text", "ts", *FIELD_TYPES}
 
@@ -76,15 +78,36 @@ def fit(
 
     if fits(page, shown):
         return page, shown
-    count = _largest(len(shown) - 1, lambda count: fits(_start_of(page, count), shown[:count]))
+    count = largest(len(shown) - 1, lambda count: fits(_start_of(page, count), shown[:count]))
     part = _start_of(page, max(count, 1))
     session.shown.cut_back(part.cursors)
     if count:
         return part, shown[:count]
     first = page.messages[0]
-    length = _largest(max_bytes, lambda length: fits(part, [_clipped(first, length)]))
+    length = largest(max_bytes, lambda length: fits(part, [_clipped(first, length)]))
     # Clipping adds a hint, which can make a short message longer. Show whichever is smaller.
     return part, min(shown[:1], [_clipped(first, length)], key=lambda x: size(part, x))
+
+
+def clip_to_fit(result: Callable[[Show], Fields], max_bytes: int) -> Fields:
+    """Return a result with its longest messages clipped until its line of JSON fits."""
+
+    def at(length: int) -> Fields:
+        return result(lambda message: shortened(message, length))
+
+    if json_bytes(whole := result(Message.to_dict)) < max_bytes:
+        return whole
+    return at(largest(max_bytes, lambda length: json_bytes(at(length)) < max_bytes))
+
+
+def shortened(message: Message, length: int) -> Fields:
+    """The message clipped to `length` characters, or whole if it is about as short as that."""
+    whole, clipped = message.to_dict(), _clipped(message, length)
+    return whole if json_bytes(whole) <= max(length, json_bytes(clipped)) else clipped
+
+
+def json_bytes(fields: Fields) -> int:
+    return len(to_json(fields).encode(errors="backslashreplace"))
 
 
 def with_hint(message: Message, fields: Fields, cause: str) -> Fields:
@@ -97,7 +120,7 @@ def with_hint(message: Message, fields: Fields, cause: str) -> Fields:
     }
 
 
-def _largest(most: int, fits: Callable[[int], bool]) -> int:
+def largest(most: int, fits: Callable[[int], bool]) -> int:
     """The largest number from 1 to `most` that fits, or 0."""
     return bisect_left(range(1, most + 1), True, key=lambda number: not fits(number))
 

@@ -71,12 +71,17 @@ def request(
 
 
 def fetch_before(
-    session: Session, channel: str, before: int | None, *, max_bytes: int = SPAN_BYTES
+    session: Session,
+    channel: str,
+    before: int | None,
+    *,
+    max_bytes: int = SPAN_BYTES,
+    retry: Retry = READ,
 ) -> Steps[LogSpan]:
     """Read what precedes the id `before`, or the end. To go on, pass `LogSpan.since + 1`."""
     channel = channel_name(channel)
     arguments = {"channel": channel, "before": before, "max_bytes": max_bytes}
-    reply = yield from session.call("history", arguments)
+    reply = yield from session.call("history", arguments, retry)
     span = decode(channel, reply, None)
     if before is None or span.upto < before:
         return span

@@ -21,7 +21,7 @@ _MESSAGES_PER_LOG_READ = 1000
 
 
 class Replies:
-    """The messages that one `ask` waits for.
+    """The messages that one `ask` or `gather` waits for.
 
     That call owns it, and uses `join`, `expect`, `receive` as often as needed, and `close`.
     """

@@ -1,18 +1,25 @@
-"""Questions: a message marked `ask`, and the wait for a reply to it.
+"""`ask`, which sends a question and waits for its reply, and `gather`, which waits for many.
 
 What has been asked and answered is read from the log, so the broker keeps nothing for a question
 and any later process can resume the wait.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from hubbub.core import log
+from hubbub.core.arguments import as_list, check_count
 from hubbub.core.feed import deadline_after
 from hubbub.core.replies import Replies, in_turn
+from hubbub.core.retry import LISTEN_BRIEFLY
 from hubbub.core.session import Session
-from hubbub.errors import Timeout, bad_request
+from hubbub.core.turns import Turns
+from hubbub.errors import HubbubError, Refused, Timeout, bad_request
 from hubbub.message import Message
 from hubbub.results import Receipt
 from hubbub.steps import Steps
@@ -28,14 +35,23 @@ class Outcome(NamedTuple):
     question: Message | None  # a question that someone put to the asker meanwhile
     warning: str | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        fields = {
-            "id": self.id,
-            "reply": self.reply and self.reply.to_dict(),
-            "question": self.question and self.question.to_dict(),
-            "timed_out": self.reply is None and self.question is None,
-        }
-        return fields | {"warning": self.warning} if self.warning else fields
+
+class OpenQuestions:
+    """Follows messages, to find the questions to one alias that no addressee has answered."""
+
+    def __init__(self, alias: str) -> None:
+        self.by_id: dict[int, Message] = {}
+        self._alias = alias_key(alias)
+
+    def see(self, message: Message) -> None:
+        if not message.extra:
+            return
+        sender = alias_key(message.sender)
+        asked = self.by_id.get(message.in_reply_to or 0)
+        if asked and sender in map(alias_key, asked.to):
+            del self.by_id[asked.id]
+        if message.ask and sender != self._alias and self._alias in map(alias_key, message.to):
+            self.by_id[message.id] = message
 
 
 class Exchange:
@@ -50,23 +66,52 @@ class Exchange:
         self.reply: Message | None = None
         self._asker = alias_key(asker)
         self._addressees = set(map(alias_key, addressees))
-        self._unanswered: dict[int, Message] = {}
+        self._questions = OpenQuestions(asker)
 
     @property
     def question(self) -> Message | None:
-        return next(iter(self._unanswered.values()), None)
+        return next(iter(self._questions.by_id.values()), None)
 
     def see(self, message: Message) -> None:
-        if message.id <= self.id or not message.extra:
+        if message.id <= self.id:
             return
-        sender = alias_key(message.sender)
-        if message.in_reply_to == self.id and sender in self._addressees:
+        if message.in_reply_to == self.id and self._may_answer(alias_key(message.sender)):
             self.reply = self.reply or message
-        asked = self._unanswered.get(message.in_reply_to or 0)
-        if asked and sender in map(alias_key, asked.to):
-            del self._unanswered[asked.id]
-        if message.ask and sender != self._asker and self._asker in map(alias_key, message.to):
-            self._unanswered[message.id] = message
+        self._questions.see(message)
+
+    def _may_answer(self, sender: str) -> bool:
+        return sender in self._addressees if self._addressees else sender != self._asker
+
+
+@dataclass
+class _Look:
+    """The newest open question that one look at the end of a channel found."""
+
+    began_at: float = -math.inf
+    question: Message | None = None
+
+
+class _QuestionFinder:
+    """Finds what a session has been asked, once one of its own asks has timed out."""
+
+    def __init__(self) -> None:
+        self._turns = Turns(1)
+        # By channel. Asks that time out together share one look, which is kept while they need it.
+        self._looks: WeakValueDictionary[str, _Look] = WeakValueDictionary()
+
+    def newest(self, session: Session, channel: str) -> Steps[Message | None]:
+        look = self._looks.setdefault(channel, _Look())
+        with contextlib.suppress(HubbubError):  # the timeout is the error to report
+            yield from self._turns.take(self._refresh(session, channel, look, monotonic()))
+        return look.question
+
+    def _refresh(self, session: Session, channel: str, look: _Look, as_of: float) -> Steps[None]:
+        if look.began_at < as_of:
+            began_at, questions = monotonic(), OpenQuestions(session.require_alias())
+            span = yield from log.fetch_before(session, channel, None, retry=LISTEN_BRIEFLY)
+            for message in span.messages:
+                questions.see(message)
+            look.began_at, look.question = began_at, next(reversed(questions.by_id.values()), None)
 
 
 def ask(
@@ -79,22 +124,25 @@ def ask(
     timeout: float | None = 30.0,
     resume: int | None = None,
 ) -> Steps[Message]:
-    """Send a question and return an addressee's first reply to it.
+    """Send a question and return the first reply from an addressee, or without `to`, anyone else.
 
     Raises Timeout with the question's `id`. Pass that as `resume` to wait again without asking.
     """
     outcome = yield from converse(
         session, channel, text, to=to, data=data, timeout=timeout, resume=resume, heed_others=False
     )
-    if outcome.reply is None:
-        warning = f" ({outcome.warning})" if outcome.warning else ""
-        raise Timeout(
-            "timeout",
-            f"no reply to message {outcome.id} on {channel!r} in {timeout:g} s; "
-            f"resume={outcome.id} waits again{warning}",
-            id=outcome.id,
+    if outcome.reply is not None:
+        return outcome.reply
+    id, channel = outcome.id, channel_name(channel)
+    message = f"no reply to message {id} on {channel!r} in {timeout:g} s; resume={id} waits again"
+    if outcome.warning:
+        message += f" ({outcome.warning})"
+    if question := (yield from session.part(_QuestionFinder).newest(session, channel)):
+        message += (
+            f". You have been asked something yourself: {question.sender!r} may be waiting for "
+            f"your answer to question {question.id}, so send that with in_reply_to={question.id}"
         )
-    return outcome.reply
+    raise Timeout("timeout", message, id=id)
 
 
 def converse(
@@ -120,8 +168,8 @@ def converse(
             raise bad_request("resume waits for a question already asked; give no text, to or data")
         addressees = yield from in_turn(session, _addressees_of(session, channel, resume))
     else:
-        if not to or (text is None and data is None):
-            raise bad_request("a question needs a text, and `to` must name who is to answer it")
+        if text is None and data is None:
+            raise bad_request("a question needs a text or data")
         extra = make_extra(text or "", data, to=to) or {}
         extra["ask"] = True
     replies = Replies(session, channel)
@@ -133,7 +181,7 @@ def converse(
         else:
             arguments = {"texts": [text or ""], "extras": [extra]}
             receipt = yield from in_turn(session, store(session, channel, arguments))
-            exchange, warning = Exchange(receipt.id, asker, extra["to"]), receipt.warning
+            exchange, warning = Exchange(receipt.id, asker, extra.get("to", ())), receipt.warning
             if on_sent is not None:
                 on_sent(receipt)
         replies.expect(None if heed_others else [exchange.id], exchange.id, is_old=bool(resume))
@@ -167,3 +215,39 @@ def _follow(
             return
         if monotonic() >= deadline and not replies.has_backlog:
             return
+
+
+def gather(
+    session: Session,
+    channel: str,
+    ids: Iterable[int],
+    *,
+    timeout: float | None = 30.0,
+    replies: int = 1,
+) -> Steps[dict[int, list[Message]]]:
+    """Return the first `replies` replies from others to each id, or those that came in time."""
+    deadline, channel = deadline_after(timeout), channel_name(channel)
+    check_count("replies", replies)
+    found: dict[int, list[Message]] = {}
+    for id in as_list("ids", ids, "a list of message ids"):
+        check_count("each of ids", id)
+        found[id] = []
+    if not found:
+        return found
+    head = (yield from in_turn(session, log.fetch(session, channel, "now"))).head
+    if max(found) > head:
+        raise Refused("not_found", f"there is no message {max(found)} on {channel!r}")
+    wanted = replies * len(found)
+    inbox = Replies(session, channel)
+    try:
+        yield from inbox.join()
+        inbox.expect(found, min(found), is_old=True)
+        while wanted and (inbox.has_backlog or monotonic() < deadline):
+            for message in (yield from inbox.receive(deadline)):
+                so_far = found[message.in_reply_to or 0]
+                if len(so_far) < replies and alias_key(message.sender) != session.alias_key:
+                    so_far.append(message)
+                    wanted -= 1
+    finally:
+        inbox.close()
+    return found

@@ -249,13 +249,108 @@ def test_the_id_to_resume_is_told_before_the_wait(cli):
 
 def test_mistakes_are_named(cli, connect):
     ada, bo = connect("ada"), connect("bo")
-    assert "--to" in cli.fails("ask", "c", "--as", "ada", "well?", status=2)["message"]
     assert "no text" in cli.fails("ask", "c", "--resume", 1, "again?", status=2)["message"]
-    with pytest.raises(hubbub.Refused, match="must name who"):
-        ada.ask("c", "well?")
+    with pytest.raises(hubbub.Refused, match="needs a text"):
+        ada.ask("c", to="bo")
     with pytest.raises(hubbub.Timeout, match="'boo' has never been seen"):
         ada.ask("c", "well?", to="boo", timeout=0)
     ada.send("c", "a remark")
     for hub, id, cause in ((bo, 1, "asked by 'ada'"), (ada, 2, "not a question"), (ada, 3, "no ")):
         with pytest.raises(hubbub.Refused, match=cause):
             hub.ask("c", resume=id)
+
+
+def test_a_question_to_nobody_is_answered_by_a_worker(join, channel):
+    ada, worker = join("ada"), join("worker")
+    with fails("timeout", kind=hubbub.Timeout):
+        ada.ask(channel, "first", timeout=0)
+    ada.send(channel, "my own afterthought", in_reply_to=1)
+    second = in_thread(ada.ask, channel, "second", timeout=DEADLINE)
+    for _ in range(2):
+        job = worker.claim(channel, group="pool", timeout=DEADLINE)
+        worker.send(channel, job.message.text.upper(), in_reply_to=job.message.id)
+    assert second().text == "SECOND"
+    assert ada.ask(channel, resume=1, timeout=0).text == "FIRST"
+
+
+def test_a_timeout_tells_of_an_open_question_to_the_asker(join, channel):
+    ada, bo = join("ada"), join("bo")
+
+    def complaint(hub, **arguments):
+        with pytest.raises(hubbub.Timeout) as timeout:
+            hub.ask(channel, timeout=0, **arguments)
+        return str(timeout.value)
+
+    assert "been asked" not in complaint(ada, text="well?", to="bo")
+    assert "'ada' may be waiting for your answer to question 1" in complaint(bo, text="?", to="ada")
+    assert "in_reply_to=2" in complaint(ada, resume=1)
+    ada.send(channel, "here", in_reply_to=2)
+    assert "been asked" not in complaint(ada, resume=1)
+
+
+def texts(found):
+    return {id: [message.text for message in messages] for id, messages in found.items()}
+
+
+def test_gather_takes_replies_from_before_and_after_a_crash(connect, home):
+    ada, bo = connect("ada"), connect("bo")
+    ada.send_many("c", ["a", "b", "not gathered"])
+    for hub, text, id in ((bo, "b1", 2), (ada, "own", 1), (bo, "other", 3), (bo, "b2", 2)):
+        hub.send("c", text, in_reply_to=id)
+    assert texts(ada.gather("c", [2, 1, 2], timeout=0)) == {2: ["b1"], 1: []}
+    found = in_thread(ada.gather, "c", range(1, 3), replies=2, timeout=None)
+    until(lambda: present(bo, "c") == ["ada"])
+    bo.send("c", "a1", in_reply_to=1)
+    kill_broker(home)
+    bo.send("c", "a2", in_reply_to=1)
+    assert texts(found()) == {1: ["a1", "a2"], 2: ["b1", "b2"]}
+
+
+def test_gather_in_asyncio_beside_asks(channel, shared_home):
+    async def main():
+        async with (
+            hubbub.aio.connect("ada", home=shared_home) as ada,
+            hubbub.aio.connect("bo", home=shared_home) as bo,
+        ):
+            await ada.send_many(channel, [f"job {id}" for id in range(1, 301)])
+            gathering = asyncio.create_task(ada.gather(channel, range(1, 301), timeout=DEADLINE))
+            asking = asyncio.create_task(ada.ask(channel, "one more", timeout=DEADLINE))
+            async for job in bo.work(channel, group="pool", timeout=DEADLINE):
+                await bo.send(channel, job.message.text.upper(), in_reply_to=job.message.id)
+                if job.message.ask:
+                    break
+            assert (await asking).text == "ONE MORE"
+            assert texts(await gathering) == {id: [f"JOB {id}"] for id in range(1, 301)}
+
+    asyncio.run(main())
+
+
+def test_gather_refuses_what_it_would_wait_for_in_vain(join, channel):
+    ada = join("ada")
+    assert ada.gather(channel, []) == {}
+    with fails("not_found", "no message 1"):
+        ada.gather(channel, [1])
+    assert channel not in str(ada.list())
+    for ids, options in ((1, {}), (["1"], {}), ([0], {}), ([1], {"replies": 0})):
+        with fails("bad_request"):
+            ada.gather(channel, ids, **options)
+
+
+def test_ask_and_gather_print_within_the_budget(cli, connect):
+    ada, bo = connect("ada"), connect("bo")
+    unanswered(ada, None)
+    ada.send_many("c", ["job"] * 199)
+    bo.send("c", "é" * 100_000, in_reply_to=1)
+    for id in range(2, 201):
+        bo.send("c", "short", data=id, in_reply_to=id)
+
+    def printed(*arguments):
+        output = cli.start(*arguments, "--as", "ada").communicate(timeout=DEADLINE)[0]
+        assert 23_000 < len(output.encode()) <= 24_000
+        return json.loads(output)
+
+    assert "hubbub read c 201" in printed("ask", "c", "--resume", 1)["reply"]["truncation_hint"]
+    few = printed("gather", "c", 1, 2)
+    assert (few["timed_out"], few["remaining"], few["replies"]["2"][0]["data"]) == (False, 0, 2)
+    many = printed("gather", "c", *range(1, 201), "--replies", 2, "--timeout", 0)
+    assert many["timed_out"] and 0 < many["remaining"] == 200 - len(many["replies"])

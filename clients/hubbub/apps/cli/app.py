@@ -19,7 +19,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "read": ("wait", "pull", "read"),
         "tail": ("tail",),
         "listen": ("listen",),
-        "ask": ("ask",),
+        "ask": ("ask", "gather"),
     },
     "Channels": {
         "channels": (

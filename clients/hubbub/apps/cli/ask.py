@@ -1,4 +1,4 @@
-"""`ask`."""
+"""`ask` and `gather`."""
 
 from typing import Any
 
@@ -7,10 +7,23 @@ import click
 from hubbub.apps.cli.body import body_options, read_body
 from hubbub.apps.cli.common import TextCommand, alias_option, connect, examples
 from hubbub.apps.cli.output import note, succeed
-from hubbub.apps.cli.values import ID, JSON, NAMES, SECONDS
+from hubbub.apps.cli.values import ID, JSON, NAMES, POSITIVE, POSITIVE_SIZE, SECONDS
+from hubbub.apps.output_limit import DEFAULT_MAX_BYTES
+from hubbub.apps.reply_output import ask_result, gather_result
 from hubbub.results import Receipt
 from hubbub.steps import run
-from hubbub.verbs.ask import converse
+from hubbub.verbs import ask as asking
+
+_timeout_option = click.option(
+    "--timeout", type=SECONDS, default=30, show_default=True, help="How long to wait."
+)
+_max_bytes_option = click.option(
+    "--max-bytes",
+    type=POSITIVE_SIZE,
+    default=DEFAULT_MAX_BYTES,
+    show_default=True,
+    help="At most this much output.",
+)
 
 
 @click.command(
@@ -24,9 +37,10 @@ from hubbub.verbs.ask import converse
 @click.argument("words", nargs=-1, metavar="[TEXT]...")
 @alias_option
 @body_options
-@click.option("--to", type=NAMES, multiple=True, help="Who may answer.")
+@click.option("--to", type=NAMES, multiple=True, help="Who may answer. Default: anyone else.")
 @click.option("--data", type=JSON, help="A value to carry beside the text.")
-@click.option("--timeout", type=SECONDS, default=30, show_default=True, help="How long to wait.")
+@_timeout_option
+@_max_bytes_option
 @click.option("--resume", type=ID, help="Wait again for the reply to this question of yours.")
 def ask(
     channel: str,
@@ -38,22 +52,22 @@ def ask(
     to: tuple[list[str], ...],
     data: Any,
     timeout: float,
+    max_bytes: int,
     resume: int | None,
 ) -> None:
     """Send a question and wait for the reply to it.
 
-    A reply is a message from an addressee, sent with --in-reply-to. If someone asks you something
-    meanwhile, that comes back as `question`: answer it, then go on with --resume.
+    A reply is a message sent with --in-reply-to. Without --to, the first from anyone else counts,
+    such as a queue's worker. If someone asks you something meanwhile, that comes back as
+    `question`: answer it, then go on with --resume.
     """
-    if resume is None and not to:
-        raise click.UsageError("Missing option '--to': who is to answer?")
     if resume is not None and (words or text or stdin or body_file or to or data is not None):
         raise click.UsageError("--resume asks nothing new, so it takes no text, --to or --data.")
     session = connect(alias)
     session.require_alias()
     if resume is None:
         text = read_body(words, text, stdin, body_file, allow_empty=data is not None)
-    steps = converse(
+    steps = asking.converse(
         session,
         channel,
         text if resume is None else None,
@@ -63,9 +77,35 @@ def ask(
         resume=resume,
         on_sent=_confirm,
     )
-    succeed(run(steps).to_dict())
+    succeed(ask_result(run(steps), max_bytes))
 
 
 def _confirm(receipt: Receipt) -> None:
     """Print the question's id before waiting, so that an `ask` that is killed can be resumed."""
     note(f"# → {receipt.channel} · {receipt.recipients} recipient(s) · --resume {receipt.id}")
+
+
+@click.command(epilog=examples("hubbub gather jobs 4 5 6 --as ada --timeout 10m"))
+@click.argument("channel")
+@click.argument("ids", nargs=-1, required=True, type=ID, metavar="ID...")
+@alias_option
+@click.option(
+    "--replies", type=POSITIVE, default=1, show_default=True, help="How many each message needs."
+)
+@_timeout_option
+@_max_bytes_option
+def gather(
+    channel: str,
+    ids: tuple[int, ...],
+    alias: str | None,
+    replies: int,
+    timeout: float,
+    max_bytes: int,
+) -> None:
+    """Wait for the replies to several messages.
+
+    Replies from others count, those that have come already too, so it is safe to run again after
+    `timed_out`. If `remaining` is above 0, that many of the last ids did not fit in the output.
+    """
+    found = run(asking.gather(connect(alias), channel, ids, timeout=timeout, replies=replies))
+    succeed(gather_result(found, replies, max_bytes))

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from hubbub.apps.mcp.deliveries import Deliveries
 from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, page_result
+from hubbub.apps.reply_output import ask_result
 from hubbub.core import cursors
 from hubbub.core.retry import LISTEN
 from hubbub.core.session import Session
@@ -148,7 +149,7 @@ class Tools:
         self,
         channel: str,
         text: str | None = None,
-        to: Annotated[Aliases, Field(description="Who may answer; needed with text")] = None,
+        to: Annotated[Aliases, Field(description="Who may answer; default anyone")] = None,
         data: Data = None,
         timeout: Seconds = WAIT_SECONDS,
         resume: Annotated[
@@ -161,7 +162,7 @@ class Tools:
         steps = ask.converse(
             self._session, channel, text, to=_names(to), data=data, timeout=timeout, resume=resume
         )
-        return (await run(steps)).to_dict()
+        return ask_result(await run(steps), DEFAULT_MAX_BYTES)
 
     async def claim(
         self,
