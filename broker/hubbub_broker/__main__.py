@@ -10,6 +10,7 @@ from hubbub.errors import HubbubError
 from hubbub.home import SETTINGS_FILE, Home, access_error
 from hubbub_broker import process
 from hubbub_broker.files.disk import Disk
+from hubbub_broker.gates.curve import check_address
 from hubbub_broker.settings import load_settings
 
 
@@ -22,12 +23,17 @@ def main(disk: Disk | None = None) -> int:
     )
     parser.add_argument("--lock-fd", type=int, help="a descriptor that holds the home's lock")
     parser.add_argument("--check", action="store_true", help="only check broker.toml")
+    parser.add_argument(
+        "--held", metavar="URL", help="with --check: where a broker listens now, or `unknown`"
+    )
     options = parser.parse_args()
     os.umask(0o077)
     home = Home(options.home)
     try:
         if options.check:
-            load_settings(home.file(SETTINGS_FILE))
+            listen = load_settings(home.file(SETTINGS_FILE)).listen
+            if listen and options.held not in (listen, "unknown"):
+                check_address(listen, options.held)
             return 0
         serving = process.detach() if options.detach else None
         lock = process.take_lock(home, options.lock_fd)

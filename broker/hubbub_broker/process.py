@@ -18,6 +18,7 @@ from hubbub.errors import HubbubError
 from hubbub.home import LOG_FILE, PID_FILE, SETTINGS_FILE, Home
 from hubbub.version import VERSION
 from hubbub_broker.files.disk import Disk
+from hubbub_broker.files.lease import Lease
 from hubbub_broker.server import Server
 from hubbub_broker.settings import load_settings
 
@@ -119,12 +120,15 @@ def serve(
     settings = load_settings(home.file(SETTINGS_FILE))
     settings = replace(settings, listen=listen or settings.listen)
     _start_logging(to_stderr=serving is None)
+    disk.use_lease(Lease(home, lock))
+    # A broker that is resumed without its lock must not even acknowledge a write that it had begun.
+    signal.signal(signal.SIGCONT, lambda *_: disk.renew_lease())
     # These signals are blocked until there is a broker to stop. The threads that the server starts
     # inherit the block and keep it, so only this thread ever receives them.
     stop_signals = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
     Path(home.stopped_file).unlink(missing_ok=True)
-    server = Server(home, lock, settings, disk)
+    server = Server(home, settings, disk)
 
     def stop(*_: object) -> None:
         server.broker.stopping = True
@@ -143,6 +147,7 @@ def serve(
     except Exception:
         logger.exception("the broker failed")
         sys.exit(1)
+    disk.renew_lease()
     if server.broker.stopping:
         with contextlib.suppress(OSError):
             Path(PID_FILE).unlink(missing_ok=True)

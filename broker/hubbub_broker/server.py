@@ -26,12 +26,11 @@ TICK_SECONDS = 0.25
 class Server:
     """Owns the broker, its gates and the loop that drives them.
 
-    It must be made and used while the home's lock is held and the home is the working folder.
+    It must be made and used while the disk has the home's lease and the home is the working folder.
     """
 
-    def __init__(self, home: Home, lock: int, settings: Settings, disk: Disk) -> None:
+    def __init__(self, home: Home, settings: Settings, disk: Disk) -> None:
         self._home = home
-        self._lock = lock
         keep_freed_buffers()
         verbs.register_all()
         self.broker = broker = Broker(disk, settings)
@@ -60,9 +59,10 @@ class Server:
         return paths
 
     def serve(self) -> None:
-        """Serve until asked to stop, or until the home is no longer this broker's."""
-        while not self.broker.stopping and self._owns_home() and self._is_reachable():
+        """Serve until asked to stop, or until clients can no longer find this broker."""
+        while not self.broker.stopping and self._is_reachable():
             self._serve_until(monotonic() + TICK_SECONDS)
+            self.broker.disk.renew_lease()
             self.broker.tick(monotonic())
             if self.broker.settings.listen:
                 self._renew_curve_gate(self.broker.settings.listen)
@@ -90,28 +90,19 @@ class Server:
             else:
                 self.broker.gates.append(self._curve)
 
-    def _owns_home(self) -> bool:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if os.path.samestat(os.stat(self._home.lock_file), os.fstat(self._lock)):
-                return True
-        return False
-
     def _is_reachable(self) -> bool:
         """A broker whose sockets were removed makes way for one that clients can find."""
         return all(map(os.path.exists, self._socket_paths.values()))
 
     def close(self) -> None:
         self.broker.shares.close()
-        if self._owns_home():
-            self.broker.store.close()
-            for path in self._socket_paths.values():
-                with contextlib.suppress(OSError):
-                    os.unlink(path)
+        self.broker.store.close()
+        self.broker.disk.renew_lease()  # or the sockets may be those of another broker
+        for path in self._socket_paths.values():
             with contextlib.suppress(OSError):
-                os.rmdir(self._socket_folder)
-        else:
-            # Another broker may own these files by now, so nothing more is written to them.
-            logger.error("the home or its lock was removed; stopping")
+                os.unlink(path)
+        with contextlib.suppress(OSError):
+            os.rmdir(self._socket_folder)
         for gate in self.broker.gates:
             gate.close()
         self._loop.close()

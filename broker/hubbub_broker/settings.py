@@ -9,6 +9,7 @@ from typing import Any
 from hubbub.errors import HubbubError, bad_request
 from hubbub.units import parse_bytes, parse_seconds
 from hubbub.wire.names import channel_name
+from hubbub.wire.remote import endpoints
 from hubbub_broker.log.retention import Retention
 
 
@@ -37,6 +38,12 @@ def _fsync_mode(value: Any) -> str:
     if mode not in ("interval", "always"):
         raise bad_request(f'it must be "interval" or "always", not {value!r}')
     return mode
+
+
+def _listen_url(value: Any) -> str:
+    if url := str(value).strip():
+        endpoints(url)
+    return url
 
 
 def _at_least(least: int, parse: Callable[[Any], float]) -> Callable[[Any], float]:
@@ -81,7 +88,7 @@ _PARSERS: Parsers = {
     "fsync": _fsync_mode,
     "presence_lease": _at_least(1, parse_seconds),
     "segment_bytes": _at_least(1, parse_bytes),
-    "listen": lambda value: str(value).strip(),
+    "listen": _listen_url,
 }
 
 

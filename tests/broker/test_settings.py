@@ -47,6 +47,8 @@ def test_settings_are_read_as_editors_save_them(load, how):
         ("retain_age = -1", "retain_age: -1 is not a duration"),
         ('retain_age = "6M"', "minutes or months"),
         ("retain_bytes = true", "retain_bytes: True is not a size"),
+        ('listen = "127.0.0.1:7700"', "listen: .* write it as tcp://HOST:PORT"),
+        ("listen = 7700", "listen: .* write it as tcp://HOST:PORT"),
         ("channels = 3", r"as in \[channels.builds\]"),
         ('[channels]\nretain_age = "1d"', r"as in \[channels.builds\]"),
         ('[channel.a]\nretain_age = "1d"', "try channels"),

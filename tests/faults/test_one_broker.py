@@ -2,11 +2,15 @@
 
 import fcntl
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
+import pytest
+
 from hubbub.home import Home
+from tests.harness import in_thread, texts
 from tests.support import DEADLINE, HUBBUB, broker_pid, is_alive, kill_broker, until
 
 
@@ -70,3 +74,54 @@ def test_a_client_without_standard_input_starts_a_broker(home, cli):
     )
     assert starts(home) == 1
     assert cli("pull", "c", "--since", 0)["messages"][0]["text"] == "hello"
+
+
+# A broker that waits for a line of input when it meets a text, as if frozen with no signal.
+BROKER_THAT_STALLS = """
+import os, signal, sys
+from hubbub_broker.__main__ import main
+from hubbub_broker.files.disk import Disk
+
+append, pwrite = Disk.append, os.pwrite
+
+def stall(data):
+    if b"stalled" in data:
+        print(flush=True)
+        input()
+
+def late_append(disk, path, data, end):
+    stall(data)
+    append(disk, path, data, end)
+
+def late_pwrite(descriptor, data, position):
+    stall(data)
+    written = pwrite(descriptor, data, position)
+    signal.raise_signal(signal.SIGCONT)  # Python would handle it at this point too
+    return written
+
+if sys.argv.pop() == "before its check":
+    Disk.append = late_append
+else:
+    os.pwrite = late_pwrite
+main()
+"""
+
+
+@pytest.mark.parametrize("where", ["before its check", "after its check"])
+def test_a_broker_that_resumes_without_its_lock_harms_nothing(home, connect, request, where):
+    command = [sys.executable, "-c", BROKER_THAT_STALLS, where]
+    old = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    request.addfinalizer(old.kill)
+    until(lambda: broker_pid(home))
+    ada = connect("ada")
+    ada.send("c", "first")
+    stalled = in_thread(ada.send, "c", "stalled")
+    old.stdout.readline()
+    (home / "lock").unlink()
+    shutil.rmtree(home / "run")
+    bob = connect("bob")
+    assert bob.send("c", "acknowledged").id == 2
+    old.communicate("\n", DEADLINE)
+    assert stalled().id == 3
+    assert texts(bob.pull("c", since=0)) == ["first", "acknowledged", "stalled"]
+    assert not (home / "damaged").exists()

@@ -13,8 +13,10 @@ needs none either, since its stream decides its ids.
 """
 
 import contextlib
+import logging
 import subprocess
 import sys
+import uuid
 from functools import cache
 
 from hubbub.errors import too_large
@@ -24,6 +26,8 @@ from hubbub_broker.channels.meta import Meta
 from hubbub_broker.files import record_file
 from hubbub_broker.files.disk import Disk, parent_of
 
+logger = logging.getLogger(__name__)
+
 _FIRST_STRIDE = 1 << 12
 _LONGEST_STRIDE = 1 << 22
 _STRIDE_GROWTH = 32
@@ -31,10 +35,23 @@ _STRIDE_GROWTH = 32
 
 @cache
 def boot_id() -> str:
-    if sys.platform == "darwin":
-        return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]).decode()
-    with open("/proc/sys/kernel/random/boot_id") as file:
-        return file.read().strip()
+    """If a sandbox hides the boot's id, this process counts as a boot of its own.
+
+    That is safe: after a kill, ids jump to the ceiling as they do after power loss.
+    """
+    try:
+        if sys.platform == "darwin":
+            command = ["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"]
+            found = subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True)
+        else:
+            with open("/proc/sys/kernel/random/boot_id") as file:
+                found = file.read().strip()
+        uuid.UUID(found.strip())
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        logger.warning("cannot read the boot id, so ids will skip after a crash: %s", error)
+        # A mark is overwritten in place, so this is as long as the real one, with sysctl's newline.
+        return str(uuid.uuid4()) + ("\n" if sys.platform == "darwin" else "")
+    return found
 
 
 class Ids:

@@ -2,18 +2,23 @@
 
 Paths are relative to the home, which is the broker's working folder. Only the loop calls in here.
 Background threads fsync, by path, and free the space of what is deleted. They share no descriptor
-with the loop.
+with the loop. Every method that changes a file first makes sure of the broker's `Lease`.
 """
 
 import contextlib
+import errno
 import fcntl
 import logging
+import math
 import os
 import shutil
 import sys
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from time import monotonic
 from typing import NamedTuple
+
+from hubbub_broker.files.lease import Lease
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +32,8 @@ _REWRITE_BYTES = 1 << 20
 _SLOW_TO_FREE_BYTES = 1 << 20
 # The position noted for a path that needs an fsync but has no changed bytes, such as a folder.
 _NO_DATA = sys.maxsize
+# How a file system or a sandbox refuses F_FULLFSYNC, as opposed to failing at it.
+_UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL, errno.EPERM)
 
 
 def parent_of(path: str) -> str:
@@ -59,6 +66,32 @@ class Disk:
         # Set from a failed fsync until one succeeds. No message may be accepted meanwhile.
         self.failure: OSError | None = None
         self._repairing: OSError | None = None  # the failure that ends if this round succeeds
+        self._lease: Lease | None = None
+        self._lease_ends = math.inf
+        self._detached: set[str] = set()  # the files that a predecessor cannot have open
+
+    def use_lease(self, lease: Lease) -> None:
+        self._lease = lease
+        self.renew_lease()
+
+    def renew_lease(self) -> None:
+        """Does not return if the home is no longer this broker's."""
+        if self._lease is not None:
+            ends = self._lease.renew()
+            # While a predecessor lives, every append must come by `_prepare_append`.
+            self._lease_ends = -math.inf if self._lease.has_predecessor() else ends
+
+    def _check_lease(self) -> None:
+        if monotonic() > self._lease_ends:
+            self.renew_lease()
+
+    def _prepare_append(self, path: str, end: int) -> int:
+        """Renew the lease, and return a descriptor for a file that only this broker writes to."""
+        self.renew_lease()
+        if self._lease_ends == -math.inf and path not in self._detached:
+            self.replace(path, self.read_all(path)[:end])
+            self._detached.add(path)
+        return self._descriptor(path, create=True)
 
     def check_sound(self) -> None:
         """Raise if fsync is failing, since nothing written now could be promised to last."""
@@ -70,6 +103,7 @@ class Disk:
         if descriptor is None:
             if len(self._descriptors) >= self._most_open:
                 os.close(self._descriptors.pop(next(iter(self._descriptors))))
+            self._check_lease()
             flags = os.O_RDWR | (os.O_CREAT if create else 0)
             descriptor = self._descriptors[path] = os.open(path, flags, 0o600)
         return descriptor
@@ -97,6 +131,8 @@ class Disk:
     def append(self, path: str, data: bytes, end: int) -> None:
         """Write at `end`, the file's size. On failure the file is left at that size."""
         descriptor = self._descriptors.get(path) or self._descriptor(path, create=True)
+        if monotonic() > self._lease_ends:
+            descriptor = self._prepare_append(path, end)
         if not end:
             self.note_unsynced(parent_of(path))
         self.unsynced.setdefault(path, end)
@@ -110,21 +146,25 @@ class Disk:
 
     def overwrite_volatile(self, path: str, data: bytes) -> None:
         """Write a small file of fixed size that need only outlive the process, not the machine."""
+        self._check_lease()
         os.pwrite(self._descriptor(path, create=True), data, 0)
 
     def truncate(self, path: str, size: int) -> None:
+        self._check_lease()
         os.ftruncate(self._descriptor(path), size)
         self.note_unsynced(path, size)
 
     def replace(self, path: str, data: bytes, *, durable: bool = True) -> None:
         """Swap in new content whole. Unless `durable`, power loss may leave the file empty."""
         temporary = path + UNFINISHED
+        self._check_lease()
         try:
             with open(temporary, "wb") as file:
                 file.write(data)
             if durable:
                 self.sync_now([temporary])
             self._close_under(path)
+            self._check_lease()
             os.replace(temporary, path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -134,12 +174,14 @@ class Disk:
             self.sync_now([parent_of(path)])
 
     def make_folder(self, path: str) -> None:
+        self._check_lease()
         with contextlib.suppress(FileExistsError):
             os.mkdir(path, 0o700)
             self.note_unsynced(parent_of(path))
 
     def move(self, source: str, target: str) -> None:
         self._close_under(source)
+        self._check_lease()
         os.rename(source, target)
         # Paths that await an fsync are noted anew, since their old names no longer find them.
         for paths in (self.unsynced, self._round.paths if self._round else {}):
@@ -149,6 +191,7 @@ class Disk:
 
     def remove(self, path: str) -> None:
         self._close_under(path)
+        self._check_lease()
         with contextlib.suppress(FileNotFoundError):
             # Space is freed by the last close, which for a large file would stall the loop.
             held = os.open(path, os.O_RDONLY) if self.size(path) > _SLOW_TO_FREE_BYTES else None
@@ -161,6 +204,7 @@ class Disk:
 
     def remove_folder_later(self, path: str) -> None:
         """Delete an unused folder in the background, since gigabytes would stall the loop."""
+        self._check_lease()
         self._remover.submit(shutil.rmtree, path, ignore_errors=True)
 
     def note_unsynced(self, path: str, position: int = _NO_DATA) -> None:
@@ -251,6 +295,7 @@ class Disk:
                     continue
                 with contextlib.suppress(FileNotFoundError):
                     while data := self.read(path, position, _REWRITE_BYTES):
+                        self._check_lease()
                         position += os.pwrite(self._descriptor(path), data, position)
         except OSError:
             return False
@@ -270,7 +315,12 @@ class Disk:
     def flush(self, descriptor: int) -> None:
         """The one call that makes anything durable."""
         if sys.platform == "darwin":
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync stops at the drive's cache there
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync stops at the drive's cache there
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
+                os.fsync(descriptor)
         else:
             os.fdatasync(descriptor)
 

@@ -51,9 +51,7 @@ class CurveGate(ZeromqGate):
         try:
             self.bind(addresses, options)
         except zmq.ZMQError as error:
-            raise HubbubError(
-                "cannot_start", f"cannot listen on {url} and the two ports after it: {error}"
-            ) from None
+            raise _cannot_listen(url, error) from None
 
     @property
     def is_stale(self) -> bool:
@@ -80,6 +78,25 @@ class CurveGate(ZeromqGate):
     def reply(self, peer: ZeromqPeer, ref: Any, error: dict[str, Any] | None, result: Any) -> bool:
         # A request that was parked before the revocation is not checked again when it is woken.
         return not self.is_stale and super().reply(peer, ref, error, result)
+
+
+def check_address(url: str, held: str | None) -> None:
+    """Raise if the gate could not open there once the broker that listens on `held` has stopped."""
+    held_ports = {urlsplit(each).port for each in endpoints(held).values()} if held else set()
+    for address in endpoints(_with_numeric_host(url)).values():
+        with zmq.Context() as context, context.socket(zmq.PUSH) as probe:
+            probe.set(zmq.IPV6, "[" in address)
+            try:
+                probe.bind(address)
+            except zmq.ZMQError as error:
+                if error.errno != zmq.EADDRINUSE or urlsplit(address).port not in held_ports:
+                    raise _cannot_listen(url, error) from None
+
+
+def _cannot_listen(url: str, error: zmq.ZMQError) -> HubbubError:
+    return HubbubError(
+        "cannot_start", f"cannot listen on {url} and the two ports after it: {error}"
+    )
 
 
 def _with_numeric_host(url: str) -> str:

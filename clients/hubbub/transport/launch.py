@@ -13,11 +13,15 @@ def broker_command(home: Home, *flags: str) -> list[str]:
     return [sys.executable, "-P", "-m", "hubbub_broker", "--home", home.path, *flags]
 
 
-def settings_mistake(home: Home) -> str | None:
-    """What in the home's broker.toml would keep a broker from starting."""
+def settings_mistake(home: Home, held: str | None) -> str | None:
+    """What in the home's broker.toml would keep a broker from starting.
+
+    `held` is the URL on which the present broker listens, or "unknown" if it cannot be asked.
+    """
     if not os.path.exists(home.file(SETTINGS_FILE)):
         return None
-    check = subprocess.run(broker_command(home, "--check"), capture_output=True, check=False)
+    command = broker_command(home, "--check", f"--held={held or ''}")
+    check = subprocess.run(command, capture_output=True, check=False)
     complaint = check.stderr.decode(errors="replace").strip().removeprefix("hubbub: ")
     return complaint if check.returncode else None
 

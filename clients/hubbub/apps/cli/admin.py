@@ -56,7 +56,7 @@ def restart() -> None:
     """
     home = _local_home("restart")
     _check_writable(home)
-    if mistake := settings_mistake(home):
+    if mistake := settings_mistake(home, _listen_url(home)):
         raise Unavailable("cannot_start", f"{mistake}. Nothing was stopped or started")
     previous_pid = stop_broker(home)
     succeed({"daemon": True, **run(admin.info(connect())), "previous_pid": previous_pid})
@@ -97,6 +97,14 @@ def _check_writable(home: Home) -> None:
         os.close(os.open(home.lock_file, os.O_RDWR | os.O_CREAT, 0o600))
     except OSError as error:
         raise access_error(error, f"write to {home.path}") from error
+
+
+def _listen_url(home: Home) -> str | None:
+    try:
+        url: str | None = (_ask_if_running(home, "info") or {}).get("listen")
+    except Refused:  # a broker of another protocol understands only `stop`
+        return "unknown"
+    return url
 
 
 def _ask_if_running(home: Home, verb: str) -> Any:

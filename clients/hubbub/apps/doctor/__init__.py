@@ -16,12 +16,14 @@ def examine(
 ) -> dict[str, Any]:
     """`track` is given the files to verify, and may show progress as it yields them."""
     report: dict[str, Any] = {"home": home.path, "version": VERSION, **files.survey(home)}
-    if mistake := settings_mistake(home):
-        report["settings_error"] = mistake
     if verify:
         report["verify"] = files.verify(home, track)
     # Listing makes the broker open and repair every channel, so it is done only where it is needed.
     report |= brokers.ask(home, wants_list=files.has_shared_channels(home))
+    broker = report["broker"]
+    held = broker.get("listen") if broker["state"] in ("running", "stopped") else "unknown"
+    if mistake := settings_mistake(home, held):
+        report["settings_error"] = mistake
     report["other_brokers"] = brokers.others(home)
     hints = list(advise(report))
     healthy = not any(hint.is_problem for hint in hints)

@@ -77,7 +77,8 @@ def _running() -> list[tuple[int, str]]:
     found = []
     with contextlib.suppress(OSError, psutil.Error):  # a sandbox may hide the process table
         for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
+            # On macOS, psutil raises SystemError for a command line that it may not read.
+            with contextlib.suppress(OSError, SystemError, psutil.Error):
                 if process.uids().real == os.getuid() and _is_broker(process.cmdline()):
                     found.append((process.pid, _home_of(process)))
     return found

@@ -125,3 +125,12 @@ def test_restart_stops_no_broker_that_it_could_not_start_again(connect, home, mo
         assert invoke(["restart"]) == 1
     assert json.loads(capfd.readouterr().out)["error"] == "denied"
     assert broker_pid(home) == pid
+
+
+def test_restart_stops_no_broker_for_a_port_that_another_program_holds(cli, configure, home):
+    pid = cli("start")["pid"]
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        configure(f'listen = "tcp://127.0.0.1:{taken.getsockname()[1]}"')
+        assert "cannot listen on" in cli.fails("restart")["message"]
+        assert "cannot listen on" in cli("doctor")["settings_error"]
+    assert broker_pid(home) == pid

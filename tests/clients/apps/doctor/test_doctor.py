@@ -160,3 +160,11 @@ def test_each_trouble_gets_one_hint(change, words):
     assert list(advise(WELL)) == []
     (hint,) = advise(WELL | change)
     assert hint.is_problem and words in hint.text
+
+
+def test_a_command_line_that_cannot_be_read_is_passed_over(home, monkeypatch):
+    def refuse(process):
+        raise SystemError("returned a result with an exception set")
+
+    monkeypatch.setattr("psutil.Process.cmdline", refuse)
+    assert doctor.examine(Home(home), verify=False)["other_brokers"] == []
