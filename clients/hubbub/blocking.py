@@ -14,6 +14,7 @@ import math
 import os
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from time import monotonic
 from typing import Any, Self, TextIO, cast, overload
 
@@ -68,8 +69,20 @@ class Subscription(SubscriptionCore):
                 return given
         return run(self._recv(deadline, timeout))
 
-    def __iter__(self) -> Self:
-        return self
+    def __iter__(self) -> Iterator[Message]:
+        return self if self._feed.is_caught_up else chain.from_iterable(self._in_pages())
+
+    def _in_pages(self) -> Iterator[Iterator[Message]]:
+        """Give a backlog a page at a time, which spares each message a call of `__next__`.
+
+        Errors arise in the iterators given and not here, so iteration can go on after one.
+        """
+        singly = iter(self.__next__, None)
+        yield islice(singly, 1)  # taking one message fetches its whole page
+        while self._run_messages:
+            yield self._run
+            yield islice(singly, 1)
+        yield singly
 
     def __next__(self) -> Message:
         for message in self._run:

@@ -54,7 +54,7 @@ class SubscriptionCore:
 
     def _end_run(self) -> None:
         self._note_given()
-        self._run_messages, self._run = [], iter(())
+        self._run_messages.clear()  # which also ends `_run`, for whoever holds it
 
     def _begin_wait(self, timeout: float | None) -> Poller | None:
         """The short way to `_recv`. Wait on the result, and then call `_end_wait` in any case."""

@@ -17,7 +17,7 @@ from hubbub.steps.forks import reset_after_fork
 from hubbub.verbs.queues import Claims, J, JobCore, ack
 
 # Claiming ahead begins after this many turns in a row of at most this length.
-_QUICK_TURNS = 8
+_QUICK_TURNS = 2
 QUICK_SECONDS = 0.02
 # A spare that has waited this long is handed back.
 SPARE_SECONDS = 0.05
