@@ -18,7 +18,7 @@ from hubbub.core.retry import (
     claim_within,
     raise_unless_away,
 )
-from hubbub.core.session import Session
+from hubbub.core.session import Connection, Session
 from hubbub.errors import HubbubError, Refused, Unavailable
 from hubbub.message import Message, new_tuple
 from hubbub.steps import Steps, pause
@@ -112,10 +112,12 @@ class Claims:
         yield from pause(PAUSE_SECONDS)
         return {"caught_up": True}
 
-    def _request(self, claim: dict[str, Any], retry: Retry = CLAIM) -> Steps[dict[str, Any]]:
+    def _request(
+        self, claim: dict[str, Any], retry: Retry = CLAIM, begun: Connection | None = None
+    ) -> Steps[dict[str, Any]]:
         self._latest_claim = claim
         try:
-            reply: dict[str, Any] = yield from self.session.call("claim", claim, retry)
+            reply: dict[str, Any] = yield from self.session.call("claim", claim, retry, begun)
         except BaseException as error:
             if not isinstance(error, HubbubError):
                 self._unwanted.append(claim)

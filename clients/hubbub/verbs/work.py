@@ -5,11 +5,12 @@ spare. A spare is handed back, without counting an attempt, if the loop ends, th
 the worker does not take it at once.
 """
 
+import contextlib
 import threading
 from time import monotonic
 from typing import Any
 
-from hubbub.core.retry import KEYED_WRITE
+from hubbub.core.retry import KEYED_WRITE, SHORT_WAY_SECONDS
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.steps import Steps, run
@@ -85,14 +86,21 @@ class WorkLoop(Claims):
             and self._quick_turns >= _QUICK_TURNS
             and self._lease >= _SHORTEST_LEASE_SECONDS
         ):
-            claim = {**self.arguments, "ack": job.token}
-            try:
-                reply = yield from self._request(claim, KEYED_WRITE)
-            except Refused:
-                pass  # perhaps only the claim was refused, so try a plain ack below
-            else:
-                if "token" in reply and not self._keep(job, (claim, reply, monotonic())):
-                    yield from self.undo(claim)
+            session, claim = self.session, {**self.arguments, "ack": job.token}
+            if connection := session.begin("claim", claim):
+                try:
+                    if (yield connection.readable, monotonic() + SHORT_WAY_SECONDS):
+                        reply = session.finish(connection)
+                except BaseException:
+                    session.drop(connection)
+                    self._unwanted.append(claim)
+                    raise
+            if reply is None:
+                # Perhaps only the claim is refused, so a plain ack is tried below.
+                with contextlib.suppress(Refused):
+                    reply = yield from self._request(claim, KEYED_WRITE, connection)
+            if reply and "token" in reply and not self._keep(job, (claim, reply, monotonic())):
+                yield from self.undo(claim)
         if reply is None:
             yield from ack(self.session, self.channel, job.token, group=self.group)
         if is_first:
