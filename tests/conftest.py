@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 def home(tmp_path, monkeypatch):
     """The test's own HUBBUB_HOME, not yet created. Its broker is ended afterwards."""
     for name in list(os.environ):
-        if name.startswith(("HUBBUB_", "GRAPEVINE_", "COMM_DIR")):
+        if name.startswith(("HUBBUB_", "GRAPEVINE_", "COMM_DIR", "CLAUDE_CODE_", "CODEX_")):
             monkeypatch.delenv(name)
     path = tmp_path / "home"
     monkeypatch.setenv("HUBBUB_HOME", str(path))

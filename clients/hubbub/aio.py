@@ -41,6 +41,7 @@ from hubbub.verbs import grep as searching
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
 from hubbub.verbs import send as sending
+from hubbub.verbs import unread as counting
 from hubbub.verbs import wait as waiting
 from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, SUMMARY_TIMEOUT_SECONDS, Context, views
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
@@ -646,6 +647,16 @@ class Client:
         """
         steps = channel_verbs.who(self._session, channel, verbose=verbose)
         return cast(dicts.Roster | dicts.Rosters, await self._request(steps))
+
+    async def unread(
+        self, *, for_me: bool = False, timeout: float | None = 0
+    ) -> dicts.UnreadCounts:
+        """Return how many messages this alias has yet to read, by channel. Moves no cursor.
+
+        Raises Refused if the client has no alias.
+        """
+        steps = counting.unread(self._session, for_me=for_me, timeout=timeout)
+        return cast(dicts.UnreadCounts, await run(steps))
 
     async def topic(self, channel: str, text: str | None = None) -> dicts.Topic:
         """Return a channel's topic, after setting it to `text` if that is given.

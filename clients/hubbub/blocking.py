@@ -35,6 +35,7 @@ from hubbub.verbs import grep as searching
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
 from hubbub.verbs import send as sending
+from hubbub.verbs import unread as counting
 from hubbub.verbs import wait as waiting
 from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, SUMMARY_TIMEOUT_SECONDS, Context, views
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
@@ -628,6 +629,18 @@ class Client:
         """
         steps = channel_verbs.who(self._session, channel, verbose=verbose)
         return cast(dicts.Roster | dicts.Rosters, run(steps))
+
+    def unread(self, *, for_me: bool = False, timeout: float | None = 0) -> dicts.UnreadCounts:
+        """Return how many messages this alias has yet to read, by channel. Moves no cursor.
+
+        Raises Refused if the client has no alias.
+
+        It covers every channel that the alias reads, writes in or is addressed in, and leaves out
+        those with none. With a timeout, it waits until there is one. `for_me` counts only the
+        messages that would end a `wait` with that option.
+        """
+        steps = counting.unread(self._session, for_me=for_me, timeout=timeout)
+        return cast(dicts.UnreadCounts, run(steps))
 
     def topic(self, channel: str, text: str | None = None) -> dicts.Topic:
         """Return a channel's topic, after setting it to `text` if that is given.

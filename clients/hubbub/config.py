@@ -1,4 +1,4 @@
-"""A home's `config.json`, which holds the alias under which the human joins."""
+"""A home's `config.json`: the alias under which the human joins, and a limit on wakes."""
 
 import json
 import os
@@ -9,6 +9,8 @@ from hubbub.errors import HubbubError, Refused
 from hubbub.home import CONFIG_FILE, Home
 from hubbub.wire.names import alias_key
 
+DEFAULT_MAX_WAKES = 20
+
 
 def saved_alias(home: Home) -> str | None:
     alias: str | None = _load(home).get("alias")
@@ -18,6 +20,14 @@ def saved_alias(home: Home) -> str | None:
         except Refused:
             raise _bad_file(home, f"{alias!r:.80} cannot be an alias") from None
     return alias
+
+
+def max_wakes(home: Home) -> int:
+    """How often messages may wake an agent before a person must write to it again."""
+    limit = _load(home).get("max_wakes", DEFAULT_MAX_WAKES)
+    if type(limit) is not int or limit < 0:
+        raise _bad_file(home, f"max_wakes must be a whole number from 0 up, not {limit!r:.80}")
+    return limit
 
 
 def save_alias(home: Home, alias: str) -> None:

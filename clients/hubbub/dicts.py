@@ -75,6 +75,13 @@ class Rosters(TypedDict):
     channels: list[Roster]
 
 
+class UnreadCounts(TypedDict):
+    """How many messages await an alias in each channel that has any, and in all."""
+
+    channels: dict[str, int]
+    total: int
+
+
 class Topic(TypedDict):
     """A channel's topic. If the call set it, `id` is that of the message which did so."""
 

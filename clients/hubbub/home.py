@@ -12,6 +12,7 @@ from hubbub.errors import Unavailable
 
 # The names of everything at the top of a home. docs/log-format.md describes the contents.
 CHANNELS_FOLDER = "channels"
+CONVERSATIONS_FOLDER = "conversations"  # which alias each conversation in a runtime has
 DAMAGED_FOLDER = "damaged"  # bytes that failed their checksum
 SOCKET_FOLDER = "run"
 TRASH_FOLDER = "trash"  # snapshots of closed and reset channels

@@ -154,6 +154,8 @@ def test_returned_dicts_have_their_declared_keys(join, channel, tmp_path):
     with bob.subscribe(channel):
         assert check("who", channel, verbose=True)["readers"]
         assert check("who")["channels"]
+    bob.send(channel, "news", to="ada")
+    assert check("unread")["channels"]
     check("list")
     check("info")
     check("stats")

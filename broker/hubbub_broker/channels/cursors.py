@@ -49,6 +49,11 @@ class Cursors:
         saved = self.journal.get(key) or self.journal.get(f"@{key}")
         return CursorRecord(*saved) if saved else CursorRecord(alias)
 
+    def read_upto(self, key: str) -> int | None:
+        """How far the alias with this key has read, or None if it has never read here."""
+        saved = self.journal.get(key)
+        return CursorRecord(*saved).read_upto if saved else None
+
     def by_alias_key(self) -> dict[str, CursorRecord]:
         return {key: CursorRecord(*saved) for key, saved in self.journal.values.items()}
 

@@ -36,6 +36,8 @@ class Ledger:
         self.keys: OrderedDict[tuple[str, SendKey], tuple[int, int, int]] = OrderedDict()
         # By alias key: the alias as it was last spelt, and the id and time of its last message.
         self.senders: OrderedDict[str, tuple[str, int, int]] = OrderedDict()
+        # The keys of the aliases that a `to` or a mention has named, as an ordered set.
+        self.addressees: OrderedDict[str, None] = OrderedDict()
 
     def record(
         self,
@@ -65,6 +67,11 @@ class Ledger:
             for text, extra in zip(texts, extras, strict=True):
                 if extra and extra.get("kind") == "topic":
                     self.topic = text or None
+                if extra and ("to" in extra or "mentions" in extra):
+                    for alias in (*extra.get("to", ()), *extra.get("mentions", ())):
+                        self.addressees[alias_key(alias)] = None
+                    while len(self.addressees) > MAX_SENDERS:
+                        self.addressees.popitem(last=False)
 
     def _forget_old_keys(self, now: int) -> None:
         oldest_kept = now - KEY_WINDOW_SECONDS * 1000
@@ -85,7 +92,7 @@ class Ledger:
     @property
     def entry_count(self) -> int:
         """A measure of the memory that the ledger takes."""
-        return len(self.keys) + len(self.senders)
+        return len(self.keys) + len(self.senders) + len(self.addressees)
 
     def last_id_by_another(self, sender_key: str) -> int:
         for other_key in reversed(self.senders):
@@ -105,6 +112,7 @@ class Ledger:
             "turns_from": self.turns_from,
             "keys": list(self.keys.items()),
             "speakers": list(self.senders.items()),
+            "addressees": list(self.addressees),
         }
 
     @classmethod
@@ -113,6 +121,7 @@ class Ledger:
         ledger.upto, ledger.turns = saved["upto"], saved["turns"]
         ledger.keys.update((tuple(key), tuple(entry)) for key, entry in saved["keys"])
         ledger.senders.update((key, tuple(entry)) for key, entry in saved["speakers"])
+        ledger.addressees.update(dict.fromkeys(saved.get("addressees", ())))
         return ledger
 
 

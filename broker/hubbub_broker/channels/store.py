@@ -20,6 +20,7 @@ from hubbub.home import CHANNELS_FOLDER, FORMAT_FILE, SPENT_IDS_FOLDER, TRASH_FO
 from hubbub.wire.names import is_stored_name
 from hubbub.wire.records import FILE_HEADER, FORMAT, check_format, seal
 from hubbub_broker.channels import removal
+from hubbub_broker.channels.backlogs import Backlog, all_backlogs
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.expiry import expire
 from hubbub_broker.channels.meta import Loss, Meta
@@ -60,7 +61,9 @@ class Store:
             entry.name for entry in os.scandir(CHANNELS_FOLDER) if _is_channel(entry)
         )
         self.loaded: dict[str, Channel] = {}
-        self._now = time.monotonic()
+        # What was unread in each channel when it was unloaded, so that `unread` need not load it.
+        self.backlogs: dict[str, dict[str, Backlog] | None] = {}
+        self.now = time.monotonic()  # as of the last tick
         self._sweep_at = self._trash_sweep_at = -math.inf
         self._expiry_schedule = ExpirySchedule(self.names)
 
@@ -81,7 +84,7 @@ class Store:
             if not self.exists(name):
                 return None
             channel = self._load(name)
-        channel.used_at = self._now
+        channel.used_at = self.now
         return channel
 
     def get(self, name: str) -> Channel:
@@ -108,8 +111,9 @@ class Store:
         folder = f"{CHANNELS_FOLDER}/{name}"
         self._disk.make_folder(folder)
         channel = Channel(self._disk, self._settings, name, folder, self.spent_ids(name))
-        channel.used_at = self._now
+        channel.used_at = self.now
         self.loaded[name] = channel
+        self.backlogs.pop(name, None)
         return channel
 
     def _create(self, name: str) -> Channel:
@@ -136,6 +140,8 @@ class Store:
         if channel.is_loaded:
             channel.unload()
             del self.loaded[channel.name]
+            with suppress(OSError, HubbubError):
+                self.backlogs[channel.name] = all_backlogs(channel)
             self._expiry_schedule.set(channel.name, next(channel.expiry_times(), math.inf))
 
     def spent_ids(self, name: str) -> Loss | None:
@@ -177,6 +183,7 @@ class Store:
         self._disk.make_folder(TRASH_FOLDER)  # a person may have removed it
         target = removal.trash_path(channel.name, now_ms(), purge=purge)
         self.unload(channel)
+        self.backlogs.pop(channel.name, None)
         try:
             self._disk.move(channel.folder, target)
         finally:
@@ -188,7 +195,7 @@ class Store:
         return os.path.abspath(target)
 
     def tick(self, now: float) -> None:
-        self._now = now
+        self.now = now
         if self._disk.failure:
             return  # upkeep waits for fsyncs, and would pile up
         if now >= self._sweep_at:

@@ -42,6 +42,7 @@ logger = logging.getLogger(__name__)
 
 # A larger write fans out as its last id only, which bounds what a stalled subscriber can hold.
 INLINE_BYTES = 96 << 10
+ANY_CHANNEL = "*"  # for `wake_on_message`
 _STAGED_BYTES = 1 << 20
 _SIMILAR_NAMES_SECONDS = 5.0
 
@@ -237,6 +238,8 @@ class Broker:
             self._woken.update(waiting)
         if self._woken_by:
             self._woken.update(dict.fromkeys(self._woken_by.pop(channel.name, ())))
+            if ANY_CHANNEL in self._woken_by:
+                self._woken.update(dict.fromkeys(self._woken_by.pop(ANY_CHANNEL)))
 
     def write_marks(self) -> None:
         """Save the next id of each channel written to. Called before sleeping and at each tick."""

@@ -45,7 +45,7 @@ def wait(
         first_round = again
     check_budget(limit, max_bytes)
     starts = cursors.starts_by_channel(channels, since, "stored")
-    addressee = _Addressee(session, deadline) if for_me else None
+    addressee = Addressee(session, deadline) if for_me else None
     poll = LongPoll(session, starts, include_own, human, max_bytes, first_round)
     page = None
     try:
@@ -128,7 +128,7 @@ def _read(
     return page
 
 
-class _Addressee:
+class Addressee:
     """Decides which messages are for a session's alias, during one wait."""
 
     def __init__(self, session: Session, deadline: float) -> None:
@@ -142,7 +142,7 @@ class _Addressee:
         self._match = None
         while spans := (yield from poll.next(self._deadline, True)):
             for message in (each for span in spans.values() for each in span.messages):
-                if (yield from self._wants(message)):
+                if (yield from self.wants(message)):
                     self._match = message
                     poll.rewind()
                     return (yield from poll.next(self._deadline, False))
@@ -151,7 +151,7 @@ class _Addressee:
                 break
         return None
 
-    def _wants(self, message: Message) -> Steps[bool]:
+    def wants(self, message: Message) -> Steps[bool]:
         if not message.extra:
             return False
         if message == self._match or message.done or message.kind == "announcement":
@@ -176,7 +176,7 @@ class _Addressee:
         """
         ids = []
         for message in page.messages:
-            if (yield from self._wants(message)):
+            if (yield from self.wants(message)):
                 ids.append(message.id)
         match = self._match
         if match is not None and match.id > page.cursors[match.channel]:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 
-from hubbub.apps.cli.app import invoke
+from hubbub.apps.hooks import RUNTIMES
 
 
 def main() -> None:
@@ -13,9 +13,20 @@ def main() -> None:
     while (spare := os.open(os.devnull, os.O_RDONLY)) <= 2:
         pass
     os.close(spare)
-    status = invoke(sys.argv[1:])
+    status = _run(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stream.flush()
     # Tearing the interpreter down would take a tenth of a whole `hubbub send`.
     os._exit(status)
+
+
+def _run(arguments: list[str]) -> int:
+    # A runtime calls its hook after every tool, and importing click would take most of the time.
+    if len(arguments) == 2 and arguments[0] == "hook" and arguments[1] in RUNTIMES:
+        from hubbub.apps.hooks import hook
+
+        return hook.main(arguments[1])
+    from hubbub.apps.cli.app import invoke
+
+    return invoke(arguments)

@@ -20,6 +20,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "tail": ("tail",),
         "listen": ("listen",),
         "ask": ("ask", "gather"),
+        "unread": ("unread",),
     },
     "Channels": {
         "channels": (
@@ -45,6 +46,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "watch": ("watch",),
         "alias": ("alias",),
         "mcp": ("mcp",),
+        "hook": ("hook",),
         "skill": ("skill",),
         "remote": ("invite", "revoke", "share"),
     },
@@ -64,7 +66,7 @@ MODULE_OF = {
     for verb in verbs
 }
 # These print text or JSON Lines, so a JSON line about a failure could be mistaken for content.
-_STREAMS = {"tail", "listen", "export", "context", "run", "mcp", "skill", "serve", "demo"}
+_STREAMS = {"hook", "tail", "listen", "export", "context", "run", "mcp", "skill", "serve", "demo"}
 _TEXT_FLAGS = {"--pretty", "--prometheus"}
 
 

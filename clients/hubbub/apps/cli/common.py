@@ -1,5 +1,6 @@
 """What most verbs share: the caller's alias, a session, and the parsing of free text."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from hubbub.apps.hooks.conversation import from_environment
 from hubbub.core.session import Session
 from hubbub.home import Home
 from hubbub.transport.dialer import choose_dialer
@@ -52,10 +54,19 @@ def _choose_alias(alias: str | None, *, human: bool = False) -> str | None:
     return alias
 
 
-def connect(alias: str | None = None, *, autostart: bool = True, human: bool = False) -> Session:
-    """A session for `hubbub.steps.run`. It connects on first use."""
+def connect(
+    alias: str | None = None, *, autostart: bool = True, human: bool = False, binds: bool = True
+) -> Session:
+    """A session for `hubbub.steps.run`. It connects on first use.
+
+    If an agent's runtime runs this command, the first alias that it `binds` will wake the agent.
+    """
     dialer = choose_dialer(None, None, None, autostart=autostart)
-    return Session(dialer, _choose_alias(alias, human=human))
+    session = Session(dialer, _choose_alias(alias, human=human))
+    if session.alias and binds and not human and (conversation := from_environment()):
+        with contextlib.suppress(OSError):  # a sandbox may allow the socket and no writing
+            conversation.bind(session.alias)
+    return session
 
 
 class TextCommand(click.Command):

@@ -16,7 +16,7 @@ def mcp(alias: str | None) -> None:
     import asyncio
     import signal
 
-    session = connect(alias)
+    session = connect(alias, binds=False)
     session.require_alias()
     try:
         from hubbub.apps.mcp.server import serve

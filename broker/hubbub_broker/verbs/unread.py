@@ -1,0 +1,77 @@
+"""`unread`: the channels in which an alias may have messages to read. It changes nothing."""
+
+import contextlib
+import math
+from bisect import bisect_left
+from time import monotonic
+from typing import Any
+
+from hubbub.errors import HubbubError, bad_request
+from hubbub.wire.names import alias_key
+from hubbub_broker.channels.backlogs import Backlog, backlog_of
+from hubbub_broker.channels.store import Store
+from hubbub_broker.core.broker import ANY_CHANNEL, Broker
+from hubbub_broker.core.requests import Park, Request, verb
+
+_PAGE_SECONDS = 0.02
+# A waiting request looks again after a write to any channel, but only this often in one tick. So
+# a quiet broker answers at once, and in a busy one the waiter does not slow every send.
+_LOOKS_PER_TICK = 8
+
+
+@verb("unread")
+def unread(
+    broker: Broker,
+    request: Request,
+    *,
+    alias: str,
+    after: dict[str, Any] | None = None,
+    start: str = "",
+    timeout: float = 0,
+) -> dict[str, Any] | Park:
+    """With a timeout, it waits, and looks only at loaded channels, as any that is written to is."""
+    key, after = alias_key(alias), after or {}
+    if request.progress is None and not all(type(id) is int for id in after.values()):
+        raise bad_request("after maps names of channels to ids")
+    if not timeout:
+        return _page(broker.store, key, after, start)
+    store = broker.store
+    looked_at, looks = request.progress or (-math.inf, 0)
+    found = {
+        name: backlog
+        for name, channel in store.loaded.items()
+        if channel.used_at >= looked_at
+        and (backlog := backlog_of(channel, key, after.get(name, 0)))
+    }
+    reply = {"channels": found, "next": None}
+    if found:
+        return reply
+    looks = looks + 1 if looked_at == store.now else 1
+    request.progress = store.now, looks
+    wait_key = ("unread", request.peer.connection, key)
+    if looks <= _LOOKS_PER_TICK:
+        broker.wake_on_message(ANY_CHANNEL, wait_key)
+    return Park(wait_key, timeout, reply)
+
+
+def _page(store: Store, key: str, after: dict[str, int], start: str) -> dict[str, Any]:
+    found: dict[str, Backlog] = {}
+    deadline = monotonic() + _PAGE_SECONDS
+    for name in store.names[bisect_left(store.names, start) :]:
+        if name != start and monotonic() > deadline:
+            return {"channels": found, "next": name}
+        if backlog := _backlog(store, name, key, after.get(name, 0)):
+            found[name] = backlog
+    return {"channels": found, "next": None}
+
+
+def _backlog(store: Store, name: str, key: str, after: int) -> Backlog | None:
+    if channel := store.loaded.get(name):
+        return backlog_of(channel, key, after)
+    if (remembered := store.backlogs.get(name)) is not None:
+        since, head = remembered.get(key, (0, 0))
+        return Backlog(max(since, after), head) if max(since, after) < head else None
+    # One channel that cannot be loaded must not hide the others.
+    with contextlib.suppress(OSError, HubbubError), store.visit(name) as channel:
+        return backlog_of(channel, key, after)
+    return None

@@ -1,0 +1,106 @@
+"""`hubbub hook RUNTIME`: reads one event from stdin, and answers as that runtime expects.
+
+A runtime calls this after every tool, in every conversation. So the module imports next to nothing
+until it knows that the conversation has an alias.
+"""
+
+import json
+import sys
+from typing import Any
+
+from hubbub.apps.hooks.conversation import Conversation, is_in_pipeline
+
+Event = dict[str, Any]
+
+# Gemini CLI has its own names for the events.
+_USUAL_NAMES = {
+    "BeforeAgent": "UserPromptSubmit",
+    "BeforeTool": "PreToolUse",
+    "AfterTool": "PostToolUse",
+    "AfterAgent": "Stop",
+}
+# With this status, Claude Code and the OpenCode plugin give stderr to the idle model.
+_WAKE_STATUS = 2
+
+
+def main(runtime: str) -> int:
+    """Return the exit status. A failure gives 0, because any other might stop the runtime."""
+    try:
+        return _handle(runtime, json.load(sys.stdin.buffer))
+    except Exception as error:
+        print(f"hubbub: the {runtime} hook did nothing: {error!r:.300}", file=sys.stderr)
+        return 0
+
+
+def _handle(runtime: str, event: Event) -> int:
+    if is_in_pipeline():
+        return 0
+    name = _USUAL_NAMES.get(event["hook_event_name"], event["hook_event_name"])
+    # A subagent shares its parent's session id, but must not get its alias or its notices.
+    ids = (runtime, event["session_id"], event.get("agent_id"))
+    conversation = Conversation("-".join(filter(None, ids)))
+    if name == "PreToolUse":
+        _tell_mcp_server(runtime, event, conversation)
+        return 0
+    if runtime == "gemini" and name == "PostToolUse":
+        _bind_from_command(event["tool_input"].get("command"), conversation)
+    if conversation.read()["alias"] is None:
+        return 0
+
+    from hubbub.apps.hooks import notices, processes
+
+    caller = processes.hook_caller()
+    if not processes.is_attended(runtime, caller):
+        return 0
+    if name == "UserPromptSubmit":
+        notices.begin_turn(conversation, event.get("prompt") or "")
+    elif name == "SessionEnd":
+        notices.next_phase(conversation)
+    elif name == "PostToolUse":
+        if notice := notices.check(conversation, wakes=False):
+            _answer(event, additionalContext=notice)
+    elif name == "Stop" or (name == "SessionStart" and event.get("source") == "resume"):
+        phase = notices.next_phase(conversation)
+        if runtime == "gemini":  # nothing can wake it later, but it can be kept from stopping
+            if notice := notices.check(conversation, wakes=True):
+                print(json.dumps({"decision": "block", "reason": notice}))
+        elif runtime == "codex":
+            from hubbub.apps.hooks.codex import wait_in_background
+
+            wait_in_background(conversation, phase, caller, event["session_id"])
+        elif notice := notices.wait(conversation, phase, lambda: processes.is_running(caller)):
+            print(notice, file=sys.stderr)
+            return _WAKE_STATUS
+    return 0
+
+
+def _answer(event: Event, **fields: Any) -> None:
+    print(json.dumps({"hookSpecificOutput": {"hookEventName": event["hook_event_name"], **fields}}))
+
+
+def _tell_mcp_server(runtime: str, event: Event, conversation: Conversation) -> None:
+    """Add the conversation to a call of a Hubbub tool. One server outlives many conversations."""
+    if event["tool_name"].startswith(("mcp__hubbub__", "mcp_hubbub_")):
+        arguments = event["tool_input"] | {"conversation": conversation.name}
+        _answer(event, **{"tool_input" if runtime == "gemini" else "updatedInput": arguments})
+
+
+def _bind_from_command(command: object, conversation: Conversation) -> None:
+    """Gemini CLI tells a shell command nothing of its conversation, so the hook binds for it."""
+    if not isinstance(command, str) or "hubbub" not in command:
+        return
+    import shlex
+    from itertools import pairwise
+
+    from hubbub.wire.names import alias_key
+
+    lexer = shlex.shlex(command.replace("--as=", "--as "), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    is_after_hubbub = False
+    for word, value in pairwise(lexer):
+        if word.rpartition("/")[2] == "hubbub":
+            is_after_hubbub = value != "unread"
+        elif is_after_hubbub and word in ("--as", "--from") and "$" not in value:
+            alias_key(value)
+            conversation.bind(value)
+            return

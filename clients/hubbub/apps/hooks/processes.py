@@ -1,0 +1,48 @@
+"""What the processes above this one say about the runtime that started it."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+import psutil
+
+_SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh", "csh"}
+# The words on a runtime's command line that make it answer one prompt and exit.
+_HEADLESS_WORDS = {
+    "claude": {"-p", "--print"},
+    "codex": {"exec", "e", "review"},
+    "opencode": {"run"},
+    "gemini": {"-p", "--prompt"},
+}
+
+
+def hook_caller() -> psutil.Process:
+    """The runtime's process. It may have run the hook through a shell."""
+    return next(each for each in psutil.Process().parents() if each.name() not in _SHELLS)
+
+
+def is_attended(runtime: str, process: psutil.Process) -> bool:
+    """Whether a person has this conversation open, so that it goes on after the current turn."""
+    if _HEADLESS_WORDS[runtime].intersection(word.split("=")[0] for word in process.cmdline()):
+        return False
+    if runtime == "claude":
+        return os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
+    return runtime != "gemini" or process.terminal() is not None
+
+
+def is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def innermost(runtimes: Iterable[str]) -> str | None:
+    """Which of these runtimes is the nearest ancestor of this process."""
+    with contextlib.suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            program = " ".join([parent.name(), *map(os.path.basename, parent.cmdline()[:1])])
+            for runtime in runtimes:
+                if runtime in program:
+                    return runtime
+    return None
