@@ -52,7 +52,7 @@ class Awaited:
             return await result if inspect.isawaitable(result) else result
 
         result = asyncio.run_coroutine_threadsafe(call(), self._loop).result()
-        is_front = isinstance(result, hubbub.aio.Client | hubbub.aio.Subscription)
+        is_front = isinstance(result, hubbub.aio.Client | hubbub.aio.Subscription | hubbub.aio.Lock)
         return Awaited(self._loop, result) if is_front else result
 
     def __getattr__(self, name):

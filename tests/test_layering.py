@@ -40,7 +40,7 @@ LAYERS = {
         core
         sharing keyring
         channels
-        queues settings
+        queues settings state
         log
         files clock __init__
     """,

@@ -6,22 +6,33 @@ Most are imported on first use, because the command line lives in this package a
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from hubbub.errors import HubbubError, OutcomeUnknown, Refused, Timeout, Unavailable, Unread
+from hubbub.errors import (
+    Conflict,
+    HubbubError,
+    OutcomeUnknown,
+    Refused,
+    Timeout,
+    Unavailable,
+    Unread,
+)
 from hubbub.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from hubbub import aio, dicts
-    from hubbub.blocking import Client, Job, Subscription, connect
+    from hubbub.blocking import Client, Job, Lock, Subscription, connect
     from hubbub.message import Gap, Message
-    from hubbub.results import Page, Receipt
+    from hubbub.results import Entry, Page, Receipt
     from hubbub.verbs.context import Context
 
 __all__ = [
     "Client",
+    "Conflict",
     "Context",
+    "Entry",
     "Gap",
     "HubbubError",
     "Job",
+    "Lock",
     "Message",
     "OutcomeUnknown",
     "Page",
@@ -40,8 +51,10 @@ __all__ = [
 _MODULE_OF = {
     "Client": "blocking",
     "Context": "verbs.context",
+    "Entry": "results",
     "Gap": "message",
     "Job": "blocking",
+    "Lock": "blocking",
     "Message": "message",
     "Page": "results",
     "Receipt": "results",

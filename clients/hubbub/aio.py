@@ -31,13 +31,14 @@ from hubbub.core.retry import KEYED_WRITE, SHORT_WAY_SECONDS
 from hubbub.core.session import Connection, Session
 from hubbub.errors import Refused
 from hubbub.message import Message
-from hubbub.results import Page, Receipt
+from hubbub.results import Entry, Page, Receipt
 from hubbub.steps import Steps
 from hubbub.steps.eventloop import run, wait
-from hubbub.verbs import admin, queues
+from hubbub.verbs import admin, queues, state
 from hubbub.verbs import ask as asking
 from hubbub.verbs import channels as channel_verbs
 from hubbub.verbs import grep as searching
+from hubbub.verbs import locks as locking
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
 from hubbub.verbs import send as sending
@@ -49,7 +50,7 @@ from hubbub.verbs.transfer import exporting, importing
 from hubbub.verbs.work import WorkLoop
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 
-__all__ = ["Client", "Job", "Subscription", "connect"]
+__all__ = ["Client", "Job", "Lock", "Subscription", "connect"]
 
 R = TypeVar("R")
 Resource = TypeVar("Resource", bound=AbstractAsyncContextManager[Any])
@@ -59,7 +60,7 @@ _REQUESTS_AT_ONCE = 32
 
 
 class Opening(Generic[Resource]):
-    """A client or subscription yet to be opened. Get it with `await` or with `async with`."""
+    """A client, subscription or lock yet to be opened. Get it with `await` or with `async with`."""
 
     def __init__(self, opening: Coroutine[Any, Any, Resource]) -> None:
         self._opening = opening
@@ -156,6 +157,40 @@ class Job(queues.JobCore):
         """
         channel = self.message.channel
         await run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
+
+
+class Lock(locking.LockCore):
+    """Names that `Client.lock` has locked. The lease is renewed until they are released.
+
+    Release it, or use `async with`. `token` is higher than that of any earlier grant, and `lost`
+    says whether another may hold the names by now.
+    """
+
+    __slots__ = ()
+
+    async def release(self) -> None:
+        """Unlock the names, and return once that is stored. Repeating it does nothing.
+
+        Raises Refused with `lease_lost` if the lock was lost before.
+        """
+        if arguments := self._let_go():
+            self._check_released(await _write(self._session, "unlock", arguments))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None:
+            await self.release()
+        else:
+            await run(self._release_quietly())
+
+
+async def _write(session: Session, verb: str, arguments: dict[str, Any]) -> Any:
+    """Return the result of a keyed write, which takes the short way if it can."""
+    if connection := session.begin(verb, arguments):
+        return await _finish(session, connection, verb, arguments)
+    return await run(session.call(verb, arguments, KEYED_WRITE))
 
 
 async def _finish(
@@ -595,6 +630,92 @@ class Client:
         finally:
             await run(loop.end())
             self._work_loops.discard(loop)
+
+    # Locks and shared state
+
+    def lock(
+        self,
+        channel: str,
+        name: locking.Names,
+        lease: float = locking.BLOCK_LEASE_SECONDS,
+        timeout: float | None = None,
+    ) -> Opening[Lock]:
+        """Lock a name, or several all at once, and return the lock once it is granted.
+
+        Raises Refused with `locked` if another still holds one of them after `timeout` seconds.
+        """
+        return Opening(self._lock(locking.Attempt(self._session, channel, name, lease, timeout)))
+
+    async def _lock(self, attempt: locking.Attempt) -> Lock:
+        try:
+            reply = await self._write("lock", attempt.arguments)
+            return attempt.granted(Lock, reply) or await run(attempt.wait(Lock, reply))
+        except BaseException as error:
+            await run(attempt.withdraw(error))
+            raise
+
+    async def _write(self, verb: str, arguments: dict[str, Any]) -> Any:
+        """As the function `_write`, but a request that needs a new connection waits its turn."""
+        session = self._session
+        if connection := session.begin(verb, arguments):
+            return await _finish(session, connection, verb, arguments)
+        return await self._request(session.call(verb, arguments, KEYED_WRITE))
+
+    async def unlock(self, channel: str, name: locking.Names = ".") -> int:
+        """Release all of this alias's locks at or under the names, and return how many there were.
+
+        Raises Refused with `locked` if a name is another alias's lock.
+        """
+        return await self._request(locking.unlock(self._session, channel, name))
+
+    async def locks(self, channel: str) -> builtins.list[dicts.HeldLock]:
+        """Return the locks that are held in a channel, in the order of their paths.
+
+        A missing channel has none. Raises Refused for a bad name.
+        """
+        return cast(
+            builtins.list[dicts.HeldLock],
+            await self._request(locking.locks(self._session, channel)),
+        )
+
+    async def put(self, channel: str, key: str, value: Any, if_version: int | None = None) -> Entry:
+        """Store a value under a key, and return the new entry.
+
+        Raises Conflict, which holds the present entry, if `if_version` is given and the key is at
+        another. A missing key is at version 0.
+        """
+        arguments = state.put_arguments(self._session, channel, key, value, if_version)
+        try:
+            return state.stored_entry(arguments, await self._write("put", arguments))
+        except Refused as refusal:
+            raise state.explained(refusal, key) from None
+
+    async def get(
+        self,
+        channel: str,
+        key: str,
+        *,
+        after_version: int | None = None,
+        timeout: float | None = 30.0,
+    ) -> Entry | None:
+        """Return a key's entry, or None if it is missing. Raises Refused for a bad argument.
+
+        With `after_version`, first wait until the key is no longer at that version. If it still is
+        after `timeout` seconds, return it as it is.
+        """
+        steps = state.get(self._session, channel, key, after_version=after_version, timeout=timeout)
+        return await (self._request(steps) if after_version is None else run(steps))
+
+    async def delete(self, channel: str, key: str, if_version: int | None = None) -> bool:
+        """Remove a key, and return whether it was there. Raises Conflict as `put` does."""
+        return await self._request(state.delete(self._session, channel, key, if_version))
+
+    async def keys(self, channel: str, prefix: str = "") -> builtins.list[str]:
+        """Return a channel's keys that begin with `prefix`, in order.
+
+        A missing channel has none. Raises Refused for a bad argument.
+        """
+        return await self._request(state.keys(self._session, channel, prefix))
 
     # Channels
 

@@ -26,12 +26,13 @@ from hubbub.core.retry import KEYED_WRITE, SHORT_WAY_SECONDS
 from hubbub.core.session import Connection, Session
 from hubbub.errors import Refused
 from hubbub.message import Message
-from hubbub.results import Page, Receipt
+from hubbub.results import Entry, Page, Receipt
 from hubbub.steps import Steps, run
-from hubbub.verbs import admin, queues
+from hubbub.verbs import admin, queues, state
 from hubbub.verbs import ask as asking
 from hubbub.verbs import channels as channel_verbs
 from hubbub.verbs import grep as searching
+from hubbub.verbs import locks as locking
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
 from hubbub.verbs import send as sending
@@ -139,6 +140,40 @@ class Job(queues.JobCore):
         """
         channel = self.message.channel
         run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
+
+
+class Lock(locking.LockCore):
+    """Names that `Client.lock` has locked. The lease is renewed until they are released.
+
+    Release it, or use `with`. `token` is higher than that of any earlier grant, and `lost`
+    says whether another may hold the names by now.
+    """
+
+    __slots__ = ()
+
+    def release(self) -> None:
+        """Unlock the names, and return once that is stored. Repeating it does nothing.
+
+        Raises Refused with `lease_lost` if the lock was lost before.
+        """
+        if arguments := self._let_go():
+            self._check_released(_write(self._session, "unlock", arguments))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None:
+            self.release()
+        else:
+            run(self._release_quietly())
+
+
+def _write(session: Session, verb: str, arguments: dict[str, Any]) -> Any:
+    """Return the result of a keyed write, which takes the short way if it can."""
+    if connection := session.begin(verb, arguments):
+        return _finish(session, connection, verb, arguments)
+    return run(session.call(verb, arguments, KEYED_WRITE))
 
 
 def _finish(session: Session, connection: Connection, verb: str, arguments: dict[str, Any]) -> Any:
@@ -573,6 +608,83 @@ class Client:
             run(loop.end())
             self._work_loops.discard(loop)
 
+    # Locks and shared state
+
+    def lock(
+        self,
+        channel: str,
+        name: locking.Names,
+        lease: float = locking.BLOCK_LEASE_SECONDS,
+        timeout: float | None = None,
+    ) -> Lock:
+        """Lock a name, or several all at once, and return the lock once it is granted.
+
+        Raises Refused with `locked` if another still holds one of them after `timeout` seconds.
+
+        A name is a path, and covers what is under it. If this process dies, the lock ends within
+        `lease` seconds. It is not reentrant: a second call waits even if the alias is the same.
+        """
+        attempt = locking.Attempt(self._session, channel, name, lease, timeout)
+        try:
+            reply = _write(self._session, "lock", attempt.arguments)
+            return attempt.granted(Lock, reply) or run(attempt.wait(Lock, reply))
+        except BaseException as error:
+            run(attempt.withdraw(error))
+            raise
+
+    def unlock(self, channel: str, name: locking.Names = ".") -> int:
+        """Release all of this alias's locks at or under the names, and return how many there were.
+
+        Raises Refused with `locked` if a name is another alias's lock.
+        """
+        return run(locking.unlock(self._session, channel, name))
+
+    def locks(self, channel: str) -> builtins.list[dicts.HeldLock]:
+        """Return the locks that are held in a channel, in the order of their paths.
+
+        A missing channel has none. Raises Refused for a bad name.
+        """
+        return cast(builtins.list[dicts.HeldLock], run(locking.locks(self._session, channel)))
+
+    def put(self, channel: str, key: str, value: Any, if_version: int | None = None) -> Entry:
+        """Store a value under a key, and return the new entry.
+
+        Raises Conflict, which holds the present entry, if `if_version` is given and the key is at
+        another. A missing key is at version 0.
+        """
+        arguments = state.put_arguments(self._session, channel, key, value, if_version)
+        try:
+            return state.stored_entry(arguments, _write(self._session, "put", arguments))
+        except Refused as refusal:
+            raise state.explained(refusal, key) from None
+
+    def get(
+        self,
+        channel: str,
+        key: str,
+        *,
+        after_version: int | None = None,
+        timeout: float | None = 30.0,
+    ) -> Entry | None:
+        """Return a key's entry, or None if it is missing. Raises Refused for a bad argument.
+
+        With `after_version`, first wait until the key is no longer at that version. If it still is
+        after `timeout` seconds, return it as it is.
+        """
+        steps = state.get(self._session, channel, key, after_version=after_version, timeout=timeout)
+        return run(steps)
+
+    def delete(self, channel: str, key: str, if_version: int | None = None) -> bool:
+        """Remove a key, and return whether it was there. Raises Conflict as `put` does."""
+        return run(state.delete(self._session, channel, key, if_version))
+
+    def keys(self, channel: str, prefix: str = "") -> builtins.list[str]:
+        """Return a channel's keys that begin with `prefix`, in order.
+
+        A missing channel has none. Raises Refused for a bad argument.
+        """
+        return run(state.keys(self._session, channel, prefix))
+
     # Channels
 
     def open(
@@ -757,11 +869,12 @@ class Client:
 
 
 def close_client(session: Session, work_loops: set[WorkLoop], *, clean: bool) -> Steps[None]:
-    """Give back the jobs that `work` has claimed ahead, and then close the session."""
+    """Give back any locks and the jobs that `work` has claimed ahead, and close the session."""
     try:
         for loop in list(work_loops):
             yield from loop.end()
-    except BaseException:  # This is an interruption, since `end` raises no error of its own.
+        yield from locking.release_all(session)
+    except BaseException:  # This is an interruption, since neither raises an error of its own.
         session.disconnect()
         raise
     yield from admin.close(session, clean)

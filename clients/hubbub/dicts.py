@@ -202,6 +202,18 @@ class Jobs(TypedDict):
     warning: NotRequired[str]
 
 
+# Locks
+
+
+class HeldLock(TypedDict):
+    """One name that is locked. Names that were locked together have the same `token`."""
+
+    name: str
+    holder: str
+    token: int
+    lease_ends: int
+
+
 # The broker
 
 

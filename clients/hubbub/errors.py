@@ -6,7 +6,7 @@ from errno import ETIMEDOUT
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hubbub.results import Page
+    from hubbub.results import Entry, Page
 
 
 class HubbubError(Exception):
@@ -34,6 +34,16 @@ class Unread(Refused):
         """What the sender had not read."""
         page: Page = self.details["page"]
         return page
+
+
+class Conflict(Refused):
+    """A conditional `put` or `delete` changed nothing, because the key is at another version."""
+
+    @property
+    def entry(self) -> Entry | None:
+        """The key as it is now, or None if it is missing."""
+        entry: Entry | None = self.details["entry"]
+        return entry
 
 
 class Unavailable(HubbubError):

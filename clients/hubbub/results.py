@@ -50,6 +50,23 @@ class Receipt(_Result):
         return hash((self.channel, self.id))
 
 
+class Entry(_Result):
+    """One key of a channel's shared state, as `put` left it or `get` found it.
+
+    `version` changes with each `put`, and is never given out again.
+    """
+
+    __slots__ = ("key", "value", "version")
+
+    def __init__(self, key: str, value: Any, version: int) -> None:
+        self.key = key
+        self.value = value
+        self.version = version
+
+    def __hash__(self) -> int:
+        return hash((self.key, self.version))
+
+
 class Page(_Result):
     """The messages that one `pull` or `wait` returned. The caller owns it.
 

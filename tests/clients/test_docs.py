@@ -38,7 +38,7 @@ def as_documented(function):
 def test_every_method_is_documented_with_its_true_signature():
     signatures = [as_documented(hubbub.connect)] + [
         as_documented(method)
-        for kind in (hubbub.Client, hubbub.Subscription, hubbub.Job)
+        for kind in (hubbub.Client, hubbub.Subscription, hubbub.Job, hubbub.Lock)
         for name, method in inspect.getmembers(kind, inspect.isfunction)
         if not name.startswith("_") and name != "tail"  # which is listed beside `subscribe`
     ]

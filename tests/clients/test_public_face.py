@@ -18,7 +18,7 @@ from hubbub import aio, blocking, dicts
 from tests.harness import fails
 
 FRONTS = (blocking, aio)
-CLASSES = ("Client", "Subscription", "Job")
+CLASSES = ("Client", "Subscription", "Job", "Lock")
 
 
 def functions_of(front):
@@ -53,7 +53,7 @@ def test_both_fronts_agree(name):
     one, other = (functions_of(front)[name] for front in FRONTS)
     assert parameters(one) == parameters(other)
     assert inspect.getdoc(one).startswith(inspect.getdoc(other))
-    if name not in ("connect", "Client.subscribe", "Client.tail", "Client.work"):
+    if name not in ("connect", "Client.lock", "Client.subscribe", "Client.tail", "Client.work"):
         assert inspect.iscoroutinefunction(other)
         returns = [str(each.__annotations__["return"]) for each in (one, other)]
         assert returns[0] == returns[1].replace("hubbub.aio.", "hubbub.blocking.")
@@ -156,6 +156,8 @@ def test_returned_dicts_have_their_declared_keys(join, channel, tmp_path):
         assert check("who")["channels"]
     bob.send(channel, "news", to="ada")
     assert check("unread")["channels"]
+    with ada.lock(channel, "a"):
+        assert check("locks", channel)
     check("list")
     check("info")
     check("stats")

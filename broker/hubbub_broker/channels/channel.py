@@ -26,6 +26,7 @@ from hubbub_broker.log import Log
 from hubbub_broker.log.retention import Retention
 from hubbub_broker.queues import Queues
 from hubbub_broker.settings import Settings
+from hubbub_broker.state import State
 
 _KEPT_BATCH_BYTES = 4096
 _NO_BATCH = (-1, -1, b"")
@@ -97,6 +98,19 @@ class Channel:
     @cached_property
     def queues(self) -> Queues:
         return Queues(self.journal("jobs"))
+
+    @cached_property
+    def state(self) -> State:
+        journal = self.journal("state")
+        if journal.values:  # a killed broker may not have synced what is about to be read
+            self._disk.note_unsynced(journal.path, 0)
+            self._disk.note_unsynced(self.folder)
+        return State(journal)
+
+    @property
+    def entry_count(self) -> int:
+        """A measure of the memory that the channel takes."""
+        return self.ledger.entry_count + (self.state.entry_count if "state" in vars(self) else 0)
 
     @property
     def head(self) -> int:

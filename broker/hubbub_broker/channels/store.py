@@ -216,7 +216,7 @@ class Store:
                 expire(self._disk, channel, now_ms())
             except OSError as error:
                 logger.warning("cannot expire messages of %s: %s", channel.name, error)
-            entries += channel.ledger.entry_count
+            entries += channel.entry_count
             has_room = rank < MAX_LOADED and entries <= MAX_LEDGER_ENTRIES
             if has_room and now - channel.used_at < _IDLE_SECONDS:
                 channel.checkpoints.save_if_due()

@@ -37,6 +37,7 @@ from hubbub_broker.keyring import Keyring
 from hubbub_broker.queues.job_cache import JobCache
 from hubbub_broker.settings import Settings
 from hubbub_broker.sharing.shares import Shares
+from hubbub_broker.state.versions import Versions
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +67,7 @@ class Broker:
         self.publish_runs = PublishRuns()
         self.keyring = Keyring(disk)
         self.shares = Shares(disk)
+        self.versions = Versions(disk)
         self.metrics = Metrics()
         self.parking = Parking()
         self.job_cache = JobCache()

@@ -9,9 +9,11 @@ from hubbub.wire.fields import Extra, check_batch
 from hubbub.wire.names import alias_key
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.meta import Changes
+from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, explain, verb
 from hubbub_broker.sharing.copier import SharedBatch
+from hubbub_broker.state.locks import Lock
 from hubbub_broker.verbs import relaying
 from hubbub_broker.verbs.send import append
 
@@ -82,8 +84,8 @@ def open_channel(
         relaying.refuse_if_shared(target, "--fresh" if fresh else "turn limits")
     outcome: dict[str, Any] = {}
     # Several agents may each begin with `open --fresh`; only one that finds nobody there clears.
-    if fresh and target.log.count:
-        outcome["cleared"] = not broker.presence.roster(channel).count
+    if fresh and (target.log.count or target.state.values.count):
+        outcome["cleared"] = not (broker.presence.roster(channel).count or _first_lock(target))
         if outcome["cleared"]:
             outcome["snapshot"] = broker.store.reset(target, purge=False)
             target = broker.store.get(channel)
@@ -105,6 +107,10 @@ def open_channel(
         # The log does not count the topic until the staged batch is written.
         return _describe(broker, target) | outcome | {"message_count": target.log.count + 1}
     return _describe(broker, target) | outcome
+
+
+def _first_lock(channel: Channel) -> Lock | None:
+    return next((lock for _, lock in channel.state.locks.live(now_ms())), None)
 
 
 def _limit_turns(channel: Channel, limit: int) -> None:
@@ -148,5 +154,11 @@ def reset(
             "in_use",
             f"{channel!r} has {roster.count} listener(s) "
             f"({', '.join(roster.aliases()) or 'anonymous'}); --force empties it all the same",
+        )
+    if not force and (lock := _first_lock(target)):
+        raise Refused(
+            "in_use",
+            f"{lock.alias} holds the lock {lock.name!r} in {channel!r}; "
+            "--force empties it all the same",
         )
     return {"channel": channel, "snapshot": broker.store.reset(target, purge=purge)}

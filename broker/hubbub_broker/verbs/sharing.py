@@ -7,6 +7,7 @@ from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request
 from hubbub.home import CHANNELS_FOLDER
 from hubbub.wire import MAX_ID
 from hubbub_broker.channels.channel import Channel
+from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.sharing.shares import Share
@@ -50,6 +51,10 @@ def share(
 
 def _check_shareable(channel: Channel, link: dict[str, Any]) -> None:
     channel.check_writable()
+    if channel.state.values.count or any(channel.state.locks.live(now_ms())):
+        raise Refused(
+            "in_use", f"{channel.name!r} has locks or shared state, which a shared channel cannot"
+        )
     present = channel.meta.shared
     if channel.head and (present is None or present["identity"] != link["identity"]):
         origin = "another stream" if present else "this machine"

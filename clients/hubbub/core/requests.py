@@ -1,6 +1,9 @@
 """How a request becomes a frame, and how a reply's error becomes an exception. No I/O."""
 
+from collections.abc import Callable
 from typing import Any
+
+from msgpack import packb, unpackb
 
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, bad_request, too_large
 from hubbub.wire import MAX_BATCH_BYTES, MAX_MESSAGE_BYTES, MAX_VALUES, PROTOCOL
@@ -14,17 +17,28 @@ RANDOM_ID_BYTES = 10
 def encode_request(pack: Any, ref: int, verb: str, arguments: dict[str, Any]) -> bytes:
     try:
         frame: bytes = pack((PROTOCOL, ref, verb, arguments))
-    except UnicodeEncodeError as error:
-        character = error.object[error.start]
-        raise bad_request(f"text must be valid Unicode, and {character!r} is not") from None
     except (TypeError, ValueError, OverflowError) as error:
-        raise bad_request(f"cannot encode this {verb}: {error}") from None
+        raise cannot_encode(verb, error) from None
     # The broker checks these limits too, but it drops an oversized publish without an answer.
     if len(frame) > MAX_VALUES:
         if len(frame) > MAX_BATCH_BYTES:
             raise too_large(f"this {verb}", len(frame), MAX_BATCH_BYTES)
         check_values(f"this {verb}", frame, MAX_VALUES)
     return frame
+
+
+def cannot_encode(what: str, error: Exception) -> Refused:
+    if isinstance(error, UnicodeEncodeError):
+        return bad_request(f"text must be valid Unicode, and {error.object[error.start]!r} is not")
+    return bad_request(f"cannot encode this {what}: {error}")
+
+
+def make_plain(encode: Callable[[Any], Any], value: Any) -> Any:
+    """Return a copy of a value, in which `encode` has replaced all that msgpack cannot pack."""
+    try:
+        return unpackb(packb(value, default=encode), strict_map_key=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise cannot_encode("value", error) from error
 
 
 def decode_error(error: dict[str, Any]) -> HubbubError:

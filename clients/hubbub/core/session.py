@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import weakref
+from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -89,6 +90,8 @@ class Session:
         self.alias = dialer.alias if alias is None else alias
         self.alias_key = None if self.alias is None else given_alias_key(self.alias)
         self.closed = False
+        # Applied to each `data` and each value of shared state, if the user has given `encode`.
+        self.encode: Callable[[Any], Any] | None = None
         # The asyncio client adds one for each request in its queue, which will want a connection.
         self.most_idle = MAX_IDLE_CONNECTIONS
         self.broker_can_wait = True  # until it turns out to be too old for the verb `wait`

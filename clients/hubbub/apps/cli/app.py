@@ -42,6 +42,10 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "context": ("context",),
         "run": ("run",),
     },
+    "Locks and shared state": {
+        "locks": ("lock", "unlock", "locks"),
+        "state": ("put", "get", "delete", "keys"),
+    },
     "Joining in": {
         "watch": ("watch",),
         "alias": ("alias",),

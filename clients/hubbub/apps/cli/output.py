@@ -37,6 +37,13 @@ def succeed(fields: Mapping[str, Any]) -> None:
     write(to_json({"ok": True, **fields}) + "\n")
 
 
+def fail(error: HubbubError, fields: Mapping[str, Any]) -> int:
+    """Report a failure whose JSON has more than the usual fields, and return the exit status."""
+    note(f"hubbub: {error.message}")
+    write(to_json({"ok": False, "error": error.code, "message": error.message, **fields}) + "\n")
+    return FAILURE
+
+
 def note(line: str) -> None:
     """Write a line to stderr, if there is one."""
     with contextlib.suppress(OSError):

@@ -1,0 +1,161 @@
+"""The verbs of shared state. `name` is the state's key, since `key` is always a send key.
+
+No verb of state or locks is batched. A batched success is turned into a refusal when a write to the
+channel's log fails, and these changes would have been stored all the same.
+"""
+
+from itertools import islice
+from typing import Any
+
+from msgpack import unpackb
+
+from hubbub.errors import Refused, bad_request, too_large
+from hubbub.wire.fields import check_data
+from hubbub.wire.state import MAX_VALUE_BYTES, check_state_name
+from hubbub.wire.values import TRUSTED_BYTES, unpack_long
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.clock import now_ms
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Park, Request, verb
+from hubbub_broker.state.table import RequestId
+from hubbub_broker.state.values import MISSING, Entry
+from hubbub_broker.verbs import relaying
+from hubbub_broker.verbs.arguments import request_id
+
+PAGE_ENTRIES = 1000
+
+
+def check_changeable(channel: Channel) -> None:
+    if not channel.is_plain:
+        channel.check_writable()
+        _check_local(channel)
+
+
+def _check_local(channel: Channel) -> None:
+    relaying.refuse_if_shared(channel, "locks or state, which each broker would keep for itself")
+
+
+def earlier_outcome(broker: Broker, channel: Channel, request: RequestId | None) -> int | None:
+    """What the first attempt returned, if this request is a retry of one that took effect."""
+    outcome = channel.state.table.outcome_of(request)
+    if outcome is not None:
+        broker.disk.check_sound()  # that attempt may be the one whose fsync failed
+    return outcome
+
+
+@verb("put")
+def put(
+    broker: Broker,
+    request: Request | None,
+    *,
+    channel: str,
+    name: str,
+    value: bytes,
+    if_version: int | None = None,
+    key: bytes | None = None,
+    seq: int = 0,
+) -> dict[str, int]:
+    check_state_name("a key", name)
+    _check_value(value)
+    id = request_id(key, seq)
+    target = broker.store.find(channel)
+    if target is None:
+        _check_version(name, MISSING, if_version)  # a refused request creates no channel
+        target = broker.store.get_or_create(channel)
+    version = earlier_outcome(broker, target, id)
+    if version is None:
+        check_changeable(target)
+        state = target.state
+        _check_version(name, state.values.get(name), if_version)
+        version = broker.versions.take(state.table.newest_loaded)
+        state.values.put(name, value, version, id, now_ms())
+        _wake_readers(broker, channel, name)
+    return {"version": version}
+
+
+def _check_value(value: bytes) -> None:
+    """Refuse what a reader could not unpack."""
+    if len(value) > MAX_VALUE_BYTES:
+        raise too_large("the value", len(value), MAX_VALUE_BYTES)
+    try:
+        check_data(unpack_long(value) if len(value) > TRUSTED_BYTES else unpackb(value))
+    except (ValueError, TypeError) as error:
+        raise bad_request(f"the value is not valid msgpack: {error!r:.200}") from None
+
+
+def _check_version(name: str, entry: Entry, wanted: int | None) -> None:
+    version, value = entry
+    if wanted is not None and wanted != version:
+        found = f"is at version {version}" if version else "does not exist"
+        expected = f"version {wanted}" if wanted else "no such key"
+        raise Refused(
+            "conflict",
+            f"{name!r:.80} {found}, and you expected {expected}; nothing was changed",
+            version=version,
+            value=value,
+        )
+
+
+@verb("delete")
+def delete(
+    broker: Broker,
+    request: Request,
+    *,
+    channel: str,
+    name: str,
+    if_version: int | None = None,
+    key: bytes | None = None,
+    seq: int = 0,
+) -> dict[str, bool]:
+    check_state_name("a key", name)
+    id, target = request_id(key, seq), broker.store.find(channel)
+    if target is None:
+        _check_version(name, MISSING, if_version)
+        return {"deleted": False}
+    if earlier_outcome(broker, target, id):
+        return {"deleted": True}
+    check_changeable(target)
+    entry = target.state.values.get(name)
+    _check_version(name, entry, if_version)
+    if entry is MISSING:
+        return {"deleted": False}
+    target.state.values.delete(name, id, now_ms())
+    _wake_readers(broker, channel, name)
+    return {"deleted": True}
+
+
+@verb("get")
+def get(
+    broker: Broker,
+    request: Request,
+    *,
+    channel: str,
+    name: str,
+    after_version: int | None = None,
+    timeout: float = 0,
+) -> dict[str, Any] | Park:
+    check_state_name("a key", name)
+    version, value = MISSING
+    if source := broker.store.find(channel):
+        _check_local(source)
+        version, value = source.state.values.get(name)
+    result = {"version": version, "value": value}
+    return Park(_wait_key(channel, name), timeout, result) if version == after_version else result
+
+
+def _wait_key(channel: str, name: str) -> tuple[str, str, str]:
+    return "get", channel, name
+
+
+def _wake_readers(broker: Broker, channel: str, name: str) -> None:
+    if broker.parking.first(wait_key := _wait_key(channel, name)):
+        broker.wake(wait_key)
+
+
+@verb("keys")
+def keys(
+    broker: Broker, request: Request, *, channel: str, prefix: str = "", after: str = ""
+) -> dict[str, Any]:
+    source = broker.store.find(channel)
+    page = list(islice(source.state.values.keys(prefix, after), PAGE_ENTRIES)) if source else []
+    return {"keys": page, "more": len(page) == PAGE_ENTRIES}

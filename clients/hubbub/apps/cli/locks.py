@@ -1,0 +1,73 @@
+"""`lock`, `unlock` and `locks`."""
+
+import click
+
+from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option
+from hubbub.apps.cli.output import fail, succeed, write
+from hubbub.apps.cli.values import SECONDS
+from hubbub.errors import Refused
+from hubbub.steps import run
+from hubbub.verbs import locks as locking
+
+
+@click.command(
+    epilog=examples(
+        "hubbub lock repo src/db/ README.md --as ada",
+        "hubbub lock repo src/db/ --as tycho --lease 5m --timeout 60",
+    )
+)
+@click.argument("channel")
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@alias_option
+@click.option(
+    "--lease",
+    type=SECONDS,
+    default=locking.TAKEN_LEASE_SECONDS,
+    help=f"How long they are yours. Default: {locking.TAKEN_LEASE_SECONDS / 60:g}m.",
+)
+@click.option("--timeout", type=SECONDS, default=0, help="How long to wait. Default: not at all.")
+def lock(
+    channel: str, names: tuple[str, ...], alias: str | None, lease: float, timeout: float
+) -> int:
+    """Lock files or other names, all or none.
+
+    A name is a path from the top of the project, and covers what is under it. Lock it again to
+    renew the lease. If another holds it, the error `locked` says who, and until when.
+    """
+    try:
+        succeed(run(locking.take(connect(alias), channel, names, lease=lease, timeout=timeout)))
+    except Refused as refusal:
+        if refusal.code != "locked":
+            raise
+        return fail(refusal, refusal.details)
+    return 0
+
+
+@click.command(
+    epilog=examples("hubbub unlock repo src/db/ --as ada", "hubbub unlock repo --as ada")
+)
+@click.argument("channel")
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@alias_option
+def unlock(channel: str, names: tuple[str, ...], alias: str | None) -> None:
+    """Release your locks at or under the names, or all of them."""
+    count = run(locking.unlock(connect(alias), channel, names or "."))
+    if names and not count:
+        succeed({"unlocked": 0, "warning": "you held no such lock; its lease may have ended"})
+    else:
+        succeed({"unlocked": count})
+
+
+@click.command(epilog=examples("hubbub locks repo --pretty"))
+@click.argument("channel")
+@pretty_option
+def locks(channel: str, pretty: bool) -> None:
+    """List who holds which locks, and until when."""
+    held = run(locking.locks(connect(), channel))
+    if not pretty:
+        succeed({"locks": held})
+        return
+    from hubbub.apps.cli.pretty import local_time, render_remark, render_table
+
+    rows = [(each["name"], each["holder"], local_time(each["lease_ends"])) for each in held]
+    write(render_table(("name", "holder", "until"), rows) if rows else render_remark("no locks"))

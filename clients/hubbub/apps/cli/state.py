@@ -1,0 +1,112 @@
+"""`put`, `get`, `delete` and `keys`."""
+
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from hubbub.apps.cli.body import body_options, read_body
+from hubbub.apps.cli.common import TextCommand, connect, examples
+from hubbub.apps.cli.output import fail, succeed
+from hubbub.apps.cli.values import COUNT, JSON, SECONDS
+from hubbub.errors import Conflict
+from hubbub.results import Entry
+from hubbub.steps import run
+from hubbub.verbs import state
+
+_if_version_option = click.option(
+    "--if-version",
+    type=COUNT,
+    metavar="V",
+    help="Only if the key is at this version. 0 means that it is missing.",
+)
+
+
+def _fields(key: str, entry: Entry | None) -> dict[str, Any]:
+    if entry is None:
+        return {"key": key, "value": None, "version": 0}
+    return {"key": key, "value": entry.value, "version": entry.version}
+
+
+@click.command(
+    cls=TextCommand,
+    epilog=examples(
+        "hubbub put plan owner ada --if-version 0",
+        """hubbub put plan budget --data '{"tokens": 5000}'""",
+    ),
+)
+@click.argument("channel")
+@click.argument("key")
+@click.argument("words", metavar="[TEXT]...", nargs=-1)
+@body_options
+@click.option("--data", type=JSON, help="The value as JSON, in place of text.")
+@_if_version_option
+def put(
+    channel: str,
+    key: str,
+    words: tuple[str, ...],
+    text: str | None,
+    stdin: bool,
+    body_file: str | None,
+    data: Any,
+    if_version: int | None,
+) -> int:
+    """Store a value under a key, for others to `get`.
+
+    If the version is not the one expected, the error `conflict` gives the present value.
+    """
+    has_text = bool(words) or text is not None or stdin or body_file is not None
+    if click.get_current_context().get_parameter_source("data") is ParameterSource.DEFAULT:
+        data = read_body(words, text, stdin, body_file, allow_empty=True)
+        if not data and not words and text is None:
+            raise click.UsageError("The value is missing. Give TEXT, --data or piped input.")
+    elif has_text:
+        raise click.UsageError("Give the value once, as text or as --data.")
+    try:
+        entry = run(state.put(connect(), channel, key, data, if_version))
+    except Conflict as conflict:
+        return fail(conflict, _fields(key, conflict.entry))
+    succeed({"key": key, "version": entry.version})
+    return 0
+
+
+@click.command(
+    epilog=examples("hubbub get plan owner", "hubbub get plan owner --after-version 7 --timeout 5m")
+)
+@click.argument("channel")
+@click.argument("key")
+@click.option(
+    "--after-version",
+    type=COUNT,
+    metavar="V",
+    help="Wait until the key is no longer at this version. 0 waits for it to exist.",
+)
+@click.option("--timeout", type=SECONDS, default=30, show_default=True, help="How long to wait.")
+def get(channel: str, key: str, after_version: int | None, timeout: float) -> None:
+    """Print a key's value and version. A missing key has the version 0."""
+    steps = state.get(connect(), channel, key, after_version=after_version, timeout=timeout)
+    fields = _fields(key, run(steps))
+    if after_version is not None:
+        fields["timed_out"] = fields["version"] == after_version
+    succeed(fields)
+
+
+@click.command(epilog=examples("hubbub delete plan owner --if-version 7"))
+@click.argument("channel")
+@click.argument("key")
+@_if_version_option
+def delete(channel: str, key: str, if_version: int | None) -> int:
+    """Remove a key from a channel's shared state."""
+    try:
+        succeed({"key": key, "deleted": run(state.delete(connect(), channel, key, if_version))})
+    except Conflict as conflict:
+        return fail(conflict, _fields(key, conflict.entry))
+    return 0
+
+
+@click.command(epilog=examples("hubbub keys plan", "hubbub keys plan results/"))
+@click.argument("channel")
+@click.argument("prefix", default="")
+def keys(channel: str, prefix: str) -> None:
+    """List a channel's keys, or those that begin with PREFIX."""
+    succeed({"keys": run(state.keys(connect(), channel, prefix))})

@@ -1,0 +1,246 @@
+"""Locks on paths, each held under a lease.
+
+A `Lock` of the library belongs to one call, so threads that share an alias exclude each other. One
+that `take` gets belongs to the alias, since a command or a tool call has ended by the time its
+agent does the work. The alias renews it by taking it again.
+"""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterable
+from time import monotonic, time
+from typing import Any, TypeVar
+
+from hubbub.core.arguments import name_list
+from hubbub.core.feed import deadline_after
+from hubbub.core.renewer import Renewer
+from hubbub.core.retry import KEYED_WRITE, LISTEN_BRIEFLY, Retry
+from hubbub.core.session import Session
+from hubbub.errors import HubbubError, Refused
+from hubbub.steps import Steps
+from hubbub.verbs.state import wait_round
+from hubbub.wire.names import channel_name
+from hubbub.wire.state import lock_names
+
+Name = str | os.PathLike[str]
+Names = Name | Iterable[Name]
+
+BLOCK_LEASE_SECONDS = 30.0
+TAKEN_LEASE_SECONDS = 900.0
+# A lease is renewed when this part of it has passed, which leaves time to try again.
+_RENEW_AFTER = 1 / 3
+_LONGEST_RETRY_PAUSE_SECONDS = 1.0
+_RELEASE_BRIEFLY = LISTEN_BRIEFLY._replace(keyed=True)
+
+
+class LockCore:
+    """What the blocking and the asyncio `Lock` share."""
+
+    __slots__ = ("_ends", "_held", "_is_lost", "_lease", "_session", "channel", "names", "token")
+
+    def __init__(self, session: Session, request: dict[str, Any], token: int, began: float) -> None:
+        """`began` is a time of day before the broker began the lease."""
+        self._session = session
+        self.channel: str = request["channel"]
+        self.names: list[str] = request["names"]
+        self.token = token
+        self._lease: float = request["lease"]
+        # This is a time of day because the monotonic clock stands still while a laptop sleeps.
+        self._ends = began + self._lease
+        self._is_lost = False
+        self._held = session.part(HeldLocks)
+        self._held.add(self, monotonic() + began - time() + self._lease * _RENEW_AFTER)
+
+    def __repr__(self) -> str:
+        return f"Lock(channel={self.channel!r}, names={self.names!r}, token={self.token})"
+
+    @property
+    def lost(self) -> bool:
+        """Whether a renewal was refused or the lease ran out, so that another may hold the lock."""
+        if time() >= self._ends and self in self._held.due:
+            self._is_lost = True
+        return self._is_lost
+
+    def _arguments(self) -> dict[str, Any]:
+        alias = self._session.alias
+        return {"channel": self.channel, "names": self.names, "alias": alias, "token": self.token}
+
+    def _renew(self) -> Steps[float]:
+        if self.lost:
+            return math.inf
+        began, interval = time(), self._lease * _RENEW_AFTER
+        retry = Retry(listens=True, patience=min(self._ends - began, BLOCK_LEASE_SECONDS))
+        try:
+            yield from self._session.call(
+                "renew", self._arguments() | {"lease": self._lease}, retry
+            )
+        except HubbubError as error:
+            if error.code == "lease_lost" and self in self._held.due:
+                self._is_lost = True
+            return monotonic() + min(interval / 4, _LONGEST_RETRY_PAUSE_SECONDS)
+        self._ends = began + self._lease
+        return monotonic() + began - time() + interval
+
+    def _let_go(self) -> dict[str, Any] | None:
+        """Stop renewing, and return the arguments of the `unlock` request if one is needed.
+
+        A forked child has a `HeldLocks` of its own, so it leaves its parent's lock alone.
+        """
+        was_held = self._session.part(HeldLocks).due.pop(self, None) is not None
+        return self._arguments() if was_held else None
+
+    def _check_released(self, reply: dict[str, Any]) -> None:
+        if reply["unlocked"] < len(self.names):
+            self._is_lost = True
+            raise Refused(
+                "lease_lost",
+                f"the lock on {', '.join(self.names):.200} was lost before it was released, so "
+                "another may have held it meanwhile",
+            )
+
+    def _release_quietly(self) -> Steps[None]:
+        """For a holder who is leaving anyway. If this fails, the lease ends the lock."""
+        if arguments := self._let_go():
+            with contextlib.suppress(HubbubError):
+                self._check_released(
+                    (yield from self._session.call("unlock", arguments, _RELEASE_BRIEFLY))
+                )
+
+
+class HeldLocks(Renewer[LockCore]):
+    """The locks that one session holds."""
+
+
+L = TypeVar("L", bound=LockCore)
+
+
+class Attempt:
+    """The requests of one call of `lock`. The front makes the first, with `arguments`.
+
+    That one never waits. Later ones repeat its send key and `seq`, so that the broker takes them
+    all for one request. If the call is interrupted, it must end with `withdraw`.
+    """
+
+    __slots__ = ("_deadline", "_sent_at", "_session", "arguments")
+
+    def __init__(
+        self, session: Session, channel: str, name: Names, lease: float, timeout: float | None
+    ) -> None:
+        self._session = session
+        self._deadline = deadline_after(timeout)
+        self._sent_at = time()
+        self.arguments: dict[str, Any] = {
+            "channel": channel_name(channel),
+            "names": _checked(name),
+            "alias": session.alias or session.require_alias(),
+            "lease": lease,
+            "timeout": math.inf if timeout is None else timeout,
+        }
+
+    def granted(self, lock_type: type[L], reply: dict[str, Any]) -> L | None:
+        """Return the lock as a front's own type, if the first request got it promptly."""
+        if "token" in reply and self._is_prompt():
+            return lock_type(self._session, self.arguments, reply["token"], self._sent_at)
+        return None
+
+    def wait(self, lock_type: type[L], reply: dict[str, Any]) -> Steps[L]:
+        """Go on from the first reply until the lock is granted, or refused as `locked`."""
+        reply = yield from self.wait_for_grant(reply)
+        if not self._is_prompt():
+            # We cannot tell when the lease began. A repeat begins it anew.
+            reply = yield from self.wait_for_grant((yield from self._ask_again()))
+        return lock_type(self._session, self.arguments, reply["token"], self._sent_at)
+
+    def wait_for_grant(self, reply: dict[str, Any]) -> Steps[dict[str, Any]]:
+        while "token" not in reply:
+            self.arguments["place"] = reply["place"]
+            reply = yield from self._ask_again()
+        return reply
+
+    def _is_prompt(self) -> bool:
+        return bool(time() - self._sent_at < self.arguments["lease"] * _RENEW_AFTER)
+
+    def _ask_again(self) -> Steps[dict[str, Any]]:
+        while True:
+            self._sent_at = time()
+            if reply := (
+                yield from wait_round(self._session, "lock", self.arguments, self._deadline)
+            ):
+                return reply
+
+    def withdraw(self, cause: BaseException) -> Steps[None]:
+        """Leave the line, and give back a lock that was granted as the call was interrupted."""
+        if "key" in self.arguments and not isinstance(cause, HubbubError):
+            arguments = {name: self.arguments[name] for name in ("channel", "alias", "key", "seq")}
+            with contextlib.suppress(HubbubError):  # if this fails, the lease ends the lock
+                yield from self._session.call("withdraw", arguments, LISTEN_BRIEFLY)
+
+
+def _checked(name: Names) -> list[str]:
+    """The names in their plain form, without repeats."""
+    given: list[Any] = [name] if isinstance(name, str | os.PathLike) else name_list("name", name)  # type: ignore[arg-type]
+    texts = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in given]
+    return [each.name for each in lock_names(texts)]
+
+
+def take(
+    session: Session,
+    channel: str,
+    name: Names,
+    *,
+    lease: float = TAKEN_LEASE_SECONDS,
+    timeout: float | None = 0,
+) -> Steps[dict[str, Any]]:
+    """Lock names for the alias, with no renewal: `{"channel", "names", "token", "lease_ends"}`."""
+    attempt = Attempt(session, channel, name, lease, timeout)
+    arguments = attempt.arguments
+    arguments["reentrant"] = True
+    reply = yield from session.call("lock", arguments, KEYED_WRITE)
+    reply = yield from attempt.wait_for_grant(reply)
+    result = {"channel": arguments["channel"], "names": arguments["names"], **reply}
+    if any(each.startswith("/") for each in result["names"]):
+        result["warning"] = "an absolute path does not exclude the same file under a relative name"
+    return result
+
+
+def unlock(session: Session, channel: str, name: Names = ".") -> Steps[int]:
+    """Release every lock of the alias at or under the names, and return how many there were."""
+    channel, names = channel_name(channel), _checked(name)
+    arguments = {"channel": channel, "names": names, "alias": session.require_alias()}
+    reply = yield from session.call("unlock", arguments, KEYED_WRITE)
+    paths = tuple(each.path for each in lock_names(names))
+    for lock in list(session.part(HeldLocks).due):
+        if lock.channel == channel:
+            covered = [each.path.startswith(paths) for each in lock_names(lock.names)]
+            if all(covered):
+                lock._let_go()
+            elif any(covered):
+                lock._is_lost = True
+    return int(reply["unlocked"])
+
+
+def release_all(session: Session) -> Steps[None]:
+    """Release the locks of a client that is closing."""
+    held = session.part(HeldLocks)
+    try:
+        for lock in list(held.due):
+            yield from lock._release_quietly()
+            lock._is_lost = True  # a block that is still running must not go on
+    finally:
+        for lock in held.end():
+            lock._is_lost = True
+
+
+def locks(session: Session, channel: str) -> Steps[list[dict[str, Any]]]:
+    """List the locks that are held, each with its `name`, `holder`, `token` and `lease_ends`."""
+    found: list[dict[str, Any]] = []
+    while True:
+        arguments = {
+            "channel": channel_name(channel),
+            "after": found[-1]["name"] if found else None,
+        }
+        page = yield from session.call("locks", arguments)
+        found += page["locks"]
+        if not page["more"]:
+            return found
