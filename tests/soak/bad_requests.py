@@ -26,6 +26,8 @@ _BY_NAME = {
     "texts": ["junk"],
     "channels": {CHANNEL: 0},
     "cursor": 1,
+    "names": ["junk"],
+    "value": msgpack.packb("junk"),
     "timeout": 0,
 }
 

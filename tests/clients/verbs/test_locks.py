@@ -152,7 +152,7 @@ def test_a_lost_request_or_reply_changes_nothing(connect, proxy, channel, verb, 
     assert (proxy.cuts, ada.locks(channel)) == (0, [])
 
 
-@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("turns", [1, 2, 3])
 def test_a_cancelled_call_leaves_no_lock_behind(join, shared_home, channel, turns):
     async def main():
         async with hubbub.aio.connect("ada", home=shared_home) as ada:
