@@ -23,6 +23,7 @@ class Settings:
     listen: str | None = None
     retain_age: float = 0
     retain_bytes: int = 0
+    max_turns: int = 0
     channels: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def retention(self, channel: str) -> Retention:
@@ -31,6 +32,17 @@ class Settings:
         return Retention(
             table.get("retain_age", self.retain_age), table.get("retain_bytes", self.retain_bytes)
         )
+
+    def turn_limit(self, channel: str) -> int:
+        limit: int = self.channels.get(channel, {}).get("max_turns", self.max_turns)
+        return limit
+
+
+def _turn_count(value: Any) -> int:
+    text = str(value).strip().removesuffix(".0")
+    if not text.isdecimal() or len(text) > 15:
+        raise bad_request(f"it must be a whole number from 0 up, not {value!r}")
+    return int(text)
 
 
 def _fsync_mode(value: Any) -> str:
@@ -61,7 +73,7 @@ def _channel_tables(value: Any) -> dict[str, dict[str, Any]]:
         if not name:
             raise bad_request("write a table for each channel, as in [channels.builds]")
         try:
-            tables.setdefault(channel_name(name), {}).update(_parse(table, _RETENTION_PARSERS))
+            tables.setdefault(channel_name(name), {}).update(_parse(table, _CHANNEL_PARSERS))
         except HubbubError as error:
             raise bad_request(f"{name}: {error}") from None
     return tables
@@ -81,9 +93,13 @@ def _by_dotted_name(name: str, table: Any) -> Iterator[tuple[str, Any]]:
 
 Parsers = dict[str, Callable[[Any], Any]]
 
-_RETENTION_PARSERS: Parsers = {"retain_age": parse_seconds, "retain_bytes": parse_bytes}
+_CHANNEL_PARSERS: Parsers = {
+    "retain_age": parse_seconds,
+    "retain_bytes": parse_bytes,
+    "max_turns": _turn_count,
+}
 _PARSERS: Parsers = {
-    **_RETENTION_PARSERS,
+    **_CHANNEL_PARSERS,
     "channels": _channel_tables,
     "fsync": _fsync_mode,
     "presence_lease": _at_least(1, parse_seconds),

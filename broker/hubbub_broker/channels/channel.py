@@ -139,8 +139,11 @@ class Channel:
     def _apply_meta(self) -> None:
         meta = self.meta
         self.newest = _NO_BATCH  # retention may have just removed it
+        # What `open` set wins over broker.toml. A shared channel can have no limit.
+        default = 0 if meta.shared else self._settings.turn_limit(self.name)
+        self.max_turns = default if meta.max_turns is None else meta.max_turns
         # Shortcuts serve only a plain channel, which has no setting that refuses or diverts a send.
-        self.is_plain = not (meta.archived or meta.shared or meta.max_turns)
+        self.is_plain = not (meta.archived or meta.shared or self.max_turns)
         self.fit_segments()
 
     def fit_segments(self) -> None:
@@ -207,6 +210,10 @@ class Channel:
         batch, _ = self.log.read(id - 1, 0, id)
         return batch if batch and first_id_of(batch) <= id else None
 
+    def knows(self, key: str) -> bool:
+        """Whether the alias with this key has written or listened here."""
+        return key in self.ledger.senders or key in self.cursors.journal.values
+
     def unread(self, sender_key: str, cursor: int) -> int:
         """An upper bound on the messages that an alias has yet to read. 0 if all are its own."""
         if self.ledger.last_id_by_another(sender_key) <= cursor:
@@ -245,7 +252,7 @@ class Channel:
         self._disk.after_sync(finish)
 
     def describe(self) -> dict[str, Any]:
-        limits = {"max_turns": self.meta.max_turns, **self.retention._asdict()}
+        limits = {"max_turns": self.max_turns, **self.retention._asdict()}
         return {
             "name": self.name,
             "created_at": self.meta.created_at,

@@ -49,7 +49,7 @@ class Meta:
 
     created_at: int = 0
     archived: bool = False
-    max_turns: int = 0  # 0 means no limit
+    max_turns: int | None = None  # 0 means no limit, and None leaves it to broker.toml
     turns_from: int = 0  # the id after which turns are counted
     # The retention that `open` set. 0 leaves a limit to broker.toml.
     retain_age: float = 0

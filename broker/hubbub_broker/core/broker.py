@@ -45,7 +45,6 @@ logger = logging.getLogger(__name__)
 INLINE_BYTES = 96 << 10
 ANY_CHANNEL = "*"  # for `wake_on_message`
 _STAGED_BYTES = 1 << 20
-_SIMILAR_NAMES_SECONDS = 5.0
 
 
 # A request that has been handled, with its refusal or its result.
@@ -71,9 +70,6 @@ class Broker:
         self.metrics = Metrics()
         self.parking = Parking()
         self.job_cache = JobCache()
-        # By channel name, the suggestion of a similar name. It is slow to find, so it is cached.
-        self.similar_names: dict[str, str] = {}
-        self._forget_similar_names_at = 0.0
         self.gates: list[Gate] = []
         self.endpoints: dict[str, str] = {}
         self.started_at = now_ms()
@@ -291,9 +287,6 @@ class Broker:
         _attempt(self.shares.tick, now)
         self.disk.tick(now)
         self.presence.expire(now)
-        if now >= self._forget_similar_names_at:
-            self._forget_similar_names_at = now + _SIMILAR_NAMES_SECONDS
-            self.similar_names.clear()
         for gate in self.gates:
             gate.tick(now)
         for wait_key in self.parking.polled_keys():

@@ -24,6 +24,7 @@ class Listener:
     lurk: bool = False
     reader: bytes | None = None  # the id under which it holds stored cursors
     waits: bool = False  # whether it hears of messages by a parked `wait`, and not by fan-out
+    behind: dict[str, int] | None = None  # by channel, what it had not read when it last attached
 
 
 class Roster:

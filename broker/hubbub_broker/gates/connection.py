@@ -15,6 +15,7 @@ from typing import Any
 
 import msgpack
 
+from hubbub.version import VERSION
 from hubbub.wire import token_in, zmtp
 from hubbub.wire.zmtp import READ_BYTES, Command, ProtocolError, encode_frame, whole_frame
 from hubbub_broker import gates
@@ -198,7 +199,7 @@ class Connection:
             self._take_frame = partial(self._take_from_subscriber, Unanswered(self))
         else:
             self._take_frame = partial(self._shared.broker.receive, self)
-        self.write(zmtp.ready_command(self._acts_as))
+        self.write(zmtp.ready_command(self._acts_as, VERSION.encode()))
         if self.is_publisher:
             self.write(encode_frame(_SUBSCRIBE))  # a publisher sends only what is subscribed to
 

@@ -15,6 +15,7 @@ from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.metrics import count_descriptors
 from hubbub_broker.core.requests import Request, explain, verb
+from hubbub_broker.verbs import presence
 
 # One page of `channel_stats` ends at whichever comes first.
 _PAGE_CHANNELS = 200
@@ -92,17 +93,15 @@ def channel_stats(broker: Broker, request: Request, *, after: str = "") -> dict[
 
 
 def _measure(broker: Broker, channel: Channel) -> dict[str, Any]:
-    lags = {
-        record.alias: channel.unread(key, record.read_upto)
-        for key, record in channel.cursors.by_alias_key().items()
-    }
+    roster, records = broker.presence.roster(channel.name), channel.cursors.by_alias_key()
+    lags = {records[key].alias: lag for key, lag in presence.lags(channel, roster).items()}
     return {
         "name": channel.name,
         "messages": channel.log.count,
         "bytes": channel.log.size,
         "segments": len(channel.log.segments),
         "last_id": channel.head,
-        "subscribers": broker.presence.roster(channel.name).count,
+        "subscribers": roster.count,
         "readers": len(lags),
         "lag": dict(nlargest(_READERS_SHOWN, lags.items(), key=lambda item: item[1])),
     }

@@ -116,9 +116,11 @@ def _first_lock(channel: Channel) -> Lock | None:
 def _limit_turns(channel: Channel, limit: int) -> None:
     """Set the limit, and count turns anew. An unchanged limit does so only once it is reached."""
     is_reached = limit > 0 and channel.ledger.turns >= limit
-    if limit != channel.meta.max_turns or is_reached:
-        channel.meta.update(max_turns=limit or None, turns_from=channel.head)
+    if limit != channel.max_turns or is_reached:
+        channel.meta.update(max_turns=limit, turns_from=channel.head)
         channel.ledger.restart_turns(channel.head)
+    elif channel.meta.max_turns is None:
+        channel.meta.update(max_turns=limit)  # it now holds whatever broker.toml comes to say
 
 
 @verb("archive")

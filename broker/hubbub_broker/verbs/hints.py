@@ -1,8 +1,9 @@
-"""Warnings for a send that may not reach whom it is meant for."""
+"""Warnings for a send that may not reach whom it is meant for, and for an alias used twice."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from itertools import islice
 
 from hubbub.wire.fields import Extra
@@ -13,12 +14,35 @@ from hubbub_broker.core.broker import Broker
 # Comparing names is slow, so only this many of each kind are tried.
 _CANDIDATES = 50
 _MOST_ADDRESSEE_WARNINGS = 3
+_WORDS = re.compile(r"\d+|[^\W\d_]+")
+_LEAST_LIKENESS = 0.75
 
 
-def _did_you_mean(name: str, candidates: Iterable[str], cutoff: float) -> str:
-    spellings = {candidate.casefold(): candidate for candidate in candidates}
-    found = get_close_matches(name.casefold(), spellings, 1, cutoff)
-    return f"; did you mean {spellings[found[0]]!r}?" if found else ""
+def _likeness(words: list[str], others: list[str]) -> float:
+    """How likely one name is to be a slip for another, from 0 to 1.
+
+    A slip changes the separators or misspells one word. Names that differ in a number or in a
+    whole word, such as `run.41` and `run.42`, are different on purpose.
+    """
+    if "".join(words) == "".join(others):
+        return (
+            1.0
+            if words and [*filter(str.isdecimal, words)] == [*filter(str.isdecimal, others)]
+            else 0.0
+        )
+    if len(words) != len(others):
+        return 0.0
+    changed = [pair for pair in zip(words, others, strict=True) if pair[0] != pair[1]]
+    if len(changed) > 1 or any(map(str.isdecimal, changed[0])):
+        return 0.0
+    return SequenceMatcher(None, *changed[0]).ratio()
+
+
+def _did_you_mean(name: str, candidates: Iterable[str]) -> str:
+    words = _WORDS.findall(name.casefold())
+    ranked = ((_likeness(words, _WORDS.findall(each.casefold())), each) for each in candidates)
+    likeness, best = max(ranked, default=(0.0, ""))
+    return f"; did you mean {best!r}?" if likeness >= _LEAST_LIKENESS else ""
 
 
 def similar_channel(broker: Broker, name: str) -> str:
@@ -26,16 +50,28 @@ def similar_channel(broker: Broker, name: str) -> str:
     index = bisect_left(broker.store.names, name)
     neighbours = broker.store.names[max(index - _CANDIDATES, 0) : index + _CANDIDATES]
     candidates = {*neighbours, *islice(broker.presence.occupied(), _CANDIDATES)}
-    return _did_you_mean(name, candidates - {name}, 0.75)
+    return _did_you_mean(name, candidates - {name})
 
 
-def unheard(broker: Broker, channel: Channel, subscribers: int) -> str:
+def unheard(broker: Broker, channel: Channel, subscribers: int, first_id: int) -> str:
     """The warning for a send that nobody else is listening to."""
-    suggestion = broker.similar_names.get(channel.name)
-    if suggestion is None:
-        suggestion = broker.similar_names[channel.name] = similar_channel(broker, channel.name)
     warning = "only you are subscribed" if subscribers else "channel has no subscribers"
-    return warning + suggestion
+    # A channel that has had a message or a reader is in use, so its name is no slip.
+    if first_id > 1 or channel.cursors.journal.values:
+        return warning
+    return warning + similar_channel(broker, channel.name)
+
+
+def shared_alias(broker: Broker, channel: Channel, alias: str, reader: bytes | None) -> str | None:
+    """The warning for a read by stored cursor, if a different reader is blocked on that cursor."""
+    holder = channel.cursors.get(alias).reader
+    listener = None if holder == reader else broker.presence.by_reader.get(holder)
+    if listener is None or channel.name not in listener.channels:
+        return None
+    return (
+        f"another reader was waiting on {channel.name!r} as {alias!r}, and this one takes its "
+        "messages; if that is another agent, give each its own alias"
+    )
 
 
 def unknown_addressees(channel: Channel, extras: list[Extra | None]) -> list[str]:
@@ -48,18 +84,15 @@ def unknown_addressees(channel: Channel, extras: list[Extra | None]) -> list[str
     }
     if not addressed:
         return []
-    senders, readers = channel.ledger.senders, channel.cursors.journal.values
-    unknown = [
-        alias for key, alias in addressed.items() if key not in senders and key not in readers
-    ]
+    unknown = [alias for key, alias in addressed.items() if not channel.knows(key)]
     if not unknown:
         return []
     known = [
         alias
-        for table in (senders, readers)
+        for table in (channel.ledger.senders, channel.cursors.journal.values)
         for alias, *_ in islice(reversed(table.values()), _CANDIDATES)
     ]
     return [
-        f"{alias!r} has never been seen on this channel" + _did_you_mean(alias, known, 0.5)
+        f"{alias!r} has never been seen on this channel" + _did_you_mean(alias, known)
         for alias in unknown[:_MOST_ADDRESSEE_WARNINGS]
     ]

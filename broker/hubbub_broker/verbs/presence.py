@@ -11,6 +11,7 @@ from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.presence import Listener, Roster
 from hubbub_broker.core.requests import Request, verb
+from hubbub_broker.verbs import hints
 from hubbub_broker.verbs.read import checked_since, resolve_since
 
 MAX_CHANNELS_PER_LISTENER = 1000
@@ -43,6 +44,11 @@ def attach(
         state["head"] = channel.head
         if resume is None:
             state |= {"topic": channel.ledger.topic, "message_count": channel.log.count}
+    if reads and not lurk:
+        listener.behind = {
+            channel.name: channel.unread(listener.alias_key or "", state["since"])
+            for channel, state in joined
+        }
     broker.presence.attach(listener)
     states = {channel.name: state for channel, state in joined}
     return {"channels": states, "lease": broker.settings.presence_lease}
@@ -137,8 +143,10 @@ def _start(
     record = channel.cursors.get(alias)
     cursor = record.cursor if commit is None else record.moved_to(commit, head)
     if since == "stored":
-        state = {"since": min(cursor, head)}
+        state: dict[str, Any] = {"since": min(cursor, head)}
         if is_new and listener.reader is not None:
+            if warning := hints.shared_alias(broker, channel, alias, listener.reader):
+                state["warning"] = warning
             channel.cursors.save(alias, cursor, record.followed, listener.reader)
             if record.reader != listener.reader:
                 _alert_reader(broker, record.reader)
@@ -192,10 +200,32 @@ def who(broker: Broker, request: Request, *, channel: str, verbose: bool = False
     return listing
 
 
+def lags(channel: Channel, roster: Roster) -> dict[str, int]:
+    """By alias key, about how many messages each reader has yet to read.
+
+    A subscriber with no stored cursor tells its position only when it renews its lease, and has
+    been sent every message since. So its lag is what it was at that moment.
+    """
+    found = {
+        key: channel.unread(key, record.read_upto)
+        for key, record in channel.cursors.by_alias_key().items()
+    }
+    for listener in roster.listeners.values():
+        key = listener.alias_key or ""
+        if (
+            key in found
+            and listener.behind
+            and not channel.cursors.is_held_by(key, listener.reader)
+        ):
+            found[key] = min(found[key], listener.behind[channel.name])
+    return found
+
+
 def _readers(channel: Channel, roster: Roster) -> list[dict[str, Any]]:
     """The most recently active of the aliases that have read or written here."""
     records, senders = channel.cursors.by_alias_key(), channel.ledger.senders
     readers: list[dict[str, Any]] = []
+    unread = lags(channel, roster)
     for key in records.keys() | senders.keys():
         record = records.get(key)
         alias, last_sent, sent_at = senders.get(key, ("", 0, 0))
@@ -205,7 +235,7 @@ def _readers(channel: Channel, roster: Roster) -> list[dict[str, Any]]:
                 "alias": record.alias if record else alias,
                 "present": key in roster.count_of,
                 "cursor": cursor,
-                "unread": channel.unread(key, cursor),
+                "unread": unread[key] if record else channel.unread(key, 0),
                 "last_sent": last_sent or None,
                 "last_activity": max(sent_at, record.ts if record else 0),
             }

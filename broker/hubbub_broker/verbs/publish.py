@@ -11,6 +11,7 @@ from hubbub_broker.core.publish_runs import PublishRun, PublishRunId
 from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.sharing.copier import SharedBatch
 from hubbub_broker.verbs import relaying
+from hubbub_broker.verbs.mentions import resolve_mentions
 from hubbub_broker.verbs.send import append, check_replies, find_target
 
 
@@ -46,6 +47,7 @@ def publish(
     target = find_target(broker, channel, extras)
     if target.meta.shared:
         check_replies(target, extras)
+        resolve_mentions(target, texts, extras)
         batch = SharedBatch(alias, key or relaying.new_key(), seq, texts, extras)
         relaying.relay(broker, target, batch, request.undo or (lambda _: None))
     else:

@@ -95,6 +95,12 @@ def pull(
         source.cursors.check_reader(alias, reader, channel)
     page = resolve_since(channel, source, source.head, since, alias)
     fill_page(page, source, max_bytes, limit)
+    if (
+        since == "stored"
+        and alias
+        and (warning := hints.shared_alias(broker, source, alias, reader))
+    ):
+        page["warning"] = warning
     return page
 
 

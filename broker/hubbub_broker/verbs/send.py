@@ -15,6 +15,7 @@ from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.sharing.copier import SharedBatch
 from hubbub_broker.verbs import hints, relaying
+from hubbub_broker.verbs.mentions import resolve_mentions, without_mentions
 
 # The sender of what the broker itself writes.
 BROKER_ALIAS = "hubbub"
@@ -52,6 +53,7 @@ def send(
             _check_read(target, alias, if_last, if_caught_up)
         if target.meta.shared:
             check_replies(target, extras)
+            resolve_mentions(target, texts, extras)
             key = request.arguments["key"] = key or relaying.new_key()
             return relaying.relay_and_wait(
                 broker, request, target, SharedBatch(alias, key, seq, texts, extras)
@@ -82,7 +84,8 @@ def append(
     channel.check_writable()
     if extras:
         check_replies(channel, extras)
-    limit = channel.meta.max_turns
+        resolve_mentions(channel, texts, extras)
+    limit = channel.max_turns
     turns = channel.ledger.turns
     if limit and (after := turns_after(turns, len(texts), extras)) > max(limit, turns):
         raise Refused(
@@ -150,7 +153,8 @@ def _has_same_content(channel: Channel, first_id: int, texts: list[str], extras:
         return True
     batch = decode_batches(stored)[0]
     # Packed forms are compared because NaN does not equal itself.
-    return msgpack.packb([batch.texts, batch.extras]) == msgpack.packb([texts, extras])
+    first, repeat = [batch.texts, without_mentions(batch.extras)], [texts, without_mentions(extras)]
+    return msgpack.packb(first) == msgpack.packb(repeat)
 
 
 def receipt(
@@ -165,7 +169,7 @@ def receipt(
     }
     # Workers claim jobs without being listeners, so a queue needs no warning.
     is_heard = recipients or channel.meta.has_groups
-    warnings = [] if is_heard else [hints.unheard(broker, channel, roster.count)]
+    warnings = [] if is_heard else [hints.unheard(broker, channel, roster.count, first_id)]
     if extras:
         warnings += hints.unknown_addressees(channel, extras)
     if warnings:

@@ -27,6 +27,7 @@ from hubbub_broker.core.parking import LONGEST_WAIT_SECONDS
 from hubbub_broker.core.peers import Peer
 from hubbub_broker.core.presence import Listener
 from hubbub_broker.core.requests import VERBS, Park, Request, shortcut
+from hubbub_broker.verbs.mentions import resolve_mentions
 from hubbub_broker.verbs.queues import put_back
 from hubbub_broker.verbs.read import DEFAULT_PAGE_BYTES, fill_page
 from hubbub_broker.verbs.send import check_replies, receipt
@@ -64,6 +65,7 @@ def send(
     if extras is not None or count != 1 or type(texts[0]) is not str:
         check_batch(0, texts, extras, None)
         check_replies(target, extras)
+        resolve_mentions(target, texts, extras)
     began, ts = monotonic(), now_ms()
     first_id = target.ids.take(count)
     batch = seal_batch(first_id, count, ts, _pack((alias, key, seq, texts, extras)))

@@ -46,7 +46,9 @@ def pause(seconds: float) -> Steps[None]:
     yield Poller(), monotonic() + seconds
 
 
-def checking(steps: Steps[T], check: Callable[[], None]) -> Steps[T]:
+def checking(
+    steps: Steps[T], check: Callable[[], None], period: float = _CHECK_SECONDS
+) -> Steps[T]:
     """Run the steps, and call `check` now and then while they wait. It can raise to end them."""
     outcome = None
     try:
@@ -58,7 +60,7 @@ def checking(steps: Steps[T], check: Callable[[], None]) -> Steps[T]:
             poller, deadline = effect
             while True:
                 check()
-                outcome = yield poller, min(deadline, monotonic() + _CHECK_SECONDS)
+                outcome = yield poller, min(deadline, monotonic() + period)
                 if outcome or monotonic() >= deadline:
                     break
     except StopIteration as stop:

@@ -9,6 +9,7 @@ from hubbub.errors import HubbubError, Unavailable, bad_request, closed
 from hubbub.home import DIRECT, Home, access_error
 from hubbub.steps import Steps, checking, pause
 from hubbub.transport import Disconnected, Link, unix
+from hubbub.version import VERSION, is_older
 
 _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -22,7 +23,8 @@ class Dialer(ABC):
     where: str
     alias: str | None = None  # set if the credentials allow only one alias
     closed = False  # set by the session, to end a wait for the broker in another thread
-    _reached = False  # once true, a missing broker is taken to be restarting, and is waited for
+    reached = False  # once true, a missing broker is taken to be restarting, and is waited for
+    broker_version: str | None = None  # that of the broker last reached, if it is known
 
     @abstractmethod
     def _connect(self, role: str, deadline: float) -> Steps[Link]: ...
@@ -30,12 +32,13 @@ class Dialer(ABC):
     def _revive(self, listener: bool) -> Steps[bool]:
         """Do what can be done about a missing broker. Return whether to keep trying."""
         yield from ()
-        return self._reached
+        return self.reached
 
     def dial(self, role: str, deadline: float, *, listener: bool = False) -> Steps[Link]:
         """Return a link that is ready for use, waiting out a restart until the deadline.
 
-        A `listener` restarts a broker that crashed, but only waits for one that was stopped.
+        A `listener` restarts a broker that crashed, but only waits for one that was stopped, or
+        that was newer than the one it would start.
         """
         delay = _FIRST_PAUSE_SECONDS
         while True:
@@ -48,12 +51,20 @@ class Dialer(ABC):
                 yield from pause(delay)
                 delay = min(delay * 2, _LONGEST_PAUSE_SECONDS)
             else:
-                self._reached = True
+                self.reached = True
                 return link
 
     def _check_open(self) -> None:
         if self.closed:
             raise closed("client")
+
+    def older_broker_warning(self) -> str | None:
+        if self.broker_version is None or not is_older(self.broker_version, VERSION):
+            return None
+        return (
+            f"the broker at {self.where} is Hubbub {self.broker_version}, older than this client "
+            f"({VERSION}); `hubbub restart` from the newer installation upgrades it"
+        )
 
     def unavailable(self, cause: Disconnected) -> Unavailable:
         return Unavailable("unavailable", f"cannot reach the broker at {self.where}: {cause}")
@@ -74,7 +85,10 @@ class LocalDialer(Dialer):
         try:
             path = self.home.socket(role)
             if self._transport == "local":
-                return (yield from unix.open_link(self._connect_socket(path), role, deadline))
+                link = yield from unix.open_link(self._connect_socket(path), role, deadline)
+                stated = link.broker_version
+                self.broker_version = stated.decode(errors="replace") if stated else None
+                return link
             unix.connect_socket(path).close()  # libzmq would not say why it cannot connect
         except FileNotFoundError:
             raise Disconnected("it is not running") from None
@@ -98,7 +112,9 @@ class LocalDialer(Dialer):
 
     def _revive(self, listener: bool) -> Steps[bool]:
         if not self._autostart:
-            return self._reached
+            return self.reached
+        if listener and self.broker_version and is_older(VERSION, self.broker_version):
+            return True  # nothing can arrive until a sender comes, and that one will start a broker
         from hubbub.transport.launch import launch
 
         yield lambda: launch(self.home, unless_stopped=listener)
@@ -134,7 +150,7 @@ class RemoteDialer(Dialer):
             try:
                 return (yield from zeromq.connect(self._endpoints[role], role, deadline, keys))
             except zeromq.HandshakeFailed:
-                if self._reached:
+                if self.reached:
                     raise  # the credentials have worked, so this is the network or a restart
         raise self._wrong_server()
 

@@ -25,6 +25,7 @@ class UnixLink:
         self._items = self._parser.items
         self._unwritten = memoryview(b"")
         self._is_ready = self._is_closed = False
+        self.broker_version: bytes | None = None  # the direct gate states it in the handshake
         self.readable = Poller(connection.fileno())
         self.readable.peer_pid = peer_pid(connection)
         self.is_direct = os.path.basename(connection.getpeername()) == DIRECT
@@ -118,6 +119,7 @@ class UnixLink:
             raise Disconnected(f"it refused the connection: {reason}")
         if item.name == b"READY":
             self._is_ready = True
+            self.broker_version = zmtp.property_in(item, zmtp.HUBBUB_VERSION)
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):

@@ -34,7 +34,11 @@ def open_session(
     home = None if home is None else file_path("home", home)
     credentials = None if credentials is None else file_path("credentials", credentials)
     session = Session(choose_dialer(home, url, credentials, autostart=autostart), alias)
-    yield from info(session)
+    session.dialer.broker_version = (yield from info(session))["version"]
+    if warning := session.dialer.older_broker_warning():
+        import logging  # too slow to load with every client
+
+        logging.getLogger("hubbub").warning("%s", warning)
     return session
 
 

@@ -24,7 +24,7 @@ def publish(
     if session.closed:
         raise closed("client")
     extra = make_extra(text, data, in_reply_to, to, summary)
-    arguments = {"texts": [text], "extras": [extra]} if extra else {"texts": [text]}
+    arguments = {"texts": [text]} if extra is None else {"texts": [text], "extras": [extra]}
     publisher = session.publisher or session.start_publisher()
     yield from publisher.publish(channel_name(channel), arguments)
 

@@ -38,7 +38,7 @@ def send(
     else has written after the stored cursor or after that id. `verbose` fills `Receipt.aliases`.
     """
     arguments: dict[str, Any] = {"texts": [text]}
-    if extra := make_extra(text, data, in_reply_to, to, summary, done, human):
+    if (extra := make_extra(text, data, in_reply_to, to, summary, done, human)) is not None:
         arguments["extras"] = [extra]
     if verbose:
         arguments["verbose"] = True
@@ -67,10 +67,14 @@ def usual_arguments(
         "alias": session.alias,
         "texts": [text],
     }
-    has_fields = data is not None or in_reply_to is not None or to is not None
-    if (has_fields or type(text) is not str or "@" in text) and (
-        extra := make_extra(text, data, in_reply_to, to)
-    ):
+    if (
+        data is not None
+        or in_reply_to is not None
+        or to is not None
+        or type(text) is not str
+        or "@" in text
+        or "\uff20" in text
+    ) and (extra := make_extra(text, data, in_reply_to, to)) is not None:
         arguments["extras"] = [extra]
     return arguments
 
@@ -101,9 +105,10 @@ def send_many(
 
 def _may_mention(texts: list[str]) -> bool:
     try:
-        return "@" in "".join(texts)
+        joined = "".join(texts)
     except TypeError:
         return True  # one of them is not text, and `make_extra` raises the error for that
+    return "@" in joined or "\uff20" in joined
 
 
 def done(
@@ -122,7 +127,10 @@ def make_extra(
     done: bool = False,
     human: bool = False,
 ) -> Extra | None:
-    """Gather and check a message's optional fields. Return None if it has none."""
+    """Gather and check a message's optional fields. Return None if it has none.
+
+    A text with an at sign has a map even so, because the broker looks for mentions only then.
+    """
     if not isinstance(text, str):
         raise bad_request(f"text must be str, not {type(text).__name__}; other values go in data")
     extra: Extra = {}
@@ -130,8 +138,8 @@ def make_extra(
         extra["in_reply_to"] = in_reply_to
     if to:
         extra["to"] = name_list("to", to)
-    if "@" in text:
-        from hubbub.verbs.mentions import find_mentions
+    if has_sign := "@" in text or "\uff20" in text:
+        from hubbub.wire.mentions import find_mentions
 
         if mentions := find_mentions(text):
             extra["mentions"] = mentions
@@ -143,7 +151,7 @@ def make_extra(
         extra["done"] = True
     if human:
         extra["human"] = True
-    if not extra:
+    if not extra and not has_sign:
         return None
     check_extra(extra)
     return extra

@@ -61,6 +61,11 @@ def alias_key(alias: str) -> str:
     visible = composed.translate(_JOINERS)
     if not visible.isprintable() or not visible.strip():
         raise Refused("bad_name", f"alias {alias!r} must be made of printable characters")
+    return fold_alias(alias)
+
+
+def fold_alias(alias: str) -> str:
+    """`alias_key` for short text that may be no alias at all. Nothing is checked or cached."""
     key = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", alias).casefold())
     return key.lstrip("@") or key
 

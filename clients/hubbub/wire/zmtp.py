@@ -19,6 +19,8 @@ _read_long_head = struct.Struct(">BQ").unpack_from
 _MECHANISM = b"NULL".ljust(20, b"\0")
 
 GREETING = (b"\xff" + bytes(8) + b"\x7f\x03\x00" + _MECHANISM).ljust(64, b"\0")
+# The names of the properties in a READY command.
+SOCKET_TYPE, HUBBUB_VERSION = b"Socket-Type", b"X-Hubbub-Version"
 # Only an envelope comes before the last frame of a message, and it holds a few routing ids.
 MAX_ENVELOPE_FRAMES = 16
 MAX_ENVELOPE_FRAME_BYTES = 255
@@ -65,8 +67,15 @@ def encode_command(name: bytes, data: bytes) -> bytes:
     return bytes((_COMMAND, len(body))) + body
 
 
-def ready_command(socket_type: bytes) -> bytes:
-    return encode_command(b"READY", b"\x0bSocket-Type" + len(socket_type).to_bytes(4) + socket_type)
+def ready_command(socket_type: bytes, version: bytes = b"") -> bytes:
+    """A broker adds its version, which saves a client the request for it."""
+    properties = {SOCKET_TYPE: socket_type, HUBBUB_VERSION: version}
+    data = (
+        bytes((len(name),)) + name + len(value).to_bytes(4) + value
+        for name, value in properties.items()
+        if value
+    )
+    return encode_command(b"READY", b"".join(data))
 
 
 def error_command(reason: str) -> bytes:
@@ -74,16 +83,22 @@ def error_command(reason: str) -> bytes:
     return encode_command(b"ERROR", bytes((len(text),)) + text)
 
 
-def socket_type_in(ready: Command) -> bytes:
+def property_in(ready: Command, name: bytes) -> bytes | None:
     """READY holds names, each after a length of one byte, and values, after one of four."""
     data = ready.data
     while data:
         name_end = 1 + data[0]
         value_end = name_end + 4 + int.from_bytes(data[name_end : name_end + 4])
-        if data[1:name_end].lower() == b"socket-type":
+        if data[1:name_end].lower() == name.lower():
             return data[name_end + 4 : value_end]
         data = data[value_end:]
-    raise ProtocolError("its READY command names no socket type")
+    return None
+
+
+def socket_type_in(ready: Command) -> bytes:
+    if (socket_type := property_in(ready, SOCKET_TYPE)) is None:
+        raise ProtocolError("its READY command names no socket type")
+    return socket_type
 
 
 class Parser:

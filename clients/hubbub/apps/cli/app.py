@@ -6,8 +6,9 @@ from importlib import import_module
 
 import click
 
+from hubbub.apps.cli.common import older_broker_warning
 from hubbub.apps.cli.flags import ALIAS_FLAGS, options_by_flag, settle_flags, verb_first
-from hubbub.apps.cli.output import BAD_USAGE, FAILURE, INTERRUPTED, note, write
+from hubbub.apps.cli.output import BAD_USAGE, FAILURE, INTERRUPTED, Afterwards, note, write
 from hubbub.errors import HubbubError
 from hubbub.jsontext import to_json
 from hubbub.version import VERSION
@@ -161,9 +162,18 @@ def _prints_one_json_line(arguments: list[str]) -> bool:
 
 def invoke(arguments: list[str]) -> int:
     """Run a command line and return its exit status."""
-    arguments = verb_first(arguments)
+    afterwards = Afterwards()
+    status = _run(verb_first(arguments), afterwards)
+    if afterwards.session and status != INTERRUPTED:
+        afterwards.warnings += filter(None, [older_broker_warning(afterwards.session)])
+    for warning in afterwards.warnings:
+        note(f"# warning: {warning}")
+    return status
+
+
+def _run(arguments: list[str], afterwards: Afterwards) -> int:
     try:
-        return int(hubbub.main(arguments, "hubbub", standalone_mode=False) or 0)
+        return int(hubbub.main(arguments, "hubbub", standalone_mode=False, obj=afterwards) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         note(error.format_message())
         return BAD_USAGE

@@ -8,15 +8,22 @@ from typing import Any, TypeVar
 
 import click
 
+from hubbub.apps.cli.output import Afterwards, reader_is_gone
 from hubbub.apps.hooks.conversation import from_environment
+from hubbub.core.retry import Retry
 from hubbub.core.session import Session
+from hubbub.errors import HubbubError
 from hubbub.home import Home
-from hubbub.transport.dialer import choose_dialer
+from hubbub.steps import Steps, T, checking, run
+from hubbub.transport.dialer import LocalDialer, choose_dialer
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 # The default channel. Threadline has no channels, so commands written for it name none.
 LOBBY = "lobby"
+
+_ASK_BRIEFLY = Retry(repeats=False, patience=1.0)
+_READER_CHECK_SECONDS = 1.0
 
 
 def alias_option(callback: Callback) -> Callback:
@@ -66,7 +73,30 @@ def connect(
     if session.alias and binds and not human and (conversation := from_environment()):
         with contextlib.suppress(OSError):  # a sandbox may allow the socket and no writing
             conversation.bind(session.alias)
+    if context := click.get_current_context(silent=True):
+        context.ensure_object(Afterwards).session = session
     return session
+
+
+def older_broker_warning(session: Session) -> str | None:
+    """Usually the handshake has given the broker's version, and this makes no request."""
+    dialer = session.dialer
+    if dialer.broker_version is None and dialer.reached and isinstance(dialer, LocalDialer):
+        asker = Session(LocalDialer(dialer.home, autostart=False), None)
+        with contextlib.suppress(HubbubError), contextlib.ExitStack() as stack:
+            stack.callback(asker.disconnect)
+            dialer.broker_version = run(asker.call("info", {}, _ASK_BRIEFLY))["version"]
+    return dialer.older_broker_warning()
+
+
+def run_while_read(steps: Steps[T]) -> T:
+    """`run` for a verb that blocks. It fails once nobody can read what it would print."""
+
+    def check() -> None:
+        if reader_is_gone():
+            raise HubbubError("output", "cannot write the output: its reader has gone")
+
+    return run(checking(steps, check, _READER_CHECK_SECONDS))
 
 
 class TextCommand(click.Command):

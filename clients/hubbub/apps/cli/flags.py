@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from hubbub.apps.cli.output import note
+from hubbub.apps.cli.output import warn
 from hubbub.apps.cli.values import is_list
 
 ALIAS_FLAGS = ("--as", "--from")
@@ -46,7 +46,7 @@ def settle_flags(ctx: click.Context, words: list[str]) -> list[str]:
         if is_list(option.type, values):
             words[index] = words[index].removesuffix(last) + ",".join(values)
         else:
-            note(f"# warning: {option.opts[0]} is given more than once; only the last value counts")
+            warn(f"{option.opts[0]} is given more than once; only the last value counts")
     return words
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from hubbub.apps.cli.common import LOBBY, alias_option, connect, examples
+from hubbub.apps.cli.common import LOBBY, alias_option, connect, examples, run_while_read
 from hubbub.apps.cli.inbox import Inbox, render_entry
 from hubbub.apps.cli.output import DONE, escape_controls, write
 from hubbub.apps.cli.pages import move_cursors, page_options, plan_read
@@ -59,7 +59,7 @@ def listen(
     since, max_bytes = plan_read(session, [channel], since, max_bytes)
     if fresh:
         run(cursors.store_cursor(session, channel, "now"))
-    page = run(
+    page = run_while_read(
         wait.wait(session, channel, since=since, timeout=idle, max_bytes=max_bytes, **options)
     )
 

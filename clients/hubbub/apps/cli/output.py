@@ -7,6 +7,9 @@ import select
 from collections.abc import Mapping
 from typing import Any
 
+import click
+
+from hubbub.core.session import Session
 from hubbub.errors import HubbubError
 from hubbub.jsontext import to_json
 
@@ -14,6 +17,14 @@ FAILURE, BAD_USAGE, DONE, INTERRUPTED = 1, 2, 3, 130
 
 # Controls other than tab and newline, and the marks that reorder or break lines on a screen.
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]+"
+
+
+class Afterwards:
+    """What is left to say once a command has ended. It is the object of click's context."""
+
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+        self.session: Session | None = None  # the command's own, whose broker may be older
 
 
 def _write_all(descriptor: int, text: str) -> None:
@@ -33,6 +44,17 @@ def write(text: str) -> None:
         raise HubbubError("output", f"cannot write the output: {error.strerror}") from None
 
 
+def events(descriptor: int) -> int:
+    """What `poll` says just now of a descriptor that is written to."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLOUT)
+    return sum(found for _, found in poller.poll(0))
+
+
+def reader_is_gone() -> bool:
+    return bool(events(1) & (select.POLLERR | select.POLLHUP))
+
+
 def succeed(fields: Mapping[str, Any]) -> None:
     write(to_json({"ok": True, **fields}) + "\n")
 
@@ -48,6 +70,11 @@ def note(line: str) -> None:
     """Write a line to stderr, if there is one."""
     with contextlib.suppress(OSError):
         _write_all(2, (line if line.isprintable() else escape_controls(line)) + "\n")
+
+
+def warn(text: str) -> None:
+    """Have a warning follow the command's outcome on stderr, so that a failure's cause is first."""
+    click.get_current_context().ensure_object(Afterwards).warnings.append(text)
 
 
 def escape_controls(text: str) -> str:

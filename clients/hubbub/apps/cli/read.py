@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option
+from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option, run_while_read
 from hubbub.apps.cli.output import escape_controls, succeed, write
 from hubbub.apps.cli.pages import page_options, plan_read, show_result
 from hubbub.apps.cli.pretty import render_message, utc_time
@@ -45,7 +45,9 @@ def wait(
     """
     session = connect(alias, human=options["human"])
     since, max_bytes = plan_read(session, channels, since, max_bytes)
-    page = run(waiting.wait(session, channels, since=since, max_bytes=max_bytes, **options))
+    page = run_while_read(
+        waiting.wait(session, channels, since=since, max_bytes=max_bytes, **options)
+    )
     show_result(session, page_result(session, page, max_bytes, waited=True), pretty=pretty)
 
 

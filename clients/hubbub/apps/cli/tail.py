@@ -6,7 +6,7 @@ from time import monotonic
 import click
 
 from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option, setting
-from hubbub.apps.cli.output import note, write
+from hubbub.apps.cli.output import events, note, reader_is_gone, write
 from hubbub.apps.cli.pretty import describe_gap, render_message, render_remark
 from hubbub.apps.cli.values import COUNT, SINCE
 from hubbub.apps.output_limit import Fields, with_hint
@@ -80,7 +80,7 @@ def tail(
     except HubbubError as error:
         if error.code == "closed":
             note(f"# {error.message}")
-        elif not _reader_is_gone():
+        elif not reader_is_gone():
             raise
 
 
@@ -96,7 +96,7 @@ def _start_of_last(session: Session, channel: str, count: int, skipped: str | No
 def _follow(feed: Feed, printer: "_Printer") -> None:
     keepalive_at = monotonic() + _KEEPALIVE_SECONDS
     following = set(feed.joined)
-    while not _reader_is_gone():
+    while not reader_is_gone():
         while feed.warnings:
             note(f"# warning: {feed.warnings.pop(0)}")
         if run(feed.fill(monotonic() + _TICK_SECONDS)):
@@ -106,7 +106,7 @@ def _follow(feed: Feed, printer: "_Printer") -> None:
         elif monotonic() >= keepalive_at:
             keepalive_at = monotonic() + _KEEPALIVE_SECONDS
             # A stderr that nobody reads fills up in time, and must not hold up the messages.
-            if not printer.pretty and _events(2) & select.POLLOUT:
+            if not printer.pretty and events(2) & select.POLLOUT:
                 note(": hubbub-keepalive")
         if feed.positions:  # if every channel has closed, `fill` raises and that is reported
             for channel in sorted(following - feed.positions.keys()):
@@ -123,16 +123,6 @@ def _print_backlog(feed: Feed, printer: "_Printer") -> None:
         run(feed.fill(monotonic() + _BACKLOG_TICK_SECONDS))
         write("".join(map(printer.entry, feed.ready)))
         feed.ready.clear()
-
-
-def _events(descriptor: int) -> int:
-    poller = select.poll()
-    poller.register(descriptor, select.POLLOUT)
-    return sum(events for _, events in poller.poll(0))
-
-
-def _reader_is_gone() -> bool:
-    return bool(_events(1) & (select.POLLERR | select.POLLHUP))
 
 
 class _Printer:

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from hubbub.verbs.mentions import find_mentions
 from hubbub.wire import MAX_ADDRESSEES, MAX_MESSAGE_BYTES
+from hubbub.wire.mentions import find_mentions
 
 
 @pytest.mark.parametrize(
@@ -26,10 +26,30 @@ from hubbub.wire import MAX_ADDRESSEES, MAX_MESSAGE_BYTES
         ("> ```\n> @quoted\n> ```", []),
         ("text\n\n    @indented", []),
         ("@" + "a" * 65, []),
+        ("请@李明，спроси@иван و@علي ＠佐々木 @राम।", ["李明", "иван", "علي", "佐々木", "राम"]),
+        ("李明@example.com josé@host", []),
     ],
 )
 def test_what_is_a_mention(text, names):
     assert find_mentions(text) == names
+
+
+KNOWN = {"ada", "李明", "mary", "mary ann", "c++", "team/lead", "🦊", "o'brien", "jos", "राम"}
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("请@李明看一下", ["李明"]),
+        ("これは@Adaさんへ @ada님 @李明please", ["Ada", "李明"]),
+        ("@Mary Ann, then @Mary Annual", ["Mary Ann", "Mary"]),
+        ("@c++ @team/lead: @🦊! @O'Brien's", ["c++", "team/lead", "🦊", "O'Brien"]),
+        ("@adam @ada-2 @José @Jose\u0301x @रामा", ["adam", "ada-2", "José", "Jose\u0301x", "रामा"]),
+        ("`@c++` root@ada @ada/pkg @ada(1)", []),
+    ],
+)
+def test_a_known_alias_is_found_whatever_its_form(text, names):
+    assert find_mentions(text, KNOWN.__contains__) == names
 
 
 def test_mentions_stop_at_the_limit_on_addressees():
