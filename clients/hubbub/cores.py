@@ -20,11 +20,11 @@ def peer_pid(connection: socket.socket) -> int:
     return 0
 
 
-def leave_core_of(pid: int) -> None:
+def leave_core_of(pid: int) -> bool:
     """Move this thread to another core if that process last ran on the same one.
 
-    The thread may run on the same cores afterwards as before. Nothing happens if it may run on only
-    one, or if a sandbox hides the process.
+    Return whether it moved. The thread may run on the same cores afterwards as before. It stays if
+    it may run on only one, or if a sandbox hides the process.
     """
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
@@ -35,6 +35,8 @@ def leave_core_of(pid: int) -> None:
                     os.sched_setaffinity(0, allowed - {core})
                 finally:
                     os.sched_setaffinity(0, allowed)
+                return True
+    return False
 
 
 def _last_core(process: str) -> int:

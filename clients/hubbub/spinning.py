@@ -27,7 +27,7 @@ _SOON_AGAIN_SECONDS = 0.01
 _LONGEST_REST_SECONDS = 1.0
 _LONGEST_POLL_SECONDS = 3600.0
 # A look at the peer's core costs about as much as one message.
-_SPINS_TO_FIRST_CHECK, _SPINS_PER_CHECK = 8, 128
+_FEWEST_SPINS_PER_CHECK, _MOST_SPINS_PER_CHECK = 4, 128
 
 
 class Rest:
@@ -48,21 +48,19 @@ rest = Rest()
 class Spinner(Generic[Ready]):
     """Waits on `poll(milliseconds)`, which returns what is ready. Times are on `time.monotonic`."""
 
-    __slots__ = ("_spins_to_check", "peer_pid", "poll", "was_short")
+    __slots__ = ("_spins_per_check", "_spins_to_check", "peer_pid", "poll", "was_short")
 
     def __init__(self, poll: Callable[[int], Ready]) -> None:
         self.poll = poll
         self.was_short = False
         self.peer_pid = 0  # the process whose core this spinner should keep off, if any
-        self._spins_to_check = _SPINS_TO_FIRST_CHECK
+        self._spins_to_check = self._spins_per_check = _FEWEST_SPINS_PER_CHECK
 
     def spin(self, now: float, until: float) -> Ready:
         """Poll at least once, and until something is ready or the time has come."""
         self._spins_to_check -= 1
         if not self._spins_to_check:
-            self._spins_to_check = _SPINS_PER_CHECK
-            if self.peer_pid:
-                leave_core_of(self.peer_pid)
+            self._check_core()
         while True:
             sched_yield()
             ready = self.poll(0)
@@ -71,6 +69,14 @@ class Spinner(Generic[Ready]):
                 rest.begin(before, now - before)
             if ready or now >= until:
                 return ready
+
+    def _check_core(self) -> None:
+        """Look again soon after a move, and ever less often while the peer's core is another."""
+        if self.peer_pid and leave_core_of(self.peer_pid):
+            self._spins_per_check = _FEWEST_SPINS_PER_CHECK
+        else:
+            self._spins_per_check = min(2 * self._spins_per_check, _MOST_SPINS_PER_CHECK)
+        self._spins_to_check = self._spins_per_check
 
     def wait(self, deadline: float) -> Ready:
         """Block until something is ready, or return `poll`'s nothing at the deadline."""

@@ -24,6 +24,9 @@ QUICK_SECONDS = 0.02
 SPARE_SECONDS = 0.05
 # With a shorter lease nothing is claimed ahead, since the spare's wait would use too much of it.
 _SHORTEST_LEASE_SECONDS = 1.0
+# A slower reply has queued behind other workers' claims. The worker then sleeps through its next
+# wait, because a pool that spins takes cores from the broker.
+_UNQUEUED_SECONDS = 0.00015
 
 # The claim's arguments, its reply, and when that came. A plain tuple is the quickest to make.
 _Spare = tuple[dict[str, Any], dict[str, Any], float]
@@ -88,8 +91,10 @@ class WorkLoop(Claims):
         ):
             session, claim = self.session, {**self.arguments, "ack": job.token}
             if connection := session.begin("claim", claim):
+                poller, began = connection.readable, monotonic()
                 try:
-                    if (yield connection.readable, monotonic() + SHORT_WAY_SECONDS):
+                    if (yield poller, began + SHORT_WAY_SECONDS):
+                        poller.was_short = monotonic() - began < _UNQUEUED_SECONDS
                         reply = session.finish(connection)
                 except BaseException:
                     session.drop(connection)
