@@ -817,7 +817,7 @@ class Client:
         Raises Refused with `not_found` if the channel is missing, and HubbubError with `io` if the
         path cannot be written.
 
-        `format` is "jsonl" or "markdown". Bytes in `data` become base64 text.
+        `format` is "jsonl" or "markdown". `import_log` restores the former exactly.
         """
         return run(exporting.export(self._session, channel, file, format=format))
 

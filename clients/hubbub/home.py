@@ -8,7 +8,7 @@ import fcntl
 import os
 import stat
 
-from hubbub.errors import Unavailable
+from hubbub.errors import Unavailable, bad_request
 
 # The names of everything at the top of a home. docs/log-format.md describes the contents.
 CHANNELS_FOLDER = "channels"
@@ -41,7 +41,7 @@ class Home:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         chosen = path or os.environ.get("HUBBUB_HOME") or "~/.hubbub"
-        self.path = os.path.realpath(os.path.expanduser(chosen))
+        self.path = os.path.realpath(expand_path(os.fspath(chosen)))
         self.lock_file = self.file(LOCK_FILE)
         self.stopped_file = self.file(STOPPED_FILE)
 
@@ -85,6 +85,16 @@ class Home:
         except BlockingIOError:
             return True
         return False
+
+
+def expand_path(path: str) -> str:
+    """Expand `~` and variables, which no shell has done if the path comes from a settings file."""
+    if os.path.isabs(path) and os.path.exists(path):
+        return path  # a real folder may have a dollar sign in its name
+    expanded = os.path.expanduser(os.path.expandvars(path))
+    if "${" in expanded or expanded.startswith("$"):
+        raise bad_request(f"the path {path!r} has a variable that is not set; write it out in full")
+    return expanded
 
 
 def _check_ours(folder: str) -> None:

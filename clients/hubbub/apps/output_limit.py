@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from hubbub.core.session import Session
+from hubbub.errors import bad_request
 from hubbub.jsontext import to_json
 from hubbub.message import Message
 from hubbub.results import Page
@@ -23,6 +24,10 @@ Render = Callable[[Page, list[Fields]], str]
 # Gives the fields by which a message is shown.
 Show = Callable[[Message], Fields]
 
+# A listing loses its last items rather than have its texts cut shorter than this.
+_SHORTEST_TEXT = 200
+# The fields that are on every page of one message. None of them can be long.
+_ON_EVERY_PAGE = ("id", "channel", "from", "ts", "kind", "in_reply_to", "done", "ask", "human")
 _KEPT_WHEN_CLIPPED = {"id", "channel", "from", "text", "ts", *FIELD_TYPES}
 
 
@@ -106,6 +111,72 @@ def shortened(message: Message, length: int) -> Fields:
     return whole if json_bytes(whole) <= max(length, json_bytes(clipped)) else clipped
 
 
+def fit_listing(result: Fields, max_bytes: int) -> Fields:
+    """Cut a result's long texts, and then its lists, until its line of JSON fits.
+
+    A cut text ends with an ellipsis, and `omitted` counts the items that were left out.
+    """
+
+    def cut(length: int, count: int) -> Fields:
+        omitted = 0
+
+        def shorten(value: Any) -> Any:
+            nonlocal omitted
+            if isinstance(value, dict):
+                return {name: shorten(each) for name, each in value.items()}
+            if isinstance(value, list):
+                omitted += max(len(value) - count, 0)
+                return [shorten(each) for each in value[:count]]
+            return value[:length] + "…" if isinstance(value, str) and value[length:] else value
+
+        fields = shorten(result)
+        return {**fields, "omitted": omitted} if omitted else fields
+
+    def fits(fields: Fields) -> bool:
+        return json_bytes(fields) < max_bytes
+
+    if fits(result):
+        return result
+    # No text or list that fits can be longer than `max_bytes`.
+    if fits(cut(_SHORTEST_TEXT, max_bytes)):
+        return cut(largest(max_bytes, lambda length: fits(cut(length, max_bytes))), max_bytes)
+    return cut(_SHORTEST_TEXT, largest(max_bytes, lambda count: fits(cut(_SHORTEST_TEXT, count))))
+
+
+def message_page(message: Message, offset: int, max_bytes: int) -> Fields:
+    """Return the result of `read`: as much of a message as fits, from an offset in characters.
+
+    Offsets run through the text, and then through the JSON of the other fields that may be long.
+    Those come with the end of the text if they fit there, and otherwise in pieces, as `rest`.
+    """
+    fields, text = message.to_dict(), message.text
+    head = {name: fields.pop(name) for name in _ON_EVERY_PAGE if name in fields}
+    del fields["text"]
+    rest = to_json(fields) if fields else ""
+    length = len(text) + len(rest)
+    if offset > length:
+        raise bad_request(f"the offset {offset} is past the message's end, which is at {length}")
+    if offset <= len(text):
+        last = {"ok": True, "message": message.to_dict() | {"text": text[offset:]}}
+        if json_bytes(last) < max_bytes:
+            return last
+
+    def page(size: int) -> Fields:
+        if offset < len(text):
+            end = min(offset + size, len(text))
+            piece: Fields = {"message": head | {"text": text[offset:end]}}
+        else:
+            end = min(offset + size, length)
+            piece = {
+                "message": head | {"text": ""},
+                "rest": rest[offset - len(text) : end - len(text)],
+            }
+        more = {"next_offset": end, "length": length} if end < length else {}
+        return {"ok": True, **more, **piece}
+
+    return page(max(largest(max_bytes, lambda size: json_bytes(page(size)) < max_bytes), 1))
+
+
 def json_bytes(fields: Fields) -> int:
     return len(to_json(fields).encode(errors="backslashreplace"))
 
@@ -113,7 +184,9 @@ def json_bytes(fields: Fields) -> int:
 def with_hint(message: Message, fields: Fields, cause: str) -> Fields:
     """Add the command that prints the whole message. It comes early, in case the line is cut."""
     separator = "-- " if message.channel.startswith("-") else ""
-    hint = f"{cause}; in full: hubbub read {separator}{message.channel} {message.id}"
+    is_long = len(message.text[:DEFAULT_MAX_BYTES].encode()) >= DEFAULT_MAX_BYTES
+    pages = " (add --offset 0 for pages)" if is_long else ""
+    hint = f"{cause}; in full{pages}: hubbub read {separator}{message.channel} {message.id}"
     return {name: fields[name] for name in ("id", "channel", "from")} | {
         "truncation_hint": hint,
         **fields,

@@ -89,12 +89,14 @@ def fetch_before(
     return span._replace(messages=wanted, upto=before - 1)
 
 
-def walk(session: Session, channel: str, visit: Callable[[LogSpan], object]) -> Steps[None]:
-    """Call `visit` on each span of a whole channel, oldest first. `visit` may block.
+def walk(
+    session: Session, channel: str, visit: Callable[[LogSpan], object], since: int = 0
+) -> Steps[None]:
+    """Call `visit` on each span of a channel after an id, oldest first. `visit` may block.
 
     The walk ends where the channel ended when it began, so a busy channel cannot prolong it.
     """
-    span = yield from fetch(session, channel, 0)
+    span = yield from fetch(session, channel, since)
     end = span.head
     yield partial(visit, span)
     while span.since < span.upto < end:

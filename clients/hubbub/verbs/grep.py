@@ -72,18 +72,21 @@ def search(
     *,
     last: int | None = None,
     before: int | None = None,
+    since: int = 0,
 ) -> Steps[None]:
     """Pass the matches to `deliver`, in order. Without `last` and `before`, memory stays flat."""
     if last is None and before is None:
-        yield from walk(session, channel, lambda span: deliver(select(span.messages)))
+        yield from walk(session, channel, lambda span: deliver(select(span.messages)), since)
         return
     if last is not None and (type(last) is not int or last < 0):
         raise bad_request(f"last must be a whole number from 0 up, not {last!r:.80}")
     newest_first: list[Message] = []
     while last is None or len(newest_first) < last:
         span = yield from fetch_before(session, channel, before)
-        newest_first += reversed((yield partial(select, span.messages)))
-        if span.since == 0:
+        newest_first += reversed(
+            (yield partial(select, [each for each in span.messages if each.id > since]))
+        )
+        if span.since <= since:
             break
         before = span.since + 1
     yield partial(deliver, newest_first[:last][::-1])

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from hubbub.apps.cli.common import connect, examples
+from hubbub.apps.cli.common import connect, examples, force_option
+from hubbub.apps.cli.listings import listing_option, show_listing
 from hubbub.apps.cli.output import succeed, write
 from hubbub.core.retry import PATIENCE_SECONDS, READ_ONCE
 from hubbub.core.session import Session
@@ -49,6 +50,7 @@ def stop() -> None:
 
 
 @click.command(epilog=examples("hubbub restart"))
+@force_option
 def restart() -> None:
     """Stop the broker and start it again.
 
@@ -163,7 +165,8 @@ def _is_locked(home: Home) -> bool:
 @click.command("stats", epilog=examples("hubbub stats", "hubbub stats --prometheus > hubbub.prom"))
 @click.option("--prometheus", is_flag=True, help="Print Prometheus text instead of JSON.")
 @click.option("--no-channels", is_flag=True, help="Measure only the broker, which is always quick.")
-def stats_command(prometheus: bool, no_channels: bool) -> None:
+@listing_option
+def stats_command(prometheus: bool, no_channels: bool, max_bytes: int | None) -> None:
     """Show counts, bytes, connections, reader lag and commit latency."""
     from hubbub.apps.cli.prometheus import exposition
     from hubbub.verbs.admin import stats
@@ -172,4 +175,4 @@ def stats_command(prometheus: bool, no_channels: bool) -> None:
     if prometheus:
         write(exposition(measured))
     else:
-        succeed(measured)
+        show_listing(measured, max_bytes)

@@ -1,12 +1,16 @@
 """The text of a message: from words, `--text`, `--body-file` or standard input."""
 
+import fcntl
 import os
 import select
+import stat
+import termios
 from collections.abc import Sequence
 
 import click
 
-from hubbub.apps.cli.common import Callback
+from hubbub.apps.cli.common import LITERAL_WORDS, Callback
+from hubbub.apps.cli.output import warn
 from hubbub.errors import Refused, bad_request
 from hubbub.wire import MAX_MESSAGE_BYTES
 
@@ -35,6 +39,16 @@ def read_body(
     allow_empty: bool = False,
 ) -> str:
     """Return the text from the one source given, or else from piped input."""
+    has_dash = "-" in (text, body_file) or list(words) == ["-"]
+    if has_dash and "-" not in click.get_current_context().meta.get(LITERAL_WORDS, ()):
+        # A lone dash stands for stdin. It is the text only if nothing is piped.
+        only_dashes = (
+            text in (None, "-") and body_file in (None, "-") and list(words) in ([], ["-"])
+        )
+        if only_dashes and (stdin or body_file):
+            words, text, stdin, body_file = (), None, True, None
+        elif only_dashes:
+            return "-" if os.isatty(0) else _read_stdin() or "-"
     sources = {
         "TEXT": bool(words),
         "--text": text is not None,
@@ -43,6 +57,10 @@ def read_body(
     }
     if len(given := [name for name, is_given in sources.items() if is_given]) > 1:
         raise click.UsageError(f"Give the text once, not as both {given[0]} and {given[1]}.")
+    if given and not stdin and body_file != "/dev/stdin" and _has_piped_input():
+        warn(
+            f"the piped input was not sent, because {given[0]} gave the text; give one or the other"
+        )
     if body_file is not None:
         text = _read_file(body_file)
     elif stdin or not (given or os.isatty(0)):
@@ -52,6 +70,13 @@ def read_body(
     if not text and not allow_empty:
         raise click.UsageError("The message is empty. Give TEXT, --body-file or piped input.")
     return text
+
+
+def _has_piped_input() -> bool:
+    """Whether a pipe on stdin has something to read. None of it is taken."""
+    if not stat.S_ISFIFO(os.fstat(0).st_mode):
+        return False
+    return fcntl.ioctl(0, termios.FIONREAD, bytes(4)) != bytes(4)
 
 
 def _read_file(path: str) -> str:

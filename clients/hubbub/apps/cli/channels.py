@@ -6,6 +6,7 @@ import click
 
 from hubbub.apps.cli.body import body_options, read_body
 from hubbub.apps.cli.common import TextCommand, alias_option, connect, examples, pretty_option
+from hubbub.apps.cli.listings import listing_option, show_listing
 from hubbub.apps.cli.output import succeed, write
 from hubbub.apps.cli.pretty import local_time, render_remark, render_table
 from hubbub.apps.cli.values import COUNT, DURATION, NAMES, SIZE
@@ -29,17 +30,20 @@ def open_channel(channel: str, alias: str | None, **settings: Any) -> None:
     """
     info = run(verbs.open_channel(connect(alias), channel, **settings))
     outcome: Info = {name: info.pop(name) for name in ("cleared", "snapshot") if name in info}
+    if settings["fresh"]:  # Grapevine's scripts look for the outcome inside `channel`
+        info |= {"cleared": False, "snapshot": None, **outcome}
     succeed({"channel": info, **outcome})
 
 
 @click.command("list", epilog=examples("hubbub list --pretty"))
 @alias_option
 @pretty_option
-def list_channels(alias: str | None, pretty: bool) -> None:
+@listing_option
+def list_channels(alias: str | None, max_bytes: int | None, pretty: bool) -> None:
     """List every channel."""
     channels = run(verbs.list_channels(connect(alias)))
     if not pretty:
-        succeed({"channels": channels})
+        show_listing({"channels": channels}, max_bytes)
     elif not channels:
         write(render_remark("no channels yet"))
     else:
@@ -65,15 +69,23 @@ def _channel_row(info: Info) -> tuple[object, ...]:
 @click.option("--all", "everywhere", is_flag=True, help="Every channel that has a listener.")
 @click.option("--verbose", is_flag=True, help="Add how far each reader has got.")
 @pretty_option
+@listing_option
 def who(
-    channel: str | None, alias: str | None, everywhere: bool, verbose: bool, pretty: bool
+    channel: str | None,
+    alias: str | None,
+    max_bytes: int | None,
+    everywhere: bool,
+    verbose: bool,
+    pretty: bool,
 ) -> None:
     """Show who is listening."""
     if everywhere == (channel is not None):
         raise click.UsageError("Give either CHANNEL or --all.")
     result = run(verbs.who(connect(alias), channel, verbose=verbose))
+    if everywhere:  # Grapevine's scripts read `name`
+        result["channels"] = [{"name": each["channel"], **each} for each in result["channels"]]
     if not pretty:
-        succeed(result)
+        show_listing(result, max_bytes)
     elif rosters := result["channels"] if everywhere else [result]:
         write(_render_rosters(rosters))
     else:
@@ -116,11 +128,14 @@ def _listeners(roster: Info) -> str:
 @click.argument("words", nargs=-1, metavar="[TEXT]...")
 @alias_option
 @body_options
-def topic(channel: str, words: tuple[str, ...], alias: str | None, **sources: Any) -> None:
+@listing_option
+def topic(
+    channel: str, words: tuple[str, ...], alias: str | None, max_bytes: int | None, **sources: Any
+) -> None:
     """Show a channel's topic, or set it."""
     is_given = words or any(value not in (None, False) for value in sources.values())
     text = read_body(words, **sources, allow_empty=True) if is_given else None
-    succeed(run(verbs.topic(connect(alias), channel, text)))
+    show_listing(run(verbs.topic(connect(alias), channel, text)), max_bytes)
 
 
 @click.command(
@@ -130,8 +145,13 @@ def topic(channel: str, words: tuple[str, ...], alias: str | None, **sources: An
 @alias_option
 @click.option("--channels", type=NAMES, help="Default: every channel that is not archived.")
 @body_options
+@listing_option
 def announce(
-    words: tuple[str, ...], alias: str | None, channels: list[str] | None, **sources: Any
+    words: tuple[str, ...],
+    alias: str | None,
+    max_bytes: int | None,
+    channels: list[str] | None,
+    **sources: Any,
 ) -> None:
     """Send one message to many channels.
 
@@ -139,7 +159,8 @@ def announce(
     """
     session = connect(alias)
     session.require_alias()
-    succeed(run(verbs.announce(session, read_body(words, **sources), channels=channels)))
+    text = read_body(words, **sources)
+    show_listing(run(verbs.announce(session, text, channels=channels)), max_bytes)
 
 
 _purge_option = click.option("--purge", is_flag=True, help="Delete the log now; keep no snapshot.")
@@ -183,4 +204,7 @@ def reset(channel: str, alias: str | None, force: bool, purge: bool) -> None:
 
     Ids go on rising. The old log is kept for seven days at the path given as "snapshot".
     """
-    succeed(run(verbs.reset(connect(alias), channel, force=force, purge=purge)))
+    session = connect(alias)
+    had_messages = run(verbs.describe(session, channel))["message_count"] > 0
+    result = run(verbs.reset(session, channel, force=force, purge=purge))
+    succeed(result | {"cleared": had_messages})

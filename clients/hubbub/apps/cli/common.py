@@ -22,6 +22,9 @@ Callback = TypeVar("Callback", bound=Callable[..., Any])
 # The default channel. Threadline has no channels, so commands written for it name none.
 LOBBY = "lobby"
 
+# The key, in the `meta` of click's context, of the words that follow `--`.
+LITERAL_WORDS = "hubbub.literal_words"
+
 _ASK_BRIEFLY = Retry(repeats=False, patience=1.0)
 _READER_CHECK_SECONDS = 1.0
 
@@ -38,6 +41,11 @@ def alias_option(callback: Callback) -> Callback:
 
 def pretty_option(callback: Callback) -> Callback:
     return click.option("--pretty", is_flag=True, help="Print for a person, not as JSON.")(callback)
+
+
+def force_option(callback: Callback) -> Callback:
+    """Grapevine's scripts pass it to override a refusal that Hubbub does not make."""
+    return click.option("--force", is_flag=True, hidden=True, expose_value=False)(callback)
 
 
 def examples(*commands: str) -> str:
@@ -106,6 +114,7 @@ class TextCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         literal = args[args.index("--") + 1 :] if "--" in args else []
+        ctx.meta[LITERAL_WORDS] = tuple(literal)
         rest = super().parse_args(ctx, args)
         for parameter in self.params:
             if isinstance(parameter, click.Argument) and not ctx.resilient_parsing:

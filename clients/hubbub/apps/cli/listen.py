@@ -14,6 +14,7 @@ from hubbub.apps.cli.values import SECONDS
 from hubbub.apps.output_limit import Fields, fit
 from hubbub.core import cursors
 from hubbub.core.session import Session
+from hubbub.home import expand_path
 from hubbub.message import Message
 from hubbub.results import Page
 from hubbub.steps import run
@@ -55,7 +56,7 @@ def listen(
         raise click.UsageError("Give either --fresh or --since.")
     channel = channel_name(channel)
     session = connect(alias)
-    inbox = Inbox(folder or os.environ.get("COMM_DIR") or ".", session.require_alias())
+    inbox = Inbox(expand_path(folder or os.environ.get("COMM_DIR") or "."), session.require_alias())
     since, max_bytes = plan_read(session, [channel], since, max_bytes)
     if fresh:
         run(cursors.store_cursor(session, channel, "now"))

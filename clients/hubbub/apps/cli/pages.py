@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.common import Callback
+from hubbub.apps.cli.listings import warn_if_long
 from hubbub.apps.cli.output import note, write
 from hubbub.apps.cli.pretty import describe_gap, render_messages, render_remark
 from hubbub.apps.cli.values import POSITIVE, POSITIVE_SIZE, SINCE
@@ -59,7 +60,10 @@ def move_cursors(session: Session) -> None:
 
 
 def show_result(session: Session, result: Mapping[str, Any], *, pretty: bool = False) -> None:
-    write(_render(result) if pretty else to_json(result) + "\n")
+    output = _render(result) if pretty else to_json(result) + "\n"
+    write(output)
+    if not pretty and click.get_current_context().params.get("max_bytes") is None:
+        warn_if_long(len(output.encode()))
     move_cursors(session)
 
 

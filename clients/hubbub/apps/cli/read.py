@@ -5,12 +5,14 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option, run_while_read
-from hubbub.apps.cli.output import escape_controls, succeed, write
+from hubbub.apps.cli.listings import warn_if_long
+from hubbub.apps.cli.output import escape_controls, write
 from hubbub.apps.cli.pages import page_options, plan_read, show_result
-from hubbub.apps.cli.pretty import render_message, utc_time
-from hubbub.apps.cli.values import ID, SECONDS
-from hubbub.apps.output_limit import page_result
+from hubbub.apps.cli.pretty import render_message, render_remark, utc_time
+from hubbub.apps.cli.values import COUNT, ID, POSITIVE_SIZE, SECONDS
+from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, Fields, message_page, page_result
 from hubbub.core.cursors import Since
+from hubbub.jsontext import to_json
 from hubbub.steps import run
 from hubbub.verbs import read as reading
 from hubbub.verbs import wait as waiting
@@ -76,23 +78,45 @@ def pull(
     show_result(session, page_result(session, page, max_bytes), pretty=pretty)
 
 
-@click.command(epilog=examples("hubbub read advice 8 --text"))
+@click.command(epilog=examples("hubbub read advice 8 --text", "hubbub read advice 8 --offset 0"))
 @click.argument("channel")
 @click.argument("message_id", type=ID, metavar="ID")
 @alias_option
 @click.option("--text", is_flag=True, help="Print a header line and the text, not JSON.")
+@click.option("--offset", type=COUNT, help="Print one page: from 0, or from a `next_offset`.")
+@click.option(
+    "--max-bytes",
+    type=POSITIVE_SIZE,
+    help=f"Print one page of at most this size. Default with --offset: {DEFAULT_MAX_BYTES}.",
+)
 @pretty_option
-def read(channel: str, message_id: int, alias: str | None, text: bool, pretty: bool) -> None:
-    """Print one message, whole."""
+def read(
+    channel: str,
+    message_id: int,
+    alias: str | None,
+    text: bool,
+    offset: int | None,
+    max_bytes: int | None,
+    pretty: bool,
+) -> None:
+    """Print one message, whole or a page at a time."""
     message = run(reading.read(connect(alias), channel, message_id))
+    is_paged = offset is not None or max_bytes is not None
     if text:
-        write(
-            escape_controls(
-                f"[{message.id}] {message.sender} · {utc_time(message.ts)}\n{message.text}"
-            )
-            + "\n"
-        )
+        message = message._replace(extra=None)  # only the text is printed, so only it is paged
+    result: Fields = {"ok": True, "message": message.to_dict()}
+    if is_paged:
+        result = message_page(message, offset or 0, max_bytes or DEFAULT_MAX_BYTES)
+    if text:
+        header = f"[{message.id}] {message.sender} · {utc_time(message.ts)}"
+        output = escape_controls(f"{header}\n{result['message']['text']}") + "\n"
     elif pretty:
-        write(render_message(message.to_dict()))
+        shown = result["message"]
+        output = render_message(shown | {"text": result.get("rest", shown["text"])})
     else:
-        succeed({"message": message.to_dict()})
+        output = to_json(result) + "\n"
+    if "next_offset" in result and (text or pretty):
+        output += render_remark(f"more: --offset {result['next_offset']}")
+    write(output)
+    if not is_paged and not pretty:
+        warn_if_long(len(output.encode()))

@@ -5,7 +5,15 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.body import body_options, read_body
-from hubbub.apps.cli.common import LOBBY, Callback, TextCommand, alias_option, connect, examples
+from hubbub.apps.cli.common import (
+    LOBBY,
+    Callback,
+    TextCommand,
+    alias_option,
+    connect,
+    examples,
+    force_option,
+)
 from hubbub.apps.cli.output import FAILURE, note, succeed
 from hubbub.apps.cli.values import ID, JSON, NAMES
 from hubbub.errors import Unread
@@ -35,6 +43,7 @@ def _parameters(callback: Callback) -> Callback:
         click.option("--if-last", type=ID, help="The same, if others wrote after this id."),
         click.option("--quiet", is_flag=True, help="Print no receipt on stdout."),
         click.option("--verbose", is_flag=True, help="Add the subscribers' aliases."),
+        force_option,
     ]
     for parameter in reversed(parameters):
         callback = parameter(callback)

@@ -34,8 +34,7 @@ _ACCIDENTAL_GAPS = ("damage", "power_loss")
 def export(channel: str, format: str) -> None:
     """Print every message of a channel, oldest first.
 
-    Bytes in a message's data become base64 text. Ids lost to damage or power loss are named on
-    stderr.
+    `import` restores JSON Lines exactly. Ids lost to damage or power loss are named on stderr.
     """
 
     def on_gap(gap: Gap) -> None:

@@ -100,6 +100,7 @@ SECONDS = _Parsed("seconds", _seconds, "a time from 0 up, such as 30, 0.5, 15m o
 DURATION = _Parsed("duration", parse_seconds, "a duration such as 90s, 15m, 12h or 7d")
 SIZE = _Parsed("size", parse_bytes, "a size such as 4096, 512M or 1G")
 POSITIVE_SIZE = _Parsed("n", _positive_size, "a size from 1 up, such as 8000 or 64K")
+START = _Parsed("id", _start, "a message id, `now`, or an age such as 10m")
 SINCE = _Parsed(
     "id", _since, "a message id, `now`, an age such as 10m, or ids by channel such as a=3,b=7"
 )

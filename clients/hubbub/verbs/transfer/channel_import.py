@@ -127,7 +127,7 @@ class ChannelImport:
                     f"home's trash shows that it named this message; {ELSEWHERE}"
                 )
                 raise self._refusal(record.id, "id_used", cause)
-            if original != record:  # an export has base64 where the message had bytes
+            if original != record:  # an older export has base64 where the message had bytes
                 self._spool.replace(self.channel, original)
 
     def store(self, count_done: Callable[[int], None], *, archive: bool) -> Steps[None]:

@@ -14,6 +14,7 @@ from hubbub.message import Gap, Message
 from hubbub.steps import Steps
 from hubbub.verbs.channels import describe
 from hubbub.verbs.transfer import markdown
+from hubbub.verbs.transfer.exact import TYPES_FIELD, types_in
 
 FORMATS = ("jsonl", "markdown")
 
@@ -27,8 +28,8 @@ def export(
 ) -> Steps[str | None]:
     """Write a whole channel, in flat memory, to a path or an open text file.
 
-    With no `file`, return the text instead. `format` is "jsonl" or "markdown". Bytes in `data`
-    become base64 text. Raises the error `not_found` if the channel is missing.
+    With no `file`, return the text instead. `format` is "jsonl" or "markdown". Raises the error
+    `not_found` if the channel is missing.
     """
     if format not in FORMATS:
         raise bad_request(f"format must be {' or '.join(FORMATS)}, not {format!r:.80}")
@@ -72,4 +73,7 @@ def write_channel(
 
 
 def _json_line(message: Message) -> str:
-    return to_json(message.to_dict()) + "\n"
+    fields = message.to_dict()
+    if types := types_in(message.extra):
+        fields[TYPES_FIELD] = types
+    return to_json(fields) + "\n"

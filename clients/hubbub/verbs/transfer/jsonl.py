@@ -6,6 +6,9 @@ from functools import partial
 from typing import Any, NoReturn
 
 from hubbub.errors import Refused, bad_request
+from hubbub.jsontext import json_mistake
+from hubbub.verbs.transfer.exact import TYPES_FIELD, restore
+from hubbub.verbs.transfer.forms import in_usual_forms
 from hubbub.verbs.transfer.records import Entry, Record, refusal_at
 from hubbub.wire import MAX_MESSAGE_BYTES
 from hubbub.wire.fields import FIELD_TYPES
@@ -35,12 +38,15 @@ def read_lines(path: str, into: str | None, warn: Callable[[str], None]) -> Iter
                 raise refusal_at(path, number, "too_large", cause)
             if not (content := line.strip(_PADDING)):
                 continue
+            if "\0" in content[:8]:
+                cause = "it has zero bytes, as UTF-16 does; save the file as UTF-8"
+                raise refusal_at(path, number, "bad_record", cause)
             try:
                 channel, record = _parse(_decode(content), into)
             except json.JSONDecodeError as error:
                 if line.endswith("\n") or not content.startswith("{"):
                     cause = (
-                        f"not JSON ({error.msg.removesuffix(' at')} at column {error.colno}); "
+                        f"not JSON ({json_mistake(error)}); "
                         "import reads UTF-8 with one whole message on each line"
                     )
                     raise refusal_at(path, number, "bad_record", cause) from None
@@ -56,6 +62,9 @@ def read_lines(path: str, into: str | None, warn: Callable[[str], None]) -> Iter
 def _parse(fields: Any, into: str | None) -> tuple[str, Record]:
     if type(fields) is not dict:
         raise bad_request(f"a message is a JSON object, not {type(fields).__name__}")
+    if TYPES_FIELD in fields:
+        restore(fields, fields.pop(TYPES_FIELD))
+    fields = in_usual_forms(fields)
     try:
         core = fields.pop("id"), fields.pop("ts"), fields.pop("from"), fields.pop("text")
     except KeyError as missing:

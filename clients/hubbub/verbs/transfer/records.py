@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from hubbub.errors import Refused
 from hubbub.jsontext import to_json
 from hubbub.message import Message
+from hubbub.verbs.transfer.forms import in_usual_forms
 from hubbub.wire.fields import Extra
 
 
@@ -23,14 +24,14 @@ class Record(NamedTuple):
         return cls(message.id, message.ts, message.sender, message.text, message.extra)
 
     def is_same(self, other: "Record") -> bool:
-        """Whether both export alike. So bytes equal their base64, and NaN equals null."""
+        """Whether both are alike as JSON, since version 0.1 exported bytes as text, NaN as null."""
         if self == other:
             return True
         only_extras_differ = self._replace(extra=other.extra) == other
         return only_extras_differ and self._exported() == other._exported()
 
     def _exported(self) -> Any:
-        return json.loads(to_json({"kind": "message"} | (self.extra or {})))
+        return in_usual_forms(json.loads(to_json({"kind": "message"} | (self.extra or {}))))
 
 
 class Entry(NamedTuple):

@@ -2,22 +2,10 @@ import json
 
 import pytest
 
-from hubbub.apps.cli.app import invoke
+from hubbub.home import Home
 from hubbub.units import parse_seconds
 from tests.clients.apps.cli.helpers import texts
 from tests.harness import fails
-
-
-@pytest.fixture
-def hubbub(shared_home, monkeypatch, capfd):
-    """Runs a command in this process. Returns its status, stdout and stderr."""
-    monkeypatch.setenv("HUBBUB_HOME", str(shared_home))
-    return lambda *words: (invoke(list(map(str, words))), *capfd.readouterr())
-
-
-@pytest.fixture
-def call(hubbub):
-    return lambda *words: json.loads(hubbub(*words)[1])
 
 
 @pytest.mark.parametrize(
@@ -51,7 +39,7 @@ def test_channels_ids_and_names_may_have_their_signs(call, channel):
     assert texts(call("grep", f"#{channel}", ".", "--from", "@ada")) == ["hi"]
 
 
-def test_since_takes_an_age(hubbub, call, join, channel, tmp_path):
+def test_since_takes_an_age(command, call, join, channel, tmp_path):
     hub = join("ada")
     hub.send(f"{channel}.clock", "now")
     now = hub.read(f"{channel}.clock", 1).ts
@@ -65,7 +53,7 @@ def test_since_takes_an_age(hubbub, call, join, channel, tmp_path):
     assert texts(call("wait", channel, "--since", "1 hour ago")) == ["30", "11", "9", "2"]
     assert texts(call("pull", channel, "--since", "1s")) == []
     assert len(hub.pull(channel, since="1d").messages) == 5
-    assert hubbub("tail", channel, "--since", "5min", "--no-follow")[1].count('"from"') == 1
+    assert command("tail", channel, "--since", "5min", "--no-follow")[1].count('"from"') == 1
     with hub.subscribe(channel, since="10m") as messages:
         assert messages.recv(timeout=5).text == "9"
 
@@ -79,23 +67,23 @@ def test_a_list_flag_given_twice_keeps_both(call, channel):
     assert texts(call("pull", a, b, "--since", f"{a}=1", "--since", f"{b}=1")) == ["both"] * 2
 
 
-def test_another_flag_given_twice_is_warned_of(hubbub, call, channel):
-    _, _, errors = hubbub("send", channel, "--as", "ada", "--text", "one", "--text", "two")
+def test_another_flag_given_twice_is_warned_of(command, call, channel):
+    _, _, errors = command("send", channel, "--as", "ada", "--text", "one", "--text", "two")
     assert "--text is given more than once" in errors
     assert call("read", channel, 1)["message"]["text"] == "two"
 
 
-def test_h_asks_for_help_unless_it_is_text(hubbub, call, channel):
-    assert hubbub("-h")[:2] == hubbub("--help")[:2]
-    assert hubbub("send", "-h")[:2] == hubbub("send", "--help")[:2]
+def test_h_asks_for_help_unless_it_is_text(command, call, channel):
+    assert command("-h")[:2] == command("--help")[:2]
+    assert command("send", "-h")[:2] == command("send", "--help")[:2]
     for words in (["- the hat"], ["--text", "-h"], ["--", "-h"]):
         call("send", channel, "--as", "ada", *words)
     assert texts(call("pull", channel)) == ["- the hat", "-h", "-h"]
 
 
-def test_the_alias_may_come_before_the_verb(hubbub, call, channel):
+def test_the_alias_may_come_before_the_verb(command, call, channel):
     assert call("--as", "ada", "send", channel, "hi")["id"] == 1
-    status, _, errors = hubbub("--pretty", "list")
+    status, _, errors = command("--pretty", "list")
     assert status == 2 and "--pretty stands before the verb" in errors
 
 
@@ -109,3 +97,41 @@ def test_the_alias_may_come_before_the_verb(hubbub, call, channel):
 )
 def test_a_refusal_names_the_cause(call, flag, value, cause):
     assert cause in call("ask", "c", "--as", "ada", "--to", "bob", "x", flag, value)["message"]
+
+
+@pytest.mark.parametrize(
+    ("words", "piped", "text"),
+    [
+        (["-"], "the review\n", "the review"),
+        (["--text", "-"], "the review\n", "the review"),
+        (["--body-file", "-"], "the review\n", "the review"),
+        (["-"], "", "-"),
+        (["--", "-"], "the review\n", "-"),
+        (["see below"], "the review\n", "see below"),
+    ],
+)
+def test_piped_input_is_sent_or_warned_of(cli, join, shared_home, channel, words, piped, text):
+    done = cli.run(
+        "send", channel, "--as", "ada", *words, input=piped, env={"HUBBUB_HOME": str(shared_home)}
+    )
+    assert join().read(channel, 1).text == text
+    assert ("the piped input was not sent" in done.stderr) == (text not in piped and piped != "")
+
+
+def test_variables_in_the_path_of_a_home_are_expanded_or_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert Home("${HOME}/x").path == Home("$HOME/x").path == Home("~/x").path == f"{tmp_path}/x"
+    with fails("bad_request", "'${workspaceFolder}/x' has a variable that is not set"):
+        Home("${workspaceFolder}/x")
+    (real := tmp_path / "${HOME}").mkdir()
+    assert Home(real).path == str(real)
+
+
+def test_what_grapevine_scripts_read_and_pass(call, join, channel):
+    assert call("open", channel, "--fresh")["channel"]["cleared"] is False
+    call("send", channel, "--as", "ada", "--force", "x")
+    assert call("open", channel, "--fresh")["channel"]["cleared"] is True
+    call("send", channel, "--as", "ada", "x")
+    assert [call("reset", channel)["cleared"] for _ in range(2)] == [True, False]
+    with join("bob").subscribe(channel):
+        assert channel in [each["name"] for each in call("who", "--all")["channels"]]

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 import hubbub
 from hubbub.verbs.transfer import markdown
-from tests.clients.verbs.transfer.logs import flip_byte_in, parse
+from tests.clients.verbs.transfer.logs import flip_byte_in, parse, write_log
 
 
 def test_json_lines_have_the_message_shape_wherever_they_are_written(connect, cli, tmp_path):
@@ -78,3 +78,21 @@ def test_no_text_adds_a_heading_hides_one_or_becomes_html(text, summary):
     ] * 2
     kinds = {part.type for each in tokens for part in [each, *(each.children or ())]}
     assert not kinds & {"html_block", "html_inline", "image"}
+
+
+def test_import_restores_what_json_lacks(join, channel, tmp_path):
+    hub, nan, inf = join("ada"), float("nan"), float("inf")
+    values = [b"", nan, {"raw": b"\xff\0", "text": "/wA=", "1": [None, nan, -inf, [inf, b"x"]]}]
+    hub.send_many(channel, ["x"] * 3, data=values)
+    hub.export(channel, path := tmp_path / "log")
+    assert hub.import_log(path, into=f"{channel}.copy")["imported"] == 3
+    assert repr([each.extra for each in hub.pull(f"{channel}.copy", since=0).messages]) == repr(
+        [{"data": value} for value in values]
+    )
+    assert hub.import_log(path)["skipped"] == 3
+    as_released = [
+        {k: v for k, v in x.items() if k != "hubbub_types"} for x in parse(path.read_text())
+    ]
+    assert hub.import_log(write_log(path, as_released))["skipped"] == 3
+    assert hub.import_log(path, into=f"{channel}.old")["imported"] == 3
+    assert hub.read(f"{channel}.old", 3).data["raw"] == "/wA="

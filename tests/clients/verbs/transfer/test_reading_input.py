@@ -45,6 +45,30 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     assert source.warnings == []
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"id": "2", "ts": "1700000000002", "in_reply_to": "#1", "done": "TRUE"},
+        {"id": 2.0, "ts": 1.700000000002e12, "in_reply_to": 1.0, "done": 1},
+        {"ts": 1_700_000_000_002.7, "kind": "Message", "channel": "#Notes "},
+        {"ts": "2023-11-14T23:13:20.002+01:00"},
+    ],
+)
+@pytest.mark.parametrize("spell", [str, str.upper])
+def test_other_cases_and_forms_of_numbers_read_alike(tmp_path, fields, spell):
+    written = record(2, in_reply_to=1, done=True) | fields
+    path = write_log(tmp_path / "log", [{spell(name): value for name, value in written.items()}])
+    expected = (2, 1_700_000_000_002, "ada", "message 2", {"in_reply_to": 1, "done": True})
+    assert repr(tuple(read(path)[0][0])) == repr(expected)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf16_is_named(tmp_path, encoding):
+    (path := tmp_path / "log").write_text(lines(RECORDS[2:]).rstrip(), encoding=encoding)
+    with pytest.raises(hubbub.Refused, match=r"line 1: .*UTF-16"):
+        read(path)
+
+
 def test_a_last_line_torn_at_any_byte_is_left_out_with_a_warning(tmp_path):
     last = lines([record(4, '日本 "q"', done=True, n=-1.5, m=None)]).encode().rstrip()
     for length in range(1, len(last)):
@@ -64,6 +88,12 @@ def test_a_last_line_torn_at_any_byte_is_left_out_with_a_warning(tmp_path):
         (record(0), "id must be"),
         (record(4) | {"id": True}, "id must be"),
         (record(4, ts="today"), "ts must be"),
+        (record(4, ts="2026-01-02 03:04"), "no time zone"),
+        (record(4, ts=1_700_000_000.5), "ts must be"),
+        (record(4) | {"id": 4.5}, "id must be"),
+        (record(4, data="?", hubbub_types={"data": "bytes"}), "data is not base64"),
+        (record(4, data=[1], hubbub_types={"data": {"0": "nan"}}), "does not fit data.0"),
+        (record(4, hubbub_types={"data": "nan"}), "does not fit the message"),
         (record(4, ts=1 << 60), "ts must be"),
         (record(4, text=5), "text must be"),
         (record(4) | {"from": ["x"]}, "from must be"),
