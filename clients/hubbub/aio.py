@@ -38,6 +38,7 @@ from hubbub.verbs import admin, queues, state
 from hubbub.verbs import ask as asking
 from hubbub.verbs import channels as channel_verbs
 from hubbub.verbs import grep as searching
+from hubbub.verbs import jobs as job_verbs
 from hubbub.verbs import locks as locking
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
@@ -143,12 +144,14 @@ class Job(queues.JobCore):
         """
         await run(self._finish(self))
 
-    async def nack(self) -> None:
+    async def nack(self, delay: float | None = None) -> None:
         """Give the job back for another attempt, and return once that is stored.
 
+        That attempt comes after `delay` seconds, by default after the group's backoff.
         Raises Refused with `lease_lost` if the lease has lapsed.
         """
-        await run(queues.nack(self._session, self.message.channel, self.token, group=self.group))
+        channel = self.message.channel
+        await run(queues.nack(self._session, channel, self.token, group=self.group, delay=delay))
 
     async def extend(self, lease: float | None = None) -> None:
         """Start the lease anew, by default at its last length, and return once that is stored.
@@ -274,6 +277,7 @@ class Client:
         if_last: int | None = None,
         max_bytes: int | None = None,
         verbose: bool = False,
+        delay: float | None = None,
     ) -> Receipt:
         """Store a message and return its receipt.
 
@@ -281,7 +285,7 @@ class Client:
         OutcomeUnknown if it may have been stored.
         """
         session = self._session
-        has_options = done or human or if_caught_up or verbose
+        has_options = done or human or if_caught_up or verbose or delay
         if not has_options and summary is None and key is None and if_last is None:
             arguments = sending.usual_arguments(session, channel, text, data, in_reply_to, to)
             if arguments and (connection := session.begin("send", arguments)):
@@ -302,6 +306,7 @@ class Client:
             if_last=if_last,
             max_bytes=max_bytes,
             verbose=verbose,
+            delay=delay,
         )
         return await self._request(steps)
 
@@ -559,12 +564,15 @@ class Client:
         steps = queues.ack(self._session, channel, token, group=group)
         return cast(dicts.Acked, await self._request(steps))
 
-    async def nack(self, channel: str, token: str, *, group: str) -> dicts.Nacked:
+    async def nack(
+        self, channel: str, token: str, *, group: str, delay: float | None = None
+    ) -> dicts.Nacked:
         """Give a job back for another attempt, and return its `id` and whether it is now `dead`.
 
+        That attempt comes after `delay` seconds, by default after the group's backoff.
         Raises Refused with `lease_lost` if the lease has lapsed.
         """
-        steps = queues.nack(self._session, channel, token, group=group)
+        steps = queues.nack(self._session, channel, token, group=group, delay=delay)
         return cast(dicts.Nacked, await self._request(steps))
 
     async def extend(
@@ -577,29 +585,59 @@ class Client:
         steps = queues.extend(self._session, channel, token, group=group, lease=lease)
         return cast(dicts.Extended, await self._request(steps))
 
-    async def jobs(self, channel: str, *, group: str, limit: int = 20) -> dicts.Jobs:
-        """Return a group's `counts`, and up to `limit` each of its waiting, held and dead jobs.
+    @overload
+    async def jobs(self, channel: str, *, group: str, limit: int = 20) -> dicts.Jobs: ...
 
+    @overload
+    async def jobs(self, channel: str, *, group: None = None, limit: int = 20) -> dicts.Groups: ...
+
+    async def jobs(
+        self, channel: str, *, group: str | None = None, limit: int = 20
+    ) -> dicts.Jobs | dicts.Groups:
+        """Return a group's `counts`, and up to `limit` of its jobs in each state but done.
+
+        With no group, `groups` holds that for each one.
         Raises Refused with `not_found` if the channel is missing.
         """
-        steps = queues.jobs(self._session, channel, group=group, limit=limit)
-        return cast(dicts.Jobs, await self._request(steps))
+        steps = job_verbs.jobs(self._session, channel, group=group, limit=limit)
+        return cast(dicts.Jobs | dicts.Groups, await self._request(steps))
+
+    async def cancel(self, channel: str, id: int) -> dicts.Cancelled:
+        """Withdraw a job from every group that has not finished it, and return whether any had not.
+
+        Raises Refused with `not_found` if there is no such message, or `bad_request` if it is not
+        a job.
+        """
+        return cast(
+            dicts.Cancelled, await self._request(job_verbs.cancel(self._session, channel, id))
+        )
+
+    async def retry(
+        self, channel: str, ids: int | Iterable[int] | None = None, *, group: str
+    ) -> dicts.Retried:
+        """Give a group's dead jobs, or those in `ids`, a new set of attempts, and return their ids.
+
+        Raises Refused with `not_found`, and retries none, if one of `ids` is not a dead job.
+        """
+        steps = job_verbs.retry(self._session, channel, ids, group=group)
+        return cast(dicts.Retried, await self._request(steps))
 
     async def claim(
         self,
-        channel: str,
+        channel: str | Sequence[str],
         *,
         group: str,
         lease: float = DEFAULT_LEASE_SECONDS,
         timeout: float | None = 30.0,
         max_attempts: int | None = None,
+        backoff: float | None = None,
     ) -> Job | None:
         """Take the group's oldest waiting job for `lease` seconds.
 
         Returns the job, or None if none comes in time.
         Raises Refused if the channel is archived, shared or closed meanwhile.
         """
-        claims = queues.Claims(self._session, channel, group, lease, max_attempts)
+        claims = queues.Claims(self._session, channel, group, lease, max_attempts, backoff)
         try:
             return await run(claims.next(Job, timeout))
         finally:
@@ -613,13 +651,14 @@ class Client:
         lease: float = DEFAULT_LEASE_SECONDS,
         timeout: float | None = None,
         max_attempts: int | None = None,
+        backoff: float | None = None,
     ) -> AsyncGenerator[Job, None]:
         """Return an iterator that claims job after job.
 
         It ends when `timeout` passes with no job, or when the channel or the client is closed.
         Otherwise it raises what `claim` raises.
         """
-        loop = WorkLoop(self._session, channel, group, lease, max_attempts)
+        loop = WorkLoop(self._session, channel, group, lease, max_attempts, backoff)
         self._work_loops.add(loop)
         try:
             while job := loop.take_spare(Job) or await run(loop.take(Job, timeout)):

@@ -27,11 +27,12 @@ from hubbub.core.session import Connection, Session
 from hubbub.errors import Refused
 from hubbub.message import Message
 from hubbub.results import Entry, Page, Receipt
-from hubbub.steps import Steps, run
+from hubbub.steps import Steps, despite_interruption, run
 from hubbub.verbs import admin, queues, state
 from hubbub.verbs import ask as asking
 from hubbub.verbs import channels as channel_verbs
 from hubbub.verbs import grep as searching
+from hubbub.verbs import jobs as job_verbs
 from hubbub.verbs import locks as locking
 from hubbub.verbs import publish as publishing
 from hubbub.verbs import read as reading
@@ -126,12 +127,14 @@ class Job(queues.JobCore):
         """
         run(self._finish(self))
 
-    def nack(self) -> None:
+    def nack(self, delay: float | None = None) -> None:
         """Give the job back for another attempt, and return once that is stored.
 
+        That attempt comes after `delay` seconds, by default after the group's backoff.
         Raises Refused with `lease_lost` if the lease has lapsed.
         """
-        run(queues.nack(self._session, self.message.channel, self.token, group=self.group))
+        channel = self.message.channel
+        run(queues.nack(self._session, channel, self.token, group=self.group, delay=delay))
 
     def extend(self, lease: float | None = None) -> None:
         """Start the lease anew, by default at its last length, and return once that is stored.
@@ -226,6 +229,7 @@ class Client:
         if_last: int | None = None,
         max_bytes: int | None = None,
         verbose: bool = False,
+        delay: float | None = None,
     ) -> Receipt:
         """Store a message and return its receipt.
 
@@ -235,10 +239,10 @@ class Client:
         Sending again with the same `key` returns the first receipt's id and stores nothing. The
         conditions `if_caught_up` and `if_last` fail if someone else has written after the stored
         cursor or after that id. Unread then holds up to `max_bytes` of what was missed. `verbose`
-        fills `Receipt.aliases`.
+        fills `Receipt.aliases`. With `delay`, workers get the message only after so many seconds.
         """
         session = self._session
-        has_options = done or human or if_caught_up or verbose
+        has_options = done or human or if_caught_up or verbose or delay
         if not has_options and summary is None and key is None and if_last is None:
             arguments = sending.usual_arguments(session, channel, text, data, in_reply_to, to)
             if arguments and (connection := session.begin("send", arguments)):
@@ -259,6 +263,7 @@ class Client:
             if_last=if_last,
             max_bytes=max_bytes,
             verbose=verbose,
+            delay=delay,
         )
         return run(steps)
 
@@ -536,12 +541,16 @@ class Client:
         """
         return cast(dicts.Acked, run(queues.ack(self._session, channel, token, group=group)))
 
-    def nack(self, channel: str, token: str, *, group: str) -> dicts.Nacked:
+    def nack(
+        self, channel: str, token: str, *, group: str, delay: float | None = None
+    ) -> dicts.Nacked:
         """Give a job back for another attempt, and return its `id` and whether it is now `dead`.
 
+        That attempt comes after `delay` seconds, by default after the group's backoff.
         Raises Refused with `lease_lost` if the lease has lapsed.
         """
-        return cast(dicts.Nacked, run(queues.nack(self._session, channel, token, group=group)))
+        steps = queues.nack(self._session, channel, token, group=group, delay=delay)
+        return cast(dicts.Nacked, run(steps))
 
     def extend(
         self, channel: str, token: str, *, group: str, lease: float | None = None
@@ -553,30 +562,61 @@ class Client:
         steps = queues.extend(self._session, channel, token, group=group, lease=lease)
         return cast(dicts.Extended, run(steps))
 
-    def jobs(self, channel: str, *, group: str, limit: int = 20) -> dicts.Jobs:
-        """Return a group's `counts`, and up to `limit` each of its waiting, held and dead jobs.
+    @overload
+    def jobs(self, channel: str, *, group: str, limit: int = 20) -> dicts.Jobs: ...
 
+    @overload
+    def jobs(self, channel: str, *, group: None = None, limit: int = 20) -> dicts.Groups: ...
+
+    def jobs(
+        self, channel: str, *, group: str | None = None, limit: int = 20
+    ) -> dicts.Jobs | dicts.Groups:
+        """Return a group's `counts`, and up to `limit` of its jobs in each state but done.
+
+        With no group, `groups` holds that for each one.
         Raises Refused with `not_found` if the channel is missing.
         """
-        return cast(dicts.Jobs, run(queues.jobs(self._session, channel, group=group, limit=limit)))
+        steps = job_verbs.jobs(self._session, channel, group=group, limit=limit)
+        return cast(dicts.Jobs | dicts.Groups, run(steps))
+
+    def cancel(self, channel: str, id: int) -> dicts.Cancelled:
+        """Withdraw a job from every group that has not finished it, and return whether any had not.
+
+        Raises Refused with `not_found` if there is no such message, or `bad_request` if it is not
+        a job.
+        """
+        return cast(dicts.Cancelled, run(job_verbs.cancel(self._session, channel, id)))
+
+    def retry(
+        self, channel: str, ids: int | Iterable[int] | None = None, *, group: str
+    ) -> dicts.Retried:
+        """Give a group's dead jobs, or those in `ids`, a new set of attempts, and return their ids.
+
+        Raises Refused with `not_found`, and retries none, if one of `ids` is not a dead job.
+        """
+        steps = job_verbs.retry(self._session, channel, ids, group=group)
+        return cast(dicts.Retried, run(steps))
 
     def claim(
         self,
-        channel: str,
+        channel: str | Sequence[str],
         *,
         group: str,
         lease: float = DEFAULT_LEASE_SECONDS,
         timeout: float | None = 30.0,
         max_attempts: int | None = None,
+        backoff: float | None = None,
     ) -> Job | None:
         """Take the group's oldest waiting job for `lease` seconds.
 
         Returns the job, or None if none comes in time.
         Raises Refused if the channel is archived, shared or closed meanwhile.
 
-        `max_attempts` sets, for the whole group, after how many attempts a job is dead.
+        Of several channels, the earliest that has a job is used. Two options are kept for the whole
+        group: after `max_attempts` a job is dead, and a job that is given back or lapses waits
+        `backoff` seconds, then twice as long each time.
         """
-        claims = queues.Claims(self._session, channel, group, lease, max_attempts)
+        claims = queues.Claims(self._session, channel, group, lease, max_attempts, backoff)
         try:
             return run(claims.next(Job, timeout))
         finally:
@@ -590,13 +630,14 @@ class Client:
         lease: float = DEFAULT_LEASE_SECONDS,
         timeout: float | None = None,
         max_attempts: int | None = None,
+        backoff: float | None = None,
     ) -> Iterator[Job]:
         """Return an iterator that claims job after job.
 
         It ends when `timeout` passes with no job, or when the channel or the client is closed.
         Otherwise it raises what `claim` raises.
         """
-        loop = WorkLoop(self._session, channel, group, lease, max_attempts)
+        loop = WorkLoop(self._session, channel, group, lease, max_attempts, backoff)
         self._work_loops.add(loop)
         try:
             while job := loop.take_spare(Job) or run(loop.take(Job, timeout)):
@@ -870,10 +911,14 @@ class Client:
 
 def close_client(session: Session, work_loops: set[WorkLoop], *, clean: bool) -> Steps[None]:
     """Give back any locks and the jobs that `work` has claimed ahead, and close the session."""
-    try:
+
+    def give_back() -> Steps[None]:
         for loop in list(work_loops):
             yield from loop.end()
         yield from locking.release_all(session)
+
+    try:
+        yield from despite_interruption(give_back)
     except BaseException:  # This is an interruption, since neither raises an error of its own.
         session.disconnect()
         raise

@@ -67,6 +67,9 @@ class Roster(TypedDict):
     anonymous: int
     topic: str | None
     readers: NotRequired[list[Reader]]
+    # Those who hold or await a job, if the channel is a queue. The anonymous count as one.
+    workers: NotRequired[list[str]]
+    worker_count: NotRequired[int]
 
 
 class Rosters(TypedDict):
@@ -149,16 +152,33 @@ class Imported(TypedDict):
 
 
 class Acked(TypedDict):
-    """A job that is finished."""
+    """A job that is finished, unless it was `cancelled` while it was held."""
 
     id: int
+    cancelled: NotRequired[bool]
 
 
 class Nacked(TypedDict):
-    """A job that was given back. It is `dead` if that was its last attempt."""
+    """A job that was given back. It is `dead` after its last attempt, or waits until `due`."""
 
     id: int
     dead: bool
+    due: NotRequired[int]
+    cancelled: NotRequired[bool]
+
+
+class Cancelled(TypedDict):
+    """A withdrawn job. `cancelled` is false if every group had finished it already."""
+
+    id: int
+    cancelled: bool
+    finished_by: list[str]
+
+
+class Retried(TypedDict):
+    """The ids of the dead jobs that are waiting again."""
+
+    retried: list[int]
 
 
 class Extended(TypedDict):
@@ -176,6 +196,7 @@ class JobInfo(TypedDict):
     text: NotRequired[str]
     worker: NotRequired[str]
     lease_ends: NotRequired[int]
+    due: NotRequired[int]
     reason: NotRequired[str]
 
 
@@ -187,10 +208,12 @@ class JobCounts(TypedDict):
     done: int
     dead: int
     expired: int
+    delayed: NotRequired[int]
+    cancelled: NotRequired[int]
 
 
 class Jobs(TypedDict):
-    """The state of one group's queue."""
+    """The state of one group's queue. Here and in `counts`, optional keys are never 0 or empty."""
 
     channel: str
     group: str
@@ -199,6 +222,17 @@ class Jobs(TypedDict):
     waiting: list[JobInfo]
     held: list[JobInfo]
     dead: list[JobInfo]
+    backoff: NotRequired[float]
+    delayed: NotRequired[list[JobInfo]]
+    cancelled: NotRequired[list[JobInfo]]
+    warning: NotRequired[str]
+
+
+class Groups(TypedDict):
+    """The queue of each group that has claimed from a channel."""
+
+    channel: str
+    groups: list[Jobs]
     warning: NotRequired[str]
 
 
@@ -250,6 +284,7 @@ class ChannelStats(TypedDict):
     subscribers: NotRequired[int]
     readers: NotRequired[int]
     lag: NotRequired[dict[str, int]]
+    jobs: NotRequired[dict[str, dict[str, int]]]  # by group and state, if the channel is a queue
     error: NotRequired[str]
 
 

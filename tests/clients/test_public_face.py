@@ -148,6 +148,10 @@ def test_returned_dicts_have_their_declared_keys(join, channel, tmp_path):
     check("extend", channel, held.token, group="g")
     assert all(map(check("jobs", channel, group="g").get, ("waiting", "held", "dead")))
     assert check("jobs", channel, group="other")["warning"]
+    assert check("retry", channel, group="g")["retried"]
+    assert check("cancel", channel, held.message.id)["cancelled"]
+    ada.send(channel, "later", delay=60)
+    assert all(map(check("jobs", channel)["groups"][0].get, ("delayed", "cancelled")))
     check("topic", channel, "a topic")
     check("topic", channel)
     assert check("announce", "hello", channels=[channel, f"{channel}.missing"])["skipped"]

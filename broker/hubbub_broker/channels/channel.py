@@ -201,13 +201,14 @@ class Channel:
 
     def read(self, since: int, max_bytes: int, limit: int | None = None) -> tuple[bytes, int]:
         """Return batches after `since`, and the id that the next read should start after."""
-        batches, upto = self.log.read(since, max_bytes, None if limit is None else since + limit)
+        last_id = None if limit is None else since + limit
+        batches, upto = self.log.read_page(since, max_bytes, last_id)
         if batches and upto < self.log.last_id:
             return batches, upto
         return batches, self.head  # any ids between the log's end and the head are lost
 
-    def batch_with(self, id: int) -> bytes | None:
-        batch, _ = self.log.read(id - 1, 0, id)
+    def batch_with(self, id: int, *, whole: bool = True) -> bytes | None:
+        batch, _ = self.log.read(id - 1, 0, id, whole=whole)
         return batch if batch and first_id_of(batch) <= id else None
 
     def knows(self, key: str) -> bool:

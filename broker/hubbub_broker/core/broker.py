@@ -45,6 +45,8 @@ logger = logging.getLogger(__name__)
 INLINE_BYTES = 96 << 10
 ANY_CHANNEL = "*"  # for `wake_on_message`
 _STAGED_BYTES = 1 << 20
+# A later time needs no alarm yet, since a tick will call the parked handler again before it.
+_ALARM_SECONDS = 0.5
 
 
 # A request that has been handled, with its refusal or its result.
@@ -157,6 +159,8 @@ class Broker:
     def expire_parked(self, now: float) -> None:
         for request in self.parking.expired(now):
             self._time_out(request, request.park)
+        for wait_key in self.parking.rung(now):
+            self.wake(wait_key)
 
     def will_write(self, channel: Channel) -> None:
         """Say that batches are about to be staged in a channel. Refused if the disk is failing."""
@@ -170,6 +174,21 @@ class Broker:
 
     def wake_on_message(self, channel: str, wait_key: Hashable) -> None:
         self._woken_by.setdefault(channel, set()).add(wait_key)
+
+    def wake_channel(self, channel: str) -> None:
+        """Wake what a message on the channel would wake through `wake_on_message`."""
+        self._woken.update(dict.fromkeys(self._woken_by.pop(channel, ())))
+
+    def parked_on(self, channel: str) -> list[Request]:
+        """The requests that `wake_channel` would wake."""
+        return [
+            each for key in self._woken_by.get(channel, ()) for each in self.parking.waiting(key)
+        ]
+
+    def wake_after(self, wait_key: Hashable, seconds: float) -> None:
+        """Wake a key on time. A handler that polls calls this each time that it parks."""
+        if seconds < _ALARM_SECONDS:
+            self.parking.set_alarm(wait_key, monotonic() + seconds)
 
     def drain(self) -> None:
         """Store and answer all that has been received, and then the parked requests it wakes."""

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from hubbub.errors import Refused
 from hubbub_broker.core.requests import Park, Request
@@ -14,6 +14,7 @@ MAX_PARKED_PER_PEER = 64
 MAX_PARKED_BYTES = 64 << 20
 # A client that wants to wait longer asks again, so one that has gone is soon forgotten.
 LONGEST_WAIT_SECONDS = 20.0
+_ALARM = -1  # the number of no request
 
 
 class Parking:
@@ -27,6 +28,8 @@ class Parking:
         # numbers rather than keeping the requests in memory.
         self._deadlines: list[tuple[float, int]] = []
         self.next_deadline = math.inf  # no request is due before this
+        # When to wake some keys. Each has an item in the heap too, which only ends the sleep.
+        self._alarms: dict[Hashable, float] = {}
         self._numbers = itertools.count()
         self._bytes = 0
 
@@ -55,9 +58,27 @@ class Parking:
         self._by_wait_key[park.wait_key][number] = request
         deadlines = self._deadlines
         if len(deadlines) > 2 * count + 64:
-            deadlines[:] = sorted(each for each in deadlines if each[1] in self._by_number)
+            live = [each for each in deadlines if each[1] in self._by_number]
+            deadlines[:] = sorted(live + [(due, _ALARM) for due in self._alarms.values()])
         heapq.heappush(deadlines, (now + min(park.timeout, LONGEST_WAIT_SECONDS), number))
         self.next_deadline = deadlines[0][0]
+
+    def set_alarm(self, wait_key: Hashable, due: float) -> None:
+        """Have `rung` give a key at this time, unless it will do so sooner."""
+        if due < self._alarms.get(wait_key, math.inf):
+            self._alarms[wait_key] = due
+            heapq.heappush(self._deadlines, (due, _ALARM))
+            self.next_deadline = self._deadlines[0][0]
+
+    def rung(self, now: float) -> list[Hashable]:
+        """Take out the alarms whose time has come, and return their keys."""
+        keys = [key for key, due in self._alarms.items() if due <= now]
+        for key in keys:
+            del self._alarms[key]
+        return keys
+
+    def waiting(self, wait_key: Hashable) -> Iterable[Request]:
+        return self._by_wait_key.get(wait_key, {}).values()
 
     def first(self, wait_key: Hashable) -> Request | None:
         queue = self._by_wait_key.get(wait_key)

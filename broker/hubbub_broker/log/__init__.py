@@ -104,7 +104,9 @@ class Log:
         newest = self.segments[-1]
         self._disk.truncate(newest.path, newest.index.size - len(batches))
 
-    def read(self, since: int, max_bytes: int, upto: int | None = None) -> tuple[bytes, int]:
+    def read(
+        self, since: int, max_bytes: int, upto: int | None = None, *, whole: bool = True
+    ) -> tuple[bytes, int]:
         """Return batches from the one that holds the first id after `since`, and their last id.
 
         There is at least one batch unless the log has none after `since`. Further ones stop at
@@ -112,17 +114,20 @@ class Log:
         """
         while self.segments and self.segments[-1].index.last_id > since:
             segment = self.segments[bisect_left(self.segments, since + 1, key=_last_id_of)]
-            if found := segment.read(since + 1, upto, max_bytes):
+            read = segment.read if whole else segment.read_page
+            if found := read(since + 1, upto, max_bytes):
                 return found
             self._drop_empty_segments()  # the read found damage, which may have emptied the segment
         return b"", since
 
+    def read_page(self, since: int, max_bytes: int, upto: int | None = None) -> tuple[bytes, int]:
+        """As `read`, but of a large batch give only the part that is asked for, as a batch."""
+        return self.read(since, max_bytes, upto, whole=False)
+
     def read_before(self, before: int, max_bytes: int) -> tuple[bytes, int]:
         """Return about `max_bytes` of the batches that start below `before`, and their first id."""
         while older := [each for each in self.segments if each.index.first_id < before]:
-            first_id = older[-1].index.id_back_from(before - 1, max_bytes)
-            if found := older[-1].read(first_id, before - 1, 1 << 62):
-                batches, _ = found
-                return batches, first_id
+            if batches := older[-1].read_page_before(before - 1, max_bytes):
+                return batches, first_id_of(batches)
             self._drop_empty_segments()
         return b"", 1

@@ -61,6 +61,10 @@ class Index:
         end = self._positions[stop] if stop < len(self._positions) else self.size
         return self._positions[first], self._positions[stop - 1], end
 
+    def last_id_before(self, position: int) -> int:
+        """No id in the blocks before a position is higher than this."""
+        return self.next_block_id(position) - 1 if position < self.size else self.last_id
+
     def next_block_id(self, position: int) -> int:
         """The first id of the block that starts at a position."""
         return self._ids[bisect_left(self._positions, position)]

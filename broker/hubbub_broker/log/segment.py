@@ -11,9 +11,13 @@ from hubbub.wire.records import FILE_HEADER, batch_heads, is_intact
 from hubbub_broker.files import record_file
 from hubbub_broker.files.disk import Disk, parent_of
 from hubbub_broker.log.index import Index
+from hubbub_broker.log.pieces import Pieces
 from hubbub_broker.log.recovery import index_tail, salvage
 
 logger = logging.getLogger(__name__)
+
+# A batch of up to this size is always read whole.
+_WHOLE_BYTES = 64 << 10
 
 
 class Segment:
@@ -26,6 +30,7 @@ class Segment:
         self.index = Index()
         self.saved_bytes = 0  # how much of the segment its index file covers
         self._is_removed = False
+        self._pieces: dict[int, Pieces] = {}  # of the large batches read so far, by position
 
     @classmethod
     def open(cls, disk: Disk, path: str, *, newest: bool) -> "Segment":
@@ -53,12 +58,7 @@ class Segment:
     def read(self, first_id: int, last_id: int | None, max_bytes: int) -> tuple[bytes, int] | None:
         """Return batches as `Log.read` does, or None if it found damage and the segment changed."""
         start, last_block, end = self.index.span(first_id, last_id, max_bytes)
-        try:
-            data = self._disk.read(self.path, start, end - start)
-        except FileNotFoundError:
-            data = b""
-        if len(data) != end - start or not is_intact(data):
-            self._salvage()
+        if (data := self._read_intact(start, end)) is None:
             return None
         for begin, batch_id, count, _ in batch_heads(data):  # noqa: B007
             if batch_id + count > first_id:
@@ -71,6 +71,69 @@ class Segment:
                 return data[begin:position], upto
             upto = batch_id + count - 1
         return data[begin:], upto
+
+    def read_page(
+        self, first_id: int, last_id: int | None, max_bytes: int
+    ) -> tuple[bytes, int] | None:
+        """As `read`, but a large batch comes in parts, and never behind smaller ones."""
+        index = self.index
+        start, last_block, end = index.span(first_id, last_id, max_bytes)
+        if not self._is_large(last_block, end, max_bytes):
+            return self.read(first_id, last_id, max_bytes)
+        if start < last_block:
+            return self.read(first_id, index.last_id_before(last_block), max_bytes)
+        if (pieces := self._pieces_of(start, end)) is None:
+            return None
+        if first_id > pieces.last_id:  # it is in a gap after the batch
+            return self.read_page(index.next_block_id(end), last_id, max_bytes)
+        return self._read_pieces(start, first_id, last_id, max_bytes)
+
+    def read_page_before(self, last_id: int, max_bytes: int) -> bytes | None:
+        """About `max_bytes` of batches that end with the one that holds `last_id`, or its part."""
+        _, start, end = self.index.span(last_id, last_id, 0)
+        if not self._is_large(start, end, max_bytes):
+            found = self.read(self.index.id_back_from(last_id, max_bytes), last_id, 1 << 62)
+        elif pieces := self._pieces_of(start, end):
+            first_id = pieces.id_back_from(last_id, max_bytes)
+            found = self._read_pieces(start, first_id, last_id, 1 << 62)
+        else:
+            return None
+        return found[0] if found else None
+
+    def _is_large(self, start: int, end: int, max_bytes: int) -> bool:
+        """Whether a block is worth reading in parts. Such a block is always a single batch."""
+        if end - start <= max(max_bytes, _WHOLE_BYTES):
+            return False
+        return self.index.last_id_before(end) > self.index.next_block_id(start)
+
+    def _pieces_of(self, start: int, end: int) -> Pieces | None:
+        if start not in self._pieces and (batch := self._read_intact(start, end)):
+            self._pieces[start] = Pieces(batch)
+        return self._pieces.get(start)
+
+    def _read_pieces(
+        self, start: int, first_id: int, last_id: int | None, max_bytes: int
+    ) -> tuple[bytes, int] | None:
+        def read(begin: int, end: int) -> bytes:
+            return self._read_bytes(start + begin, start + end)
+
+        found = self._pieces[start].read(read, first_id, last_id, max_bytes)
+        if found is None:
+            self._salvage()
+        return found
+
+    def _read_intact(self, start: int, end: int) -> bytes | None:
+        data = self._read_bytes(start, end)
+        if len(data) == end - start and is_intact(data):
+            return data
+        self._salvage()
+        return None
+
+    def _read_bytes(self, start: int, end: int) -> bytes:
+        try:
+            return self._disk.read(self.path, start, end - start)
+        except FileNotFoundError:
+            return b""
 
     def prepare_index_save(self) -> Callable[[], None]:
         """Return an action that saves the index as it is now, to call once that much is durable."""
@@ -85,6 +148,7 @@ class Segment:
         return save
 
     def _salvage(self) -> None:
+        self._pieces.clear()
         self._discard_index_file()
         self.index = salvage(self._disk, self.path)
 

@@ -1,65 +1,55 @@
 """What one group of workers has done with a channel's jobs. No log, no files and no clock.
 
-Every job up to `position` has been handed out, and is finished unless an entry says otherwise:
+Every job up to `position` has been reached, and is finished unless an entry says otherwise:
 
-    (new) --claim--> held --ack--> done
-                     |  ^
-       nack or lapse |  | claim
-                     v  |
-                   returned        a last attempt, or a message that is gone, ends in dead
+    (new) ------claim------> held --ack--> done
+      |                      |  ^
+      | not yet due    nack, |  | claim
+      v                lapse v  |
+    delayed ------due----> returned
+
+A nack or a lapse leads to delayed instead if it has a delay or the group has a backoff. A last
+attempt, or a message that is gone, ends in dead, and `revive` makes that returned again. `cancel`
+ends any state but done.
 
 A token is signed with the group's secret, so a job finished at its first attempt needs no entry:
-only one token was ever made for it. Entries of done and dead jobs are kept to refuse the tokens of
-their other attempts. When the oldest are dropped, `forgotten_upto` refuses those tokens instead.
+only one token was ever made for it. Entries of ended jobs are kept to refuse the tokens of their
+other attempts. When the oldest are dropped, `forgotten_upto` refuses those tokens instead.
 
-Each step is one call of `save`, with the keys `GROUP` for the totals and `GROUP/ID` for an entry.
-Memory changes only after it returns, so a step that cannot be stored has not happened.
+Each step is one call of `save`, and memory changes only after it returns. So a step that cannot be
+stored has not happened.
 """
 
 import heapq
+import math
 from collections.abc import Callable, Mapping
 from hashlib import blake2s
 from hmac import compare_digest
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from hubbub.errors import Refused
-from hubbub.wire.jobs import DEFAULT_MAX_ATTEMPTS
+from hubbub.wire.jobs import BACKOFF_CAP_SECONDS
+from hubbub_broker.queues.entries import (
+    CANCELLED,
+    DEAD,
+    DELAYED,
+    DONE,
+    HELD,
+    RETURNED,
+    ROUND,
+    STATES,
+    Entry,
+    More,
+    RequestId,
+    Totals,
+)
 
 SECRET_BYTES = 16
 MAX_HELD = 100_000
-MAX_REMEMBERED = 10_000  # of done jobs, and of dead ones
-_CHANGES_PER_STEP = 1000
-
-HELD, RETURNED, DONE, DEAD = "held", "returned", "done", "dead"
-
-# The `key` and `seq` by which a client's retry is recognised.
-RequestId = tuple[bytes, int]
-
-
-class Totals(NamedTuple):
-    """What is stored for the group as a whole."""
-
-    secret: bytes
-    max_attempts: int = DEFAULT_MAX_ATTEMPTS
-    position: int = 0
-    done: int = 0
-    dead: int = 0
-    expired: int = 0  # ids that retention removed before `position` reached them
-    forgotten_upto: int = 0
-
-
-class Entry(NamedTuple):
-    """What is stored for one job, unless it was finished at its first attempt."""
-
-    state: str
-    attempt: int
-    worker: str | None = None
-    lease_ms: int = 0
-    lease_ends: int = 0  # Unix milliseconds, which mean the same after a restart
-    request: RequestId | None = None  # the claim or nack that made this entry
-    reason: str | None = None  # why the last attempt failed
-
+MAX_DELAYED = 100_000
+MAX_REMEMBERED = 10_000  # of done jobs, of dead ones and of cancelled ones
+_CHANGES_PER_CALL = 2000
 
 # The constructor that NamedTuple writes is Python code, and several times slower.
 _new: Any = tuple.__new__
@@ -78,17 +68,20 @@ class Group:
         self.name = name
         self._save = save
         self.totals = Totals(*saved.get(name, [new_secret]))
+        self._more_key = f"{name}/more"
+        self.more = More(*saved.get(self._more_key, ()))
         self._signer = blake2s(key=self.totals.secret, digest_size=8)
-        self._entries: dict[int, Entry] = {}
-        self.by_state: dict[str, dict[int, Entry]] = {HELD: {}, RETURNED: {}, DONE: {}, DEAD: {}}
+        self.entries: dict[int, Entry] = {}
+        self.by_state: dict[str, dict[int, Entry]] = {state: {} for state in STATES}
         self._held = self.by_state[HELD]
         self._held_by_request: dict[RequestId | None, int] = {}
-        # Heaps of (end of lease, id) and of ids. An item that is out of date is dropped when it
-        # reaches the top.
-        self._lease_ends: list[tuple[int, int]] = []
+        # Heaps of (until, id) for the held and the delayed jobs, and of ids for the returned ones.
+        # An item that is out of date is dropped when it reaches the top.
+        self._timers: list[tuple[int, int]] = []
         self._returned: list[int] = []
+        self._most_timers = 0
         for key, value in saved.items():
-            if key != name:
+            if key not in (name, self._more_key):
                 entry = Entry(*value)
                 if entry.request:  # msgpack gives a list, which cannot be a dict's key
                     request_key, seq = entry.request
@@ -99,30 +92,53 @@ class Group:
         if max_attempts != self.totals.max_attempts:
             self._step(self.totals._replace(max_attempts=max_attempts), {})
 
-    def pass_over(self, position: int) -> None:
-        """Note that no job is waiting up to an id."""
-        self._step(self.totals._replace(position=position), {})
+    def set_backoff(self, backoff_ms: int) -> None:
+        if backoff_ms != self.more.backoff_ms:
+            self._step(self.totals, {}, self.more._replace(backoff_ms=backoff_ms))
 
-    def catch_up(self, now_ms: int, expired_upto: int) -> None:
-        """Take back the jobs whose leases have lapsed, and give up on those that have expired."""
-        ends = self._lease_ends
-        for _ in range(_CHANGES_PER_STEP):
-            if not ends or ends[0][0] > now_ms:
+    def pass_over(self, position: int, due_by_id: Mapping[int, int] | None = None) -> None:
+        """Note that no job is waiting up to an id, except some that are not yet due."""
+        delayed = {id: Entry(DELAYED, 0, until=due) for id, due in (due_by_id or {}).items()}
+        self._step(self.totals._replace(position=position), delayed)
+
+    @property
+    def room_for_delayed(self) -> int:
+        return MAX_DELAYED - len(self.by_state[DELAYED])
+
+    @property
+    def next_timer(self) -> float:
+        """No lease lapses, and no job becomes due, before this time."""
+        return self._timers[0][0] if self._timers else math.inf
+
+    def catch_up(self, now_ms: int, expired_upto: int) -> bool:
+        """Deal with lapsed leases, jobs that are due, and jobs that have expired.
+
+        One call does a bounded amount. Return whether that was all.
+        """
+        for _ in range(_CHANGES_PER_CALL):
+            if self.next_timer > now_ms:
                 break
-            id = ends[0][1]
-            if (entry := self._held.get(id)) and entry.lease_ends <= now_ms:
-                self._fail(id, entry, "lapsed", None)
-            heapq.heappop(ends)
+            until, id = self._timers[0]
+            entry = self.entries.get(id)
+            if entry is None or entry.until != until:
+                heapq.heappop(self._timers)
+            elif entry.state == HELD:
+                self._fail(id, entry, "lapsed", None, until, None)
+            else:
+                self._step(self.totals, {id: entry._replace(state=RETURNED, until=0)})
+        else:
+            return False
         if not expired_upto:
-            return
+            return True
         if (missed := expired_upto - self.totals.position) > 0:
             expired = self.totals.expired + missed
             self._step(self.totals._replace(position=expired_upto, expired=expired), {})
-        for _ in range(_CHANGES_PER_STEP):
+        for _ in range(_CHANGES_PER_CALL):
             oldest = self.oldest_returned()
             if oldest is None or oldest > expired_upto:
-                break
+                return True
             self.give_up(oldest, "expired")
+        return False
 
     def oldest_returned(self) -> int | None:
         returned = self._returned
@@ -135,7 +151,7 @@ class Group:
         return self._held_by_request.get(request) if request else None
 
     def next_attempt(self, id: int) -> int:
-        return 1 if id > self.totals.position else self._entries[id].attempt + 1
+        return 1 if id > self.totals.position else self.entries[id].attempt + 1
 
     def hold(
         self, id: int, worker: str | None, lease_ms: int, now_ms: int, request: RequestId | None
@@ -160,7 +176,24 @@ class Group:
 
     def give_up(self, id: int, reason: str) -> None:
         """Record a job as dead because its message is gone."""
-        self._end(id, self._entries[id]._replace(state=DEAD, request=None, reason=reason))
+        self._end(id, self.entries[id]._replace(state=DEAD, request=None, reason=reason))
+
+    def revive(self, ids: list[int]) -> None:
+        """Return dead jobs to the queue, each with a full set of attempts."""
+        dead = self.by_state[DEAD]
+        revived = {id: Entry(RETURNED, (dead[id].attempt // ROUND + 1) * ROUND) for id in ids}
+        self._step(self.totals._replace(dead=self.totals.dead - len(ids)), revived)
+
+    def has_finished(self, id: int) -> bool:
+        entry = self.entries.get(id)
+        return entry.state == DONE if entry else id <= self.totals.position
+
+    def cancel(self, id: int) -> None:
+        """Withdraw a job that has been reached, or the first one past `position`."""
+        if not self.has_finished(id) and id not in self.by_state[CANCELLED]:
+            # Only a held job has `lease_ms`. It stays, so that the holder's token is recognised.
+            old = self.entries.get(id, Entry(RETURNED, 0))
+            self._end(id, Entry(CANCELLED, old.attempt, old.worker, old.lease_ms))
 
     def token(self, id: int, attempt: int) -> str:
         claim = f"{id}.{attempt}"
@@ -171,11 +204,11 @@ class Group:
     def ack(self, token: str, now_ms: int) -> int:
         """Finish a job, or find that this token has finished it. Return its id."""
         id, attempt = self._verify(token)
-        totals, entry = self.totals, self._entries.get(id)
+        totals, entry = self.totals, self.entries.get(id)
         if entry is None:
             if attempt == 1 and totals.forgotten_upto < id <= totals.position:
                 return id
-        elif entry.state == DONE and entry.attempt == attempt:
+        elif entry.attempt == attempt and (entry.state == DONE or _was_taken_away(entry)):
             return id
         worker = self._lease(id, attempt, now_ms).worker
         if attempt == 1 and id > totals.forgotten_upto:
@@ -205,7 +238,7 @@ class Group:
         old = held.get(done_id)
         if old is None or old.attempt != 1 or done_id <= forgotten_upto or max_attempts == 1:
             return None
-        if request in by_request or self.by_state[RETURNED] or self._lease_ends[0][0] <= now_ms:
+        if request in by_request or self.by_state[RETURNED] or self._timers[0][0] <= now_ms:
             return None
         if not compare_digest(token, self.token(done_id, 1)):
             return None
@@ -213,19 +246,22 @@ class Group:
         entry = _new(Entry, (HELD, 1, worker, lease_ms, now_ms + lease_ms, request, None))
         self._save({name: totals, f"{name}/{done_id}": None, f"{name}/{id}": entry})
         self.totals = totals
-        del self._entries[done_id], held[done_id]
+        del self.entries[done_id], held[done_id]
         by_request.pop(old.request, None)
-        self._entries[id] = held[id] = entry
-        self._note_held(id, entry)
+        self.entries[id] = held[id] = entry
+        by_request[request] = id
+        self._add_timer(id, entry)
         return self.token(id, 1)
 
-    def nack(self, token: str, now_ms: int, request: RequestId | None) -> tuple[int, bool]:
+    def nack(
+        self, token: str, now_ms: int, request: RequestId | None, delay_ms: int | None = None
+    ) -> tuple[int, bool]:
         """Give a job back. Return its id, and whether that was its last attempt."""
         id, attempt = self._verify(token)
-        entry = self._entries.get(id)
+        entry = self.entries.get(id)
         is_retry = entry and request and entry.request == request and entry.state != HELD
-        if not is_retry:
-            self._fail(id, self._lease(id, attempt, now_ms), "nacked", request)
+        if not is_retry and not (entry and entry.attempt == attempt and _was_taken_away(entry)):
+            self._fail(id, self._lease(id, attempt, now_ms), "nacked", request, now_ms, delay_ms)
         return id, id in self.by_state[DEAD]
 
     def extend(self, token: str, now_ms: int, lease_ms: int | None) -> tuple[int, int]:
@@ -233,9 +269,9 @@ class Group:
         id, attempt = self._verify(token)
         entry = self._lease(id, attempt, now_ms)
         lease_ms = lease_ms or entry.lease_ms
-        renewed = entry._replace(lease_ms=lease_ms, lease_ends=now_ms + lease_ms)
+        renewed = entry._replace(lease_ms=lease_ms, until=now_ms + lease_ms)
         self._step(self.totals, {id: renewed})
-        return id, renewed.lease_ends
+        return id, renewed.until
 
     def _verify(self, token: str) -> tuple[int, int]:
         """Return the id and the attempt that a token of this group was made for."""
@@ -250,66 +286,105 @@ class Group:
 
     def _lease(self, id: int, attempt: int, now_ms: int) -> Entry:
         """Return the entry of a job that this attempt still holds."""
-        entry = self._entries.get(id)
+        entry = self.entries.get(id)
         if entry is None:
             is_done = self.totals.forgotten_upto < id <= self.totals.position
             cause = "it is finished" if is_done else "its outcome is no longer on record"
         elif entry.state == DONE:
-            cause = f"attempt {entry.attempt} finished it"
+            cause = f"attempt {entry.attempt % ROUND} finished it"
+        elif entry.state == CANCELLED:
+            cause = "it was cancelled"
+        elif entry.attempt // ROUND != attempt // ROUND:
+            cause = "it died, and has been retried"
         elif entry.attempt != attempt:
-            cause = f"it has gone on to attempt {entry.attempt}"
+            cause = f"it has gone on to attempt {entry.attempt % ROUND}"
         elif entry.reason == "nacked":
             cause = "it was given back"
-        elif entry.state != HELD or entry.lease_ends <= now_ms:
+        elif entry.state != HELD or entry.until <= now_ms:
             cause = "the lease lapsed; claim with a longer lease, or extend it in time"
         else:
             return entry
-        raise Refused("lease_lost", f"attempt {attempt} no longer holds job {id}: {cause}", id=id)
+        message = f"attempt {attempt % ROUND} no longer holds job {id}: {cause}"
+        raise Refused("lease_lost", message, id=id)
 
-    def _fail(self, id: int, held: Entry, reason: str, request: RequestId | None) -> None:
+    def _fail(
+        self,
+        id: int,
+        held: Entry,
+        reason: str,
+        request: RequestId | None,
+        failed_at: int,
+        delay_ms: int | None,
+    ) -> None:
         failed = Entry(RETURNED, held.attempt, held.worker, request=request, reason=reason)
-        if held.attempt < self.totals.max_attempts:
-            self._step(self.totals, {id: failed})
-        else:
+        attempt = held.attempt % ROUND
+        if attempt >= self.totals.max_attempts:
             self._end(id, failed._replace(state=DEAD))
+            return
+        if delay_ms is None:
+            delay_ms = backoff_after(attempt, self.more.backoff_ms)
+        if delay_ms:
+            failed = failed._replace(state=DELAYED, until=failed_at + delay_ms)
+        self._step(self.totals, {id: failed})
 
     def _end(self, id: int, entry: Entry) -> None:
-        """Record a job as done or dead, in place of the oldest such record if there are many."""
-        totals, kept = self.totals, self.by_state[entry.state]
+        """Record how a job ended, in place of the oldest such record if there are many."""
+        totals, more, kept = self.totals, self.more, self.by_state[entry.state]
         dropped = list(islice(kept, max(len(kept) + 1 - MAX_REMEMBERED, 0)))
         totals = totals._replace(
+            position=max(totals.position, id),
             done=totals.done + (entry.state == DONE),
-            dead=totals.dead + (entry.state == DEAD),
+            dead=totals.dead + (entry.state == DEAD) - (id in self.by_state[DEAD]),
             forgotten_upto=max([totals.forgotten_upto, *dropped]),
         )
-        self._step(totals, {**dict.fromkeys(dropped), id: entry})
+        counted = more._replace(cancelled=more.cancelled + 1) if entry.state == CANCELLED else None
+        self._step(totals, {**dict.fromkeys(dropped), id: entry}, counted)
 
-    def _step(self, totals: Totals, entries: Mapping[int, Entry | None]) -> None:
+    def _step(
+        self, totals: Totals, entries: Mapping[int, Entry | None], more: More | None = None
+    ) -> None:
         changes: dict[str, Any] = {self.name: totals}
+        if more is not None:
+            changes[self._more_key] = more if any(more) else None
         for id, entry in entries.items():
             changes[f"{self.name}/{id}"] = entry
         self._save(changes)
-        self.totals = totals
+        self.totals, self.more = totals, more or self.more
         for id, entry in entries.items():
             self._apply(id, entry)
 
     def _apply(self, id: int, entry: Entry | None) -> None:
-        if old := self._entries.pop(id, None):
+        if old := self.entries.pop(id, None):
             del self.by_state[old.state][id]
             self._held_by_request.pop(old.request, None)
         if entry is None:
             return
-        self._entries[id] = self.by_state[entry.state][id] = entry
+        self.entries[id] = self.by_state[entry.state][id] = entry
         if entry.state == HELD:
-            self._note_held(id, entry)
+            self._held_by_request[entry.request] = id
+        if entry.state in (HELD, DELAYED):
+            self._add_timer(id, entry)
         elif entry.state == RETURNED:
             heapq.heappush(self._returned, id)
 
-    def _note_held(self, id: int, entry: Entry) -> None:
-        self._held_by_request[entry.request] = id
-        heapq.heappush(self._lease_ends, (entry.lease_ends, id))
-        if len(self._lease_ends) > 2 * len(self._held) + 64:
-            self._lease_ends = sorted((held.lease_ends, id) for id, held in self._held.items())
+    def _add_timer(self, id: int, entry: Entry) -> None:
+        heapq.heappush(self._timers, (entry.until, id))
+        if len(self._timers) > self._most_timers:
+            timed = self._held | self.by_state[DELAYED]
+            self._timers = sorted((each.until, id) for id, each in timed.items())
+            self._most_timers = 2 * len(timed) + 64
+
+
+def backoff_after(attempt: int, backoff_ms: int) -> int:
+    """How long a job waits after this attempt failed. A backoff above the cap does not double."""
+    cap_ms = BACKOFF_CAP_SECONDS * 1000
+    doublings = min(attempt - 1, cap_ms.bit_length())
+    return min(backoff_ms << doublings, max(cap_ms, backoff_ms))
+
+
+def _was_taken_away(entry: Entry) -> bool:
+    """Whether a job was cancelled while held. Its worker may still ack or nack it, to no effect."""
+    return entry.state == CANCELLED and entry.lease_ms > 0
 
 
 def bad_token(token: str, group: str) -> Refused:

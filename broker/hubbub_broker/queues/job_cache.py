@@ -1,16 +1,19 @@
 """Finds jobs in a log. A page of it is decoded once, and then serves a claim for each job in it."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from typing import NamedTuple
 
 from hubbub.wire.fields import Extra
-from hubbub.wire.jobs import is_job
+from hubbub.wire.jobs import due_at, is_job
 from hubbub.wire.records import bodies
+from hubbub_broker.clock import now_ms
 from hubbub_broker.log import Log
 
 _PAGE_BYTES = 64 << 10
+_PAGE_IDS = 512
 _KEPT_BYTES = 32 << 20
-_KEPT_PAGES = 4096
+# About what Python spends on a page and on a row, beyond the bytes that they were read from.
+_PAGE_COST, _ROW_COST, _EXTRA_COST = 8 << 10, 200, 300
 
 Row = tuple[int, str, str, int, Extra | None]  # id, sender, text, ts, extra
 
@@ -20,6 +23,7 @@ class JobPage(NamedTuple):
 
     since: int
     upto: int
+    plain_upto: int  # no job of the page up to this id is delayed or cancelled
     ids: list[int]
     rows: list[Row]
     size: int
@@ -36,39 +40,51 @@ class JobCache:
         self._bytes = 0
 
     def kept(self, cache_key: Hashable, since: int) -> JobPage | None:
-        """The page filed under a cache key, if it covers the id after `since`."""
+        """The page filed under a cache key, if its first job after `since` is a plain one."""
         page = self._kept.get(cache_key)
-        return page if page is not None and page.since <= since < page.upto else None
+        return page if page is not None and page.since <= since < page.plain_upto else None
 
-    def after(self, cache_key: Hashable, log: Log, since: int) -> JobPage:
+    def after(
+        self, cache_key: Hashable, log: Log, since: int, cancelled: Container[int] = ()
+    ) -> JobPage:
         """A page that covers the id after `since`, or an empty one at the end of the log.
 
-        A cache key must never be used with two logs.
+        A cache key must never be used with two logs, and must be forgotten when `cancelled` grows.
         """
-        if page := self.kept(cache_key, since):
+        page = self._kept.get(cache_key)
+        if page is not None and page.since <= since < page.upto:
             return page
-        self._forget(cache_key)
-        page = _read_page(log, since)
-        if page.size:
+        self.forget(cache_key)
+        page = _read_page(log, since, cancelled)
+        if page.upto > since:
             self._bytes += page.size
-            while self._kept and (self._bytes > _KEPT_BYTES or len(self._kept) >= _KEPT_PAGES):
-                self._forget(next(iter(self._kept)))
+            while self._kept and self._bytes > _KEPT_BYTES:
+                self.forget(next(iter(self._kept)))
             self._kept[cache_key] = page
         return page
 
-    def _forget(self, cache_key: Hashable) -> None:
+    def forget(self, cache_key: Hashable) -> None:
         if page := self._kept.pop(cache_key, None):
             self._bytes -= page.size
 
 
-def _read_page(log: Log, since: int) -> JobPage:
-    batches, upto = log.read(since, _PAGE_BYTES)
+def _read_page(log: Log, since: int, cancelled: Container[int]) -> JobPage:
+    batches, upto = log.read_page(since, _PAGE_BYTES, since + _PAGE_IDS)
+    decoded = bodies(batches) if batches else []
+    if decoded:  # ids may skip, so the page's length counts from its first message
+        upto = min(upto, max(since, decoded[0][0] - 1) + _PAGE_IDS)
     rows: list[Row] = [
-        (id, sender, text, ts, extra)
-        for first_id, count, ts, sender, _, _, texts, extras in (bodies(batches) if batches else ())
-        for id, text, extra in zip(
-            range(first_id, first_id + count), texts, extras or [None] * count, strict=True
-        )
-        if id > since and (extra is None or is_job(extra))
+        (id, sender, texts[id - first_id], ts, extra)
+        for first_id, count, ts, sender, _, _, texts, extras in decoded
+        for id in range(max(first_id, since + 1), min(first_id + count, upto + 1))
+        if (extra := extras and extras[id - first_id]) is None or is_job(extra)
     ]
-    return JobPage(since, upto, [id for id, _, _, _, _ in rows], rows, len(batches))
+    ids = [id for id, _, _, _, _ in rows]
+    now, plain_upto = now_ms(), since
+    for id, _, _, ts, extra in rows:
+        if id in cancelled or (extra and due_at(ts, extra) > now):
+            break
+        plain_upto = id
+    row_cost = _ROW_COST + _EXTRA_COST * any(extras for *_, extras in decoded)
+    size = _PAGE_COST + len(batches) + row_cost * len(rows)
+    return JobPage(since, upto, plain_upto, ids, rows, size)

@@ -16,6 +16,7 @@ from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.metrics import count_descriptors
 from hubbub_broker.core.requests import Request, explain, verb
 from hubbub_broker.verbs import presence
+from hubbub_broker.verbs.jobs import count_jobs
 
 # One page of `channel_stats` ends at whichever comes first.
 _PAGE_CHANNELS = 200
@@ -104,4 +105,4 @@ def _measure(broker: Broker, channel: Channel) -> dict[str, Any]:
         "subscribers": roster.count,
         "readers": len(lags),
         "lag": dict(nlargest(_READERS_SHOWN, lags.items(), key=lambda item: item[1])),
-    }
+    } | ({"jobs": count_jobs(channel)} if channel.meta.has_groups else {})

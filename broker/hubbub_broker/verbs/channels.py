@@ -16,6 +16,7 @@ from hubbub_broker.sharing.copier import SharedBatch
 from hubbub_broker.state.locks import Lock
 from hubbub_broker.verbs import relaying
 from hubbub_broker.verbs.send import append
+from hubbub_broker.verbs.workers import workers_of
 
 # One page of a listing ends at whichever comes first.
 _LIST_CHANNELS = 500
@@ -85,7 +86,8 @@ def open_channel(
     outcome: dict[str, Any] = {}
     # Several agents may each begin with `open --fresh`; only one that finds nobody there clears.
     if fresh and (target.log.count or target.state.values.count):
-        outcome["cleared"] = not (broker.presence.roster(channel).count or _first_lock(target))
+        is_in_use = broker.presence.roster(channel).count or workers_of(broker, target).total
+        outcome["cleared"] = not (is_in_use or _first_lock(target))
         if outcome["cleared"]:
             outcome["snapshot"] = broker.store.reset(target, purge=False)
             target = broker.store.get(channel)
@@ -162,5 +164,12 @@ def reset(
             "in_use",
             f"{lock.alias} holds the lock {lock.name!r} in {channel!r}; "
             "--force empties it all the same",
+        )
+    workers = workers_of(broker, target)
+    if workers.total and not force:
+        raise Refused(
+            "in_use",
+            f"{channel!r} has {workers.total} worker(s) that hold or await jobs "
+            f"({', '.join(workers.aliases) or 'anonymous'}); --force empties it all the same",
         )
     return {"channel": channel, "snapshot": broker.store.reset(target, purge=purge)}

@@ -13,6 +13,7 @@ from hubbub_broker.core.presence import Listener, Roster
 from hubbub_broker.core.requests import Request, verb
 from hubbub_broker.verbs import hints
 from hubbub_broker.verbs.read import checked_since, resolve_since
+from hubbub_broker.verbs.workers import workers_of
 
 MAX_CHANNELS_PER_LISTENER = 1000
 _MAX_READERS_SHOWN = 1000
@@ -195,6 +196,9 @@ def who(broker: Broker, request: Request, *, channel: str, verbose: bool = False
         "anonymous": anonymous,
         "topic": source.ledger.topic if source else None,
     }
+    if source and source.meta.has_groups:
+        workers = workers_of(broker, source)
+        listing |= {"workers": workers.aliases, "worker_count": workers.total}
     if verbose:
         listing["readers"] = _readers(source, roster) if source else []
     return listing
@@ -246,4 +250,5 @@ def _readers(channel: Channel, roster: Roster) -> list[dict[str, Any]]:
 
 @verb("occupied")
 def occupied(broker: Broker, request: Request) -> list[str]:
-    return sorted(broker.presence.occupied())
+    worked = (name for name, each in broker.store.loaded.items() if workers_of(broker, each).total)
+    return sorted({*broker.presence.occupied(), *worked})

@@ -1,20 +1,27 @@
-"""The verbs of work queues. `queues.group` makes the decisions."""
+"""The verbs by which workers take and finish jobs. `queues.group` makes the decisions."""
 
-import heapq
 import math
 from bisect import bisect_right
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
-from hubbub.errors import HubbubError, Refused, bad_request
+from hubbub.errors import HubbubError, Refused, bad_request, too_large
 from hubbub.wire import MAX_KEY_LENGTH
-from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS, MAX_JOBS_LISTED, MAX_LEASE_SECONDS
+from hubbub.wire.jobs import (
+    DEFAULT_LEASE_SECONDS,
+    MAX_CHANNELS_PER_CLAIM,
+    MAX_LEASE_SECONDS,
+    delay_ms,
+    due_at,
+)
 from hubbub.wire.names import alias_key, channel_name
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, verb
-from hubbub_broker.queues.group import DEAD, HELD, RETURNED, Entry, Group, RequestId, bad_token
+from hubbub_broker.queues.entries import CANCELLED, DELAYED, HELD, ROUND, RequestId
+from hubbub_broker.queues.group import Group, bad_token
 from hubbub_broker.queues.job_cache import JobCache, Row
 
 _NOTHING_WAITING = {"caught_up": True}
@@ -28,66 +35,106 @@ def claim(
     *,
     channel: str,
     group: str,
+    also: list[str] | None = None,
     alias: str | None = None,
     lease: float = DEFAULT_LEASE_SECONDS,
     timeout: float = 0,
     max_attempts: int | None = None,
+    backoff: float | None = None,
     create: bool = True,
     ack: str | None = None,
     key: bytes | None = None,
     seq: int = 0,
 ) -> dict[str, Any] | Park:
-    """`ack` is the token of a job to finish first."""
-    name, lease_ms, request_id = _group_name(group), _lease_ms(lease), _request_id(key, seq)
+    """`also` names channels to try after `channel`. `ack` is the token of a job to finish first."""
+    name, lease_ms, request_id = group_name(group), _lease_ms(lease), _request_id(key, seq)
+    backoff_ms = None if backoff is None else delay_ms("backoff", backoff)
     if alias is not None:
         alias_key(alias)
     if max_attempts == 0:
         raise bad_request("max_attempts must be at least 1")
-    source = _claimable(broker, channel, create)
-    queue = source.queues.groups.get(name) or _new_group(source, name)
-    if max_attempts is not None:
-        queue.limit_attempts(max_attempts)
+    sources = _sources(broker, [channel, *(also or ())], create)
+    notes = _warning_of_new_group(sources, name)
+    queues = {each: each.queues.groups.get(name) or _new_group(each, name) for each in sources}
+    for queue in queues.values():
+        if max_attempts is not None:
+            queue.limit_attempts(max_attempts)
+        if backoff_ms is not None:
+            queue.set_backoff(backoff_ms)
     now = now_ms()
     if ack is not None:
-        queue.ack(ack, now)
-    queue.catch_up(now, source.meta.expired_upto)
+        _group_of(broker, channel, name, ack).ack(ack, now)
 
-    id = queue.held_for(request_id)
-    if id is not None and (row := _row_of(broker.job_cache, source, queue, id)):
-        return _job(queue, row)
-    if (id := queue.oldest_returned()) is None:
-        row = _next_row(broker.job_cache, source, queue)
-    elif (row := _row_of(broker.job_cache, source, queue, id)) is None:
-        queue.give_up(id, "damage")
-    if row is not None:
-        id, *_ = row
-        # A claim with `ack` fetches a job that the worker may never start. So it is not given a
-        # job's last attempt, whose lapse would make the job dead.
-        if ack is not None and queue.next_attempt(id) >= queue.totals.max_attempts:
-            return _STILL_LOOKING
-        queue.hold(id, request.peer.remote_alias or alias, lease_ms, now, request_id)
-        request.undo = partial(put_back, broker, channel, name, id)
-        return _job(queue, row)
-    if id is not None or queue.totals.position < source.log.last_id:
-        return _STILL_LOOKING
+    def job(source: Channel, row: Row) -> dict[str, Any]:
+        return _job(queues[source], row) | notes | ({"channel": source.name} if also else {})
+
+    for source, queue in queues.items():
+        is_current = queue.catch_up(now, source.meta.expired_upto)
+        id = queue.held_for(request_id)
+        if id is not None and (row := _row_of(broker.job_cache, source, queue, id)):
+            return job(source, row)
+        if not is_current:
+            return _STILL_LOOKING | notes
+    for source, queue in queues.items():
+        before = queue.totals
+        if row := _oldest_waiting(broker.job_cache, source, queue, now):
+            id, *_ = row
+            # A claim with `ack` fetches a job that the worker may never start. So it is not given
+            # a job's last attempt, whose lapse would make the job dead.
+            if ack is not None and queue.next_attempt(id) % ROUND >= queue.totals.max_attempts:
+                return _STILL_LOOKING | notes
+            queue.hold(id, request.peer.remote_alias or alias, lease_ms, now, request_id)
+            request.undo = partial(put_back, broker, source.name, name, id)
+            return job(source, row)
+        # One request does a bounded amount of passing over what is not a waiting job.
+        has_more = queue.oldest_returned() or queue.totals.position < source.log.last_id
+        if has_more and queue.totals is not before:
+            return _STILL_LOOKING | notes
     # When the claim is retried, it must not bring back a closed channel or undo a newer setting.
-    request.arguments.update(create=False, max_attempts=None, ack=None)
-    broker.wake_on_message(channel, _wait_key(channel, name))
-    return Park(_wait_key(channel, name), timeout, _NOTHING_WAITING)
+    request.arguments.update(create=False, max_attempts=None, backoff=None, ack=None)
+    wait_key = ("claim", name, channel, *(also or ()))
+    for source in sources:
+        broker.wake_on_message(source.name, wait_key)
+    broker.wake_after(wait_key, (min(each.next_timer for each in queues.values()) - now) / 1000)
+    return Park(wait_key, timeout, _NOTHING_WAITING | notes)
 
 
-def _claimable(broker: Broker, name: str, create: bool) -> Channel:
-    channel = broker.store.get_or_create(name) if create else broker.store.find(name)
-    if channel is None:
-        raise Refused("closed", f"channel {name!r} was closed")
+def _sources(broker: Broker, names: list[str], create: bool) -> list[Channel]:
+    """The channels to claim from, in order. A closed one is left out, unless all are closed."""
+    if len(names) > MAX_CHANNELS_PER_CLAIM:
+        raise too_large("the claim", len(names), MAX_CHANNELS_PER_CLAIM, "channels")
+    find = broker.store.get_or_create if create else broker.store.find
+    sources = [each for name in [*map(channel_name, names)] if (each := find(name))]
+    if not sources:
+        raise Refused("closed", f"channel {names[0]!r} was closed")
+    for source in sources:
+        check_claimable(source)
+    return sources
+
+
+def check_claimable(channel: Channel) -> None:
     channel.check_writable()
     if channel.meta.shared:
         raise Refused(
             "shared",
-            f"{name!r} is shared between brokers, and each would hand out the same jobs; "
+            f"{channel.name!r} is shared between brokers, and each would hand out the same jobs; "
             "keep the queue on a channel of one broker",
         )
-    return channel
+
+
+def _warning_of_new_group(sources: list[Channel], name: str) -> dict[str, str]:
+    """A `warning` for the reply, if a claim begins a group that will repeat finished work."""
+    for source in sources:
+        groups = source.queues.groups
+        if name in groups or not (busy := [each for each in groups if groups[each].totals.done]):
+            continue
+        [nearest] = get_close_matches(name, busy, 1, 0)
+        return {
+            "warning": f"group {name!r} is new on {source.name!r} and starts at its oldest job, "
+            f"though group {nearest!r} has finished {groups[nearest].totals.done:,}; "
+            "workers share jobs only if they name the same group"
+        }
+    return {}
 
 
 def _new_group(channel: Channel, name: str) -> Group:
@@ -96,20 +143,47 @@ def _new_group(channel: Channel, name: str) -> Group:
     return channel.queues.create(name, channel.meta.expired_upto)
 
 
-def _next_row(job_cache: JobCache, channel: Channel, queue: Group) -> Row | None:
-    """The first job past the group's position, if one page of the log reaches it."""
-    position = queue.totals.position
-    page = job_cache.after(queue.totals.secret, channel.log, position)
-    index = bisect_right(page.ids, position)
-    if index < len(page.rows):
-        return page.rows[index]
-    if page.upto > position:
-        queue.pass_over(page.upto)
+def _oldest_waiting(job_cache: JobCache, channel: Channel, queue: Group, now: int) -> Row | None:
+    """The job to hand out next, if it takes only one read of the log to find."""
+    if (id := queue.oldest_returned()) is None:
+        return _next_row(job_cache, channel, queue, now)
+    if id in channel.queues.cancelled:  # a crash interrupted the cancel
+        queue.cancel(id)
+    elif row := _row_of(job_cache, channel, queue, id):
+        return row
+    else:
+        queue.give_up(id, "damage")
+    return None
+
+
+def _next_row(job_cache: JobCache, channel: Channel, queue: Group, now: int) -> Row | None:
+    """The first due job past the group's position. The group takes note of those before it."""
+    position, cancelled = queue.totals.position, channel.queues.cancelled
+    page = job_cache.after(queue.totals.secret, channel.log, position, cancelled)
+    delayed: dict[int, int] = {}
+
+    def pass_over(upto: int) -> None:
+        if delayed or upto > queue.totals.position:
+            queue.pass_over(upto, delayed)
+            delayed.clear()
+
+    for index in range(bisect_right(page.ids, position), len(page.rows)):
+        id, _, _, ts, extra = row = page.rows[index]
+        is_due = due_at(ts, extra) <= now
+        if not is_due and id not in cancelled and len(delayed) < queue.room_for_delayed:
+            delayed[id] = due_at(ts, extra)
+            continue
+        if delayed:
+            pass_over(id - 1)
+        if id not in cancelled:
+            return row if is_due else None
+        queue.cancel(id)
+    pass_over(page.upto)
     return None
 
 
 def _row_of(job_cache: JobCache, channel: Channel, queue: Group, id: int) -> Row | None:
-    """A job that was handed out before. Its own cache key keeps the page of new jobs cached."""
+    """A job that was reached before. Its own cache key keeps the page of new jobs cached."""
     page = job_cache.after((queue.totals.secret, "again"), channel.log, id - 1)
     index = bisect_right(page.ids, id - 1)
     return page.rows[index] if index < len(page.ids) and page.ids[index] == id else None
@@ -118,12 +192,12 @@ def _row_of(job_cache: JobCache, channel: Channel, queue: Group, id: int) -> Row
 def _job(queue: Group, row: Row) -> dict[str, Any]:
     id, *_ = row
     attempt = queue.by_state[HELD][id].attempt
-    return {"message": row, "attempt": attempt, "token": queue.token(id, attempt)}
+    return {"message": row, "attempt": attempt % ROUND, "token": queue.token(id, attempt)}
 
 
 def put_back(broker: Broker, channel: str, group: str, id: int, _: HubbubError | None) -> None:
     broker.store.get(channel).queues.groups[group].put_back(id)
-    broker.wake(_wait_key(channel, group))
+    broker.wake_channel(channel)
 
 
 @verb("unclaim", batched=True)
@@ -131,7 +205,7 @@ def unclaim(
     broker: Broker, request: Request, *, channel: str, group: str, key: bytes, seq: int
 ) -> None:
     """Undo the claim that had this `key` and `seq`, for a job that no worker has been shown."""
-    queue = broker.store.get(channel).queues.groups.get(_group_name(group))
+    queue = broker.store.get(channel).queues.groups.get(group_name(group))
     if queue and (id := queue.held_for((key, seq))):
         put_back(broker, channel, queue.name, id, None)
 
@@ -139,8 +213,10 @@ def unclaim(
 @verb("ack", batched=True)
 def ack(
     broker: Broker, request: Request, *, channel: str, group: str, token: str
-) -> dict[str, int]:
-    return {"id": _group_of(broker, channel, group, token).ack(token, now_ms())}
+) -> dict[str, Any]:
+    queue = _group_of(broker, channel, group, token)
+    id = queue.ack(token, now_ms())
+    return {"id": id, "cancelled": True} if id in queue.by_state[CANCELLED] else {"id": id}
 
 
 @verb("nack", batched=True)
@@ -151,13 +227,20 @@ def nack(
     channel: str,
     group: str,
     token: str,
+    delay: float | None = None,
     key: bytes | None = None,
     seq: int = 0,
 ) -> dict[str, Any]:
     queue = _group_of(broker, channel, group, token)
-    id, is_dead = queue.nack(token, now_ms(), _request_id(key, seq))
-    broker.wake(_wait_key(channel, queue.name))
-    return {"id": id, "dead": is_dead}
+    wait_ms = None if delay is None else delay_ms("delay", delay)
+    id, is_dead = queue.nack(token, now_ms(), _request_id(key, seq), wait_ms)
+    broker.wake_channel(channel)
+    result = {"id": id, "dead": is_dead}
+    if entry := queue.by_state[DELAYED].get(id):
+        result["due"] = entry.until
+    elif id in queue.by_state[CANCELLED]:
+        result["cancelled"] = True
+    return result
 
 
 @verb("extend", batched=True)
@@ -176,55 +259,13 @@ def extend(
 
 
 def _group_of(broker: Broker, channel: str, group: str, token: str) -> Group:
-    queue = broker.store.get(channel).queues.groups.get(_group_name(group))
+    queue = broker.store.get(channel).queues.groups.get(group_name(group))
     if queue is None:
         raise bad_token(token, group)
     return queue
 
 
-@verb("jobs")
-def jobs(
-    broker: Broker, request: Request, *, channel: str, group: str, limit: int = MAX_JOBS_LISTED
-) -> dict[str, Any]:
-    """The jobs that have been handed out. A client finds those past `position` in the log."""
-    source, name, limit = broker.store.get(channel), _group_name(group), min(limit, MAX_JOBS_LISTED)
-    groups = source.queues.groups
-    if queue := groups.get(name):
-        queue.catch_up(now_ms(), source.meta.expired_upto)
-    else:
-        queue = Group(name, {}, lambda changes: None, b"")
-    totals, by_state = queue.totals, queue.by_state
-    listed = {
-        RETURNED: heapq.nsmallest(limit, by_state[RETURNED]),
-        HELD: heapq.nsmallest(limit, by_state[HELD]),
-        DEAD: sorted(heapq.nlargest(limit, by_state[DEAD])),
-    }
-    return {
-        "position": totals.position,
-        "max_attempts": totals.max_attempts,
-        "groups": sorted(groups),
-        "counts": {
-            "returned": len(by_state[RETURNED]),
-            "held": len(by_state[HELD]),
-            "done": totals.done,
-            "dead": totals.dead + totals.expired,
-            "expired": totals.expired,
-        },
-    } | {state: [_describe(id, by_state[state][id]) for id in ids] for state, ids in listed.items()}
-
-
-def _describe(id: int, entry: Entry) -> dict[str, Any]:
-    known = {"worker": entry.worker, "lease_ends": entry.lease_ends, "reason": entry.reason}
-    return {"id": id, "attempt": entry.attempt} | {
-        name: value for name, value in known.items() if value
-    }
-
-
-def _wait_key(channel: str, group: str) -> tuple[str, str, str]:
-    return "claim", channel, group
-
-
-def _group_name(group: str) -> str:
+def group_name(group: str) -> str:
     return channel_name(group, "group name")
 
 

@@ -132,7 +132,7 @@ def read(broker: Broker, request: Request, *, channel: str, id: int) -> bytes:
     source = broker.store.get(channel)
     if not 1 <= id <= source.head:
         cause = f"its last id is {source.head}"
-    elif batch := source.batch_with(id):
+    elif batch := source.batch_with(id, whole=False):
         return batch
     else:
         reasons = (loss.reason for loss in source.losses() if loss.first <= id <= loss.last)

@@ -70,6 +70,21 @@ def checking(
         steps.close()
 
 
+def despite_interruption(make_steps: Callable[[], Steps[None]]) -> Steps[None]:
+    """Run a brief clean-up that is safe to repeat. If it is interrupted, run it again, blocking.
+
+    A task can be cancelled again while it cleans up, and anyio cancels it at every `await`. Only
+    code that does not wait on the event loop is sure to finish.
+    """
+    try:
+        yield from make_steps()
+    except Exception:
+        raise
+    except BaseException:
+        run(make_steps())
+        raise
+
+
 def run(steps: Steps[T]) -> T:
     """Drive steps to their result, blocking this thread."""
     try:

@@ -9,10 +9,10 @@ from hubbub.core import cursors
 from hubbub.core.arguments import file_path
 from hubbub.core.retry import WRITE, WRITE_ONCE
 from hubbub.core.session import Session
-from hubbub.errors import HubbubError, bad_request
+from hubbub.errors import HubbubError, Refused, bad_request
 from hubbub.steps import Steps
 from hubbub.transport.dialer import choose_dialer
-from hubbub.verbs import publish
+from hubbub.verbs import jobs, publish
 from hubbub.wire.names import channel_name
 
 
@@ -63,6 +63,12 @@ def stats(session: Session, *, channels: bool = True) -> Steps[dict[str, Any]]:
         page = yield from session.call("channel_stats", {"after": rows[-1]["name"] if rows else ""})
         rows += page["channels"]
         more = page["more"]
+    for row in rows:
+        if row.get("jobs", {}) is None:  # its backlog was too long to count in passing
+            try:
+                row["jobs"] = yield from jobs.counts(session, row["name"])
+            except Refused:  # the channel has been closed since
+                del row["jobs"]
     totals = {name: sum(row.get(name, 0) for row in rows) for name in ("messages", "bytes")}
     return measured | totals | {"channels": rows}
 

@@ -81,7 +81,7 @@ def who(session: Session, channel: str | None = None, *, verbose: bool = False) 
     rosters = []
     for name in (yield from session.call("occupied", {})):
         rosters.append((yield from who(session, name, verbose=verbose)))
-    return {"channels": [roster for roster in rosters if roster["connections"]]}
+    return {"channels": [each for each in rosters if each["count"] or each.get("worker_count")]}
 
 
 def topic(session: Session, channel: str, text: str | None = None) -> Steps[Info]:

@@ -1,12 +1,11 @@
 """Work queues: each job of a channel goes to one worker of each group, under a lease."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
-from hubbub.core import log
-from hubbub.core.arguments import check_count
+from hubbub.core.arguments import name_list
 from hubbub.core.feed import deadline_after
 from hubbub.core.retry import (
     CLAIM,
@@ -19,15 +18,13 @@ from hubbub.core.retry import (
     raise_unless_away,
 )
 from hubbub.core.session import Connection, Session
-from hubbub.errors import HubbubError, Refused, Unavailable
+from hubbub.errors import HubbubError, Unavailable, bad_request
 from hubbub.message import Message, new_tuple
-from hubbub.steps import Steps, pause
-from hubbub.wire.jobs import MAX_JOBS_LISTED, is_job
+from hubbub.steps import Steps, despite_interruption, pause
 from hubbub.wire.names import channel_name
 
 # How long one request waits in the broker.
 _ROUND_SECONDS = 15.0
-_PREVIEW_CHARACTERS = 100
 
 
 class JobCore:
@@ -55,14 +52,6 @@ def _ack_job(job: JobCore) -> Steps[object]:
     return ack(job._session, job.message.channel, job.token, group=job.group)
 
 
-def claim_result(job: JobCore | None) -> dict[str, Any]:
-    """A claim's outcome as the command line and the MCP server show it."""
-    if job is None:
-        return {"message": None, "attempt": None, "token": None, "timed_out": True}
-    message = job.message.to_dict()
-    return {"message": message, "attempt": job.attempt, "token": job.token, "timed_out": False}
-
-
 J = TypeVar("J", bound=JobCore)
 
 
@@ -73,12 +62,21 @@ class Claims:
     """
 
     def __init__(
-        self, session: Session, channel: str, group: str, lease: float, max_attempts: int | None
+        self,
+        session: Session,
+        channel: str | Sequence[str],
+        group: str,
+        lease: float,
+        max_attempts: int | None,
+        backoff: float | None = None,
     ) -> None:
         self.session = session
-        self.channel = channel_name(channel)
+        self.channels = list(dict.fromkeys(map(channel_name, name_list("channel", channel))))
+        if not self.channels:
+            raise bad_request("name at least one channel to claim from")
+        self.channel, *also = self.channels
         self.group = group
-        self.arguments = {
+        self.arguments: dict[str, Any] = {
             "channel": self.channel,
             "group": group,
             "alias": session.alias,
@@ -88,7 +86,12 @@ class Claims:
         self._latest_claim: dict[str, Any] = {}
         # Claims that may have got a job which the worker never saw.
         self._unwanted: list[dict[str, Any]] = []
-        self._first_only = {"create": True, "max_attempts": max_attempts}
+        self._first_only: dict[str, Any] = {"create": True, "max_attempts": max_attempts}
+        # An older broker refuses an argument that it does not know, even one that is nil.
+        if also:
+            self.arguments["also"] = also
+        if backoff is not None:
+            self._first_only["backoff"] = backoff
 
     def next(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:
         """Return the oldest waiting job as a front's own type, or None after the timeout."""
@@ -96,12 +99,19 @@ class Claims:
         options, self._first_only = self._first_only, {}
         # The first request does not wait for a job. Unlike later ones, it starts a stopped broker.
         reply = yield from self._request(self.arguments | options)
+        if "warning" in reply:
+            self.warn(reply["warning"])
         while "token" not in reply:
             left = min(max(deadline - monotonic(), 0), _ROUND_SECONDS)
             if not left and reply["caught_up"]:
                 return None
             reply = yield from self._wait(left)
-        return job_type(self.session, self.channel, self.group, reply)
+        return job_type(self.session, reply.get("channel", self.channel), self.group, reply)
+
+    def warn(self, warning: str) -> None:
+        import logging  # only here, so that the command line starts sooner
+
+        logging.getLogger("hubbub").warning("%s", warning)
 
     def _wait(self, seconds: float) -> Steps[dict[str, Any]]:
         retry = claim_within(seconds)
@@ -130,6 +140,10 @@ class Claims:
         A claim stays listed until it is undone. So a second thread that calls this meanwhile undoes
         it too, and does not return while the job is still held.
         """
+        if self._unwanted:
+            yield from despite_interruption(self._undo_unwanted)
+
+    def _undo_unwanted(self) -> Steps[None]:
         for claim in self._unwanted.copy():
             yield from self.undo(claim)
             with contextlib.suppress(ValueError):
@@ -141,11 +155,16 @@ class Claims:
 
     def undo(self, claim: dict[str, Any]) -> Steps[None]:
         """Give back the job of the request with these arguments, without counting an attempt."""
-        if "key" not in claim:  # it was never sent
-            return
-        arguments = {name: claim[name] for name in ("channel", "group", "key", "seq")}
-        with contextlib.suppress(HubbubError):  # if this fails, the lease brings the job back
-            yield from self.session.call("unclaim", arguments, LISTEN_BRIEFLY)
+        if "key" in claim:  # otherwise it was never sent
+            yield from despite_interruption(lambda: self._unclaim(claim))
+
+    def _unclaim(self, claim: dict[str, Any]) -> Steps[None]:
+        for channel in self.channels:
+            arguments = {name: claim[name] for name in ("group", "key", "seq")}
+            with contextlib.suppress(HubbubError):  # if this fails, the lease brings the job back
+                yield from self.session.call(
+                    "unclaim", {"channel": channel, **arguments}, LISTEN_BRIEFLY
+                )
 
 
 def ack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict[str, Any]]:
@@ -153,9 +172,13 @@ def ack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict
     return session.call("ack", {"channel": channel, "group": group, "token": token}, WRITE)
 
 
-def nack(session: Session, channel: str, token: str, *, group: str) -> Steps[dict[str, Any]]:
+def nack(
+    session: Session, channel: str, token: str, *, group: str, delay: float | None = None
+) -> Steps[dict[str, Any]]:
     """Give a job back for another attempt: `{"id", "dead"}`, dead if that was the last."""
-    arguments = {"channel": channel, "group": group, "token": token}
+    arguments: dict[str, Any] = {"channel": channel, "group": group, "token": token}
+    if delay is not None:
+        arguments["delay"] = delay
     return session.call("nack", arguments, KEYED_WRITE)
 
 
@@ -165,51 +188,3 @@ def extend(
     """Start a job's lease anew, by default at its last length: `{"id", "lease_ends"}`."""
     arguments = {"channel": channel, "group": group, "token": token, "lease": lease}
     return session.call("extend", arguments, WRITE)
-
-
-def jobs(session: Session, channel: str, *, group: str, limit: int = 20) -> Steps[dict[str, Any]]:
-    """Count a group's jobs, and list up to `limit` each of the `waiting`, `held` and `dead`."""
-    check_count("limit", limit)
-    channel, limit = channel_name(channel), min(limit, MAX_JOBS_LISTED)
-    state = yield from session.call("jobs", {"channel": channel, "group": group, "limit": limit})
-    for job in state["returned"] + state["held"] + state["dead"]:
-        try:
-            job["text"] = _preview((yield from log.read(session, channel, job["id"])))
-        except Refused as refusal:
-            if refusal.code != "not_found":
-                raise
-    new_count, new = yield from _never_claimed(session, channel, state["position"], limit)
-    counts, group = state["counts"], group.lower()
-    listing = {
-        "channel": channel,
-        "group": group,
-        "max_attempts": state["max_attempts"],
-        "counts": {"waiting": counts.pop("returned") + new_count, **counts},
-        "waiting": (state["returned"] + new)[:limit],
-        "held": state["held"],
-        "dead": state["dead"],
-    }
-    if group not in state["groups"]:
-        others = f"; its groups are {', '.join(state['groups'][:20])}" if state["groups"] else ""
-        listing["warning"] = f"group {group!r} has never claimed from {channel!r}{others}"
-    return listing
-
-
-def _never_claimed(
-    session: Session, channel: str, since: int, limit: int
-) -> Steps[tuple[int, list[dict[str, Any]]]]:
-    """Count the jobs after an id, and describe the first of them."""
-    count, end = 0, None
-    first: list[Message] = []
-    while end is None or since < end:
-        span = yield from log.fetch(session, channel, since)
-        since, end = span.upto, min(span.head, end or span.head)
-        found = [message for message in span.messages if is_job(message.extra)]
-        count += len(found)
-        first += found[: limit - len(first)]
-    return count, [{"id": job.id, "attempt": 0, "text": _preview(job)} for job in first]
-
-
-def _preview(message: Message) -> str:
-    text = message.summary or message.text
-    return text if len(text) <= _PREVIEW_CHARACTERS else text[: _PREVIEW_CHARACTERS - 1] + "…"

@@ -11,6 +11,7 @@ from hubbub.errors import Refused, Unread, bad_request
 from hubbub.results import Receipt
 from hubbub.steps import Steps
 from hubbub.wire.fields import Extra, check_extra
+from hubbub.wire.jobs import delay_ms
 from hubbub.wire.names import channel_name
 
 
@@ -30,6 +31,7 @@ def send(
     if_last: int | None = None,
     max_bytes: int | None = None,
     verbose: bool = False,
+    delay: float | None = None,
 ) -> Steps[Receipt]:
     """Store a message and return its receipt.
 
@@ -38,7 +40,10 @@ def send(
     else has written after the stored cursor or after that id. `verbose` fills `Receipt.aliases`.
     """
     arguments: dict[str, Any] = {"texts": [text]}
-    if (extra := make_extra(text, data, in_reply_to, to, summary, done, human)) is not None:
+    extra = make_extra(text, data, in_reply_to, to, summary, done, human)
+    if delay is not None and (milliseconds := delay_ms("delay", delay)):
+        extra = {**(extra or {}), "delay_ms": milliseconds}
+    if extra is not None:
         arguments["extras"] = [extra]
     if verbose:
         arguments["verbose"] = True
@@ -173,6 +178,9 @@ def store(
         reply = yield from session.call("send", arguments, KEYED_WRITE if key is None else WRITE)
     except Refused as refusal:
         explain_size(refusal, arguments)
+        if "no field 'delay_ms'" in refusal.message:
+            cause = "the broker is too old to delay a job; run `hubbub restart`"
+            raise Refused("unsupported", cause) from None
         raise
     return Receipt(channel, len(arguments["texts"]), reply)
 

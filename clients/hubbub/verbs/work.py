@@ -7,6 +7,7 @@ the worker does not take it at once.
 
 import contextlib
 import threading
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
@@ -36,9 +37,15 @@ class WorkLoop(Claims):
     """The state of one `work` loop. That loop owns it, and `end`s it, as does a closing client."""
 
     def __init__(
-        self, session: Session, channel: str, group: str, lease: float, max_attempts: int | None
+        self,
+        session: Session,
+        channel: str | Sequence[str],
+        group: str,
+        lease: float,
+        max_attempts: int | None,
+        backoff: float | None,
     ) -> None:
-        super().__init__(session, channel, group, lease, max_attempts)
+        super().__init__(session, channel, group, lease, max_attempts, backoff)
         self._lease = lease
         self._current: JobCore | None = None  # the job of this turn of the loop
         self._acked: JobCore | None = None

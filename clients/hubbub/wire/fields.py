@@ -14,6 +14,7 @@ from hubbub.wire import (
     MAX_MESSAGE_BYTES,
     MAX_TOPIC_LENGTH,
 )
+from hubbub.wire.jobs import check_delayed
 from hubbub.wire.names import alias_key
 
 # A message's rare fields, present only when set.
@@ -33,6 +34,7 @@ FIELD_TYPES: dict[str, type] = {
     "done": bool,
     "ask": bool,
     "human": bool,
+    "delay_ms": int,
 }
 _ONLY_TEXT = {str}
 _SCALARS = (str, int, float, bytes, bytearray, memoryview, type(None))
@@ -52,6 +54,8 @@ def check_extra(extra: Extra, *, imported: bool = False) -> None:
             _check_aliases(field, value)
     if not imported and extra.get("kind", "message") not in KINDS:
         raise bad_request(f"kind must be one of {', '.join(KINDS)}, not {extra['kind']!r:.80}")
+    if not imported and "delay_ms" in extra:
+        check_delayed(extra)
 
 
 def _check_aliases(field: str, aliases: list[Any]) -> None:

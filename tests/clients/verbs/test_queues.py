@@ -126,7 +126,8 @@ def test_work_ends_when_its_channel_or_client_is_closed(hub, connect, ending):
 def test_a_reset_empties_the_queue_and_an_archive_stops_claims(hub):
     hub.send_many("q", ["a", "b"])
     old = hub.claim("q", group="g")
-    hub.reset("q")
+    assert code_of(hub.reset, "q") == "in_use"
+    hub.reset("q", force=True)
     hub.send_many("q", ["c", "d"])
     new = hub.claim("q", group="g")
     assert (new.message.text, code_of(old.ack)) == ("c", "bad_token")

@@ -115,6 +115,9 @@ def _render_rosters(rosters: list[Info]) -> str:
 
 def _listeners(roster: Info) -> str:
     names = [f"{n} (human)" if n in roster["humans"] else n for n in roster["subscribers"]]
+    names += [f"{name} (worker)" for name in roster.get("workers", ())]
+    if roster.get("worker_count", 0) > len(roster.get("workers", ())):
+        names.append("anonymous workers")
     if roster["anonymous"]:
         names.append(f"{roster['anonymous']} anonymous")
     return ", ".join(names) or "nobody"

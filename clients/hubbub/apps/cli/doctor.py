@@ -55,7 +55,9 @@ def _as_text(report: dict[str, Any]) -> str:
     ]
     for roster in connected["channels"] if connected else ():
         unnamed = [f"{roster['anonymous']} anonymous"] if roster["anonymous"] else []
-        rows.append(("", f"{roster['channel']}: {', '.join(roster['subscribers'] + unnamed)}"))
+        workers = [f"{name} (worker)" for name in roster.get("workers", ())]
+        names = roster["subscribers"] + workers + unnamed or ["anonymous workers"]
+        rows.append(("", f"{roster['channel']}: {', '.join(names)}"))
     rows.append(("Channels", f"{len(report['channels_on_disk']):,}"))
     for name, share in report.get("shared", {}).items():
         standing = "connected" if share["connected"] else "not connected"

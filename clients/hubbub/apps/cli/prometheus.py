@@ -26,6 +26,12 @@ _OF_CHANNEL = {
     "subscribers": ("channel_subscribers", "Listeners present."),
     "readers": ("channel_readers", "Aliases that have read the channel."),
 }
+_OF_GROUP = {
+    "waiting": "Jobs that a worker could claim now.",
+    "delayed": "Jobs that are not yet due.",
+    "held": "Jobs under a worker's lease.",
+    "dead": "Jobs that used up their attempts, or whose message is gone.",
+}
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 Sample = tuple[str, float]  # what follows the metric's name, and the value
@@ -63,6 +69,14 @@ def _channels(rows: list[dict[str, Any]]) -> Iterator[str]:
         for alias, lag in row["lag"].items()
     )
     yield _family("reader_lag_messages", "Messages that a reader has yet to read, at most.", lags)
+    for state, help in _OF_GROUP.items():
+        counts = [
+            (_labels(channel=row["name"], group=group), counts[state])
+            for row in sound
+            for group, counts in row.get("jobs", {}).items()
+        ]
+        if counts:
+            yield _family(f"jobs_{state}", help, counts)
 
 
 def _family(name: str, help: str, samples: Iterable[Sample], kind: str | None = None) -> str:

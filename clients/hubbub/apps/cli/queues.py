@@ -1,4 +1,4 @@
-"""`claim`, `ack`, `nack`, `extend` and `jobs`."""
+"""`claim`, `ack`, `nack`, `extend`, `jobs`, `cancel` and `retry`."""
 
 from typing import Any
 
@@ -6,23 +6,49 @@ import click
 
 from hubbub.apps.cli.common import Callback, alias_option, connect, examples, pretty_option
 from hubbub.apps.cli.output import succeed, write
-from hubbub.apps.cli.values import POSITIVE, SECONDS
+from hubbub.apps.cli.values import ID, NAMES, POSITIVE, SECONDS
 from hubbub.errors import HubbubError
 from hubbub.steps import run
+from hubbub.verbs import jobs as job_verbs
 from hubbub.verbs import queues
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS, DEFAULT_MAX_ATTEMPTS
+
+_GROUP_HELP = "The workers who share the jobs."
+
+
+def _group_and_alias(callback: Callback) -> Callback:
+    group = click.option("--group", required=True, metavar="NAME", help=_GROUP_HELP)
+    return group(alias_option(callback))
 
 
 def _queue(callback: Callback) -> Callback:
     """Adds the parameters `channel`, `group` and `alias`."""
-    group = click.option(
-        "--group", required=True, metavar="NAME", help="The workers who share the jobs."
+    return click.argument("channel")(_group_and_alias(callback))
+
+
+def worker_options(callback: Callback) -> Callback:
+    """Adds the parameters `group`, `alias`, `max_attempts` and `backoff`."""
+    max_attempts = click.option(
+        "--max-attempts",
+        type=POSITIVE,
+        help=f"Set the group's attempts before a job is dead. At first {DEFAULT_MAX_ATTEMPTS}.",
     )
-    return click.argument("channel")(group(alias_option(callback)))
+    backoff = click.option(
+        "--backoff",
+        type=SECONDS,
+        help="Set how long the group's failed jobs wait; it doubles each time. At first 0.",
+    )
+    return _group_and_alias(max_attempts(backoff(callback)))
 
 
-@click.command(epilog=examples("hubbub claim builds --group workers --as ada --lease 10m"))
-@_queue
+@click.command(
+    epilog=examples(
+        "hubbub claim builds --group workers --as ada --lease 10m",
+        "hubbub claim urgent normal --group workers --backoff 5s",
+    )
+)
+@click.argument("channels", nargs=-1, required=True, type=NAMES, metavar="CHANNEL...")
+@worker_options
 @click.option(
     "--lease",
     type=SECONDS,
@@ -31,28 +57,31 @@ def _queue(callback: Callback) -> Callback:
     help="How long the job is yours before it goes to another worker.",
 )
 @click.option("--timeout", type=SECONDS, default=30, show_default=True, help="How long to wait.")
-@click.option(
-    "--max-attempts",
-    type=POSITIVE,
-    help=f"Set the group's attempts before a job is dead. At first {DEFAULT_MAX_ATTEMPTS}.",
-)
+@click.option("--max-bytes", type=POSITIVE, help="Clip the job to fit. Default: as for `wait`.")
 def claim(
-    channel: str,
+    channels: tuple[list[str], ...],
     group: str,
     alias: str | None,
     lease: float,
     timeout: float,
     max_attempts: int | None,
+    backoff: float | None,
+    max_bytes: int | None,
 ) -> None:
     """Take a channel's oldest waiting job, or wait for one.
 
     Each message that is not a reply or a done is a job for one worker of each group. Pass the
-    token to `ack` when the job is finished, or to `nack` to give it back.
+    token to `ack` when the job is finished, or to `nack` to give it back. Of several channels,
+    the earliest that has a job is used.
     """
-    claims = queues.Claims(connect(alias), channel, group, lease, max_attempts)
+    from hubbub.apps.job_output import ShownClaim
+    from hubbub.apps.output_limit import DEFAULT_MAX_BYTES
+
+    names = [name for names in channels for name in names]
+    claims = ShownClaim(connect(alias), names, group, lease, max_attempts, backoff)
     job = run(claims.next(queues.JobCore, timeout))
     try:
-        succeed(queues.claim_result(job))
+        succeed(claims.result(job, max_bytes or DEFAULT_MAX_BYTES))
     except HubbubError:  # the token could not be printed, so nobody can finish this job
         run(claims.undo_latest())
         raise
@@ -69,9 +98,10 @@ def ack(channel: str, group: str, alias: str | None, token: str) -> None:
 @click.command(epilog=examples('hubbub nack builds --group workers "$token"'))
 @_queue
 @click.argument("token")
-def nack(channel: str, group: str, alias: str | None, token: str) -> None:
+@click.option("--delay", type=SECONDS, help="How long it waits. Default: the group's backoff.")
+def nack(channel: str, group: str, alias: str | None, token: str, delay: float | None) -> None:
     """Give a claimed job back for another attempt."""
-    succeed(run(queues.nack(connect(alias), channel, token, group=group)))
+    succeed(run(queues.nack(connect(alias), channel, token, group=group, delay=delay)))
 
 
 @click.command(epilog=examples('hubbub extend builds --group workers "$token" --lease 10m'))
@@ -83,19 +113,50 @@ def extend(channel: str, group: str, alias: str | None, token: str, lease: float
     succeed(run(queues.extend(connect(alias), channel, token, group=group, lease=lease)))
 
 
-@click.command(epilog=examples("hubbub jobs builds --group workers --pretty"))
+@click.command(epilog=examples("hubbub cancel builds 12"))
+@click.argument("channel")
+@click.argument("id", type=ID)
+@alias_option
+def cancel(channel: str, id: int, alias: str | None) -> None:
+    """Withdraw a job from every group that has not finished it.
+
+    Its message stays in the channel.
+    """
+    succeed(run(job_verbs.cancel(connect(alias), channel, id)))
+
+
+@click.command(epilog=examples("hubbub retry builds --group workers 12 15"))
 @_queue
+@click.argument("ids", nargs=-1, type=ID, metavar="[ID]...")
+def retry(channel: str, group: str, alias: str | None, ids: tuple[int, ...]) -> None:
+    """Give dead jobs a new set of attempts.
+
+    With no ID, that is all the dead jobs of the group.
+    """
+    succeed(run(job_verbs.retry(connect(alias), channel, ids or None, group=group)))
+
+
+@click.command(epilog=examples("hubbub jobs builds --pretty"))
+@click.argument("channel")
+@click.option("--group", metavar="NAME", help=f"{_GROUP_HELP} Default: every group.")
+@alias_option
 @click.option(
     "--limit", type=POSITIVE, default=20, show_default=True, help="How many of each to list."
 )
 @pretty_option
-def jobs(channel: str, group: str, alias: str | None, limit: int, pretty: bool) -> None:
-    """List a group's waiting, held and dead jobs."""
-    listing = run(queues.jobs(connect(alias), channel, group=group, limit=limit))
-    if pretty:
-        write(_render(listing))
-    else:
+def jobs(channel: str, group: str | None, alias: str | None, limit: int, pretty: bool) -> None:
+    """List the held, waiting, delayed, dead and cancelled jobs."""
+    listing = run(job_verbs.jobs(connect(alias), channel, group=group, limit=limit))
+    if not pretty:
         succeed(listing)
+        return
+    from hubbub.apps.cli.pretty import render_remark
+
+    if group is None:
+        parts = [render_remark(f"group {x['group']}") + _render(x) for x in listing["groups"]]
+    else:
+        parts = [_render(listing)]
+    write("\n".join(parts) + (render_remark(listing["warning"]) if "warning" in listing else ""))
 
 
 def _render(listing: dict[str, Any]) -> str:
@@ -107,17 +168,18 @@ def _render(listing: dict[str, Any]) -> str:
             state,
             job["attempt"],
             job.get("worker"),
-            f"until {local_time(job['lease_ends'])}" if state == "held" else job.get("reason"),
+            f"until {local_time(until)}"
+            if (until := job.get("lease_ends") or job.get("due"))
+            else job.get("reason"),
             job.get("text"),
         )
-        for state in ("held", "waiting", "dead")
-        for job in listing[state]
+        for state in job_verbs.LISTED_STATES
+        for job in listing.get(state, ())
     ]
     table = render_table(("id", "state", "attempt", "worker", "lease", "job"), rows) if rows else ""
     counts = listing["counts"]
-    remarks = [", ".join(f"{counts[x]} {x}" for x in ("held", "waiting", "dead", "done"))]
+    states = (*job_verbs.LISTED_STATES, "done")
+    remarks = [", ".join(f"{counts[state]} {state}" for state in states if state in counts)]
     if counts["expired"]:
         remarks.append(f"{counts['expired']} of the dead expired before any claim")
-    if "warning" in listing:
-        remarks.append(listing["warning"])
     return table + "".join(map(render_remark, remarks))

@@ -15,7 +15,7 @@ from hubbub.apps.cli.common import (
     force_option,
 )
 from hubbub.apps.cli.output import FAILURE, note, succeed
-from hubbub.apps.cli.values import ID, JSON, NAMES
+from hubbub.apps.cli.values import ID, JSON, NAMES, SECONDS
 from hubbub.errors import Unread
 from hubbub.results import Receipt
 from hubbub.steps import run
@@ -59,6 +59,7 @@ def _parameters(callback: Callback) -> Callback:
 )
 @_parameters
 @click.option("--done", is_flag=True, help="End the conversation: `listen` exits with 3.")
+@click.option("--delay", type=SECONDS, help="Workers get it only after this long; readers at once.")
 def send(**options: Any) -> int:
     """Send a message.
 

@@ -26,8 +26,8 @@ def advise(report: Report) -> Iterator[Hint]:
             yield Hint(f"the shared channel {name!r} is not connected to {share['url']}{cause}")
     if connected := (report["connected"] or {}).get("total"):
         yield Hint(
-            f"{connected} listener(s) are connected. `hubbub restart` interrupts them for a moment "
-            "and loses nothing; after `hubbub stop` they wait for the next start",
+            f"{connected} listener(s) or worker(s) are connected. `hubbub restart` interrupts them "
+            "for a moment and loses nothing; after `hubbub stop` they wait for the next start",
             is_problem=False,
         )
     if others := report["other_brokers"]:

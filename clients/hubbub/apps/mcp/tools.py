@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from mcp.server.mcpserver import Context
 from pydantic import Field
 
+from hubbub.apps.job_output import ShownClaim
 from hubbub.apps.mcp.deliveries import Deliveries
 from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, page_result
 from hubbub.apps.reply_output import ask_result
@@ -176,10 +177,10 @@ class Tools:
     ) -> Result:
         """Take the oldest waiting job of a channel, blocking until there is one. Each message that
         is not a reply is a job for one worker of the group. Pass the `token` to `finish`."""
-        claims = queues.Claims(self._session, channel, group, lease, None)
+        claims = ShownClaim(self._session, channel, group, lease, None)
         with self._deliveries.track(call.request_id) as delivery:
             delivery.if_lost = claims.undo_latest
-            return queues.claim_result(await run(claims.next(queues.JobCore, timeout)))
+            return claims.result(await run(claims.next(queues.JobCore, timeout)))
 
     async def finish(
         self,

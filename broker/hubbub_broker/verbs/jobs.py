@@ -1,0 +1,160 @@
+"""The verbs by which someone who is not a worker looks at a queue, or changes it."""
+
+import heapq
+from typing import Any
+
+from hubbub.errors import Refused, bad_request, too_large
+from hubbub.wire.jobs import MAX_JOBS_LISTED, is_job
+from hubbub.wire.records import decode_batches
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.clock import now_ms
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request, verb
+from hubbub_broker.queues.entries import DEAD, DELAYED, HELD, RETURNED
+from hubbub_broker.queues.group import Group
+from hubbub_broker.queues.survey import Survey, describe
+from hubbub_broker.verbs.queues import check_claimable, group_name
+from hubbub_broker.verbs.read import read
+
+# The answer while there is more to count than one request may take time for. The client asks again.
+_STILL_COUNTING = {"caught_up": False}
+
+
+@verb("groups")
+def groups(broker: Broker, request: Request, *, channel: str) -> dict[str, Any]:
+    counts = count_jobs(broker.store.get(channel))
+    return _STILL_COUNTING if counts is None else {"counts": counts}
+
+
+def count_jobs(channel: Channel) -> dict[str, dict[str, int]] | None:
+    """Each group's counts, or None if it takes another call to finish counting."""
+    queues = channel.queues.groups
+    if not queues:
+        return {}
+    if (survey := _survey(channel, list(queues.values()))) is None:
+        return None
+    return {name: survey.counts(queues[name]) for name in sorted(queues)}
+
+
+@verb("group")
+def group(
+    broker: Broker,
+    request: Request,
+    *,
+    channel: str,
+    group: str,
+    limit: int = 0,
+    ids: list[int] | None = None,
+) -> dict[str, Any]:
+    """List up to `limit` jobs of each state, and say where each job in `ids` stands."""
+    source, ids = broker.store.get(channel), _checked_ids(ids or [])
+    queue = _group_or_blank(source, group)
+    if (survey := _survey(source, [queue])) is None:
+        return _STILL_COUNTING
+    return {
+        "max_attempts": queue.totals.max_attempts,
+        "backoff": queue.more.backoff_ms / 1000,
+        "groups": sorted(source.queues.groups),
+        "counts": survey.counts(queue),
+        "jobs": [survey.job(queue, id) for id in ids],
+        **survey.lists(queue, min(limit, MAX_JOBS_LISTED)),
+    }
+
+
+def _survey(channel: Channel, wanted: list[Group]) -> Survey | None:
+    queues, now, expired_upto = channel.queues, now_ms(), channel.meta.expired_upto
+    if not all(queue.catch_up(now, expired_upto) for queue in wanted):
+        return None
+    # The backlog covers every group, so that asking about each in turn does not rebuild it.
+    since = min(queue.totals.position for queue in [*wanted, *queues.groups.values()])
+    is_counted = queues.backlog.catch_up(channel.log, max(since, expired_upto), now)
+    return Survey(queues) if is_counted else None
+
+
+def _group_or_blank(channel: Channel, group: str) -> Group:
+    """A group that has never claimed is shown as it would begin, and nothing is stored."""
+    name = group_name(group)
+    if queue := channel.queues.groups.get(name):
+        return queue
+    queue = Group(name, {}, lambda changes: None, b"")
+    queue.pass_over(channel.meta.expired_upto)
+    return queue
+
+
+@verb("jobs")
+def jobs(
+    broker: Broker, request: Request, *, channel: str, group: str, limit: int = MAX_JOBS_LISTED
+) -> dict[str, Any]:
+    """The first release's listing. Its clients find the jobs past `position` in the log."""
+    source, limit = broker.store.get(channel), min(limit, MAX_JOBS_LISTED)
+    queue = _group_or_blank(source, group)
+    while not queue.catch_up(now_ms(), source.meta.expired_upto):
+        pass  # these clients cannot be told to ask again
+    totals, by_state = queue.totals, queue.by_state
+    listed = {
+        RETURNED: heapq.nsmallest(limit, [*by_state[RETURNED], *by_state[DELAYED]]),
+        HELD: heapq.nsmallest(limit, by_state[HELD]),
+        DEAD: sorted(heapq.nlargest(limit, by_state[DEAD])),
+    }
+    return {
+        "position": totals.position,
+        "max_attempts": totals.max_attempts,
+        "groups": sorted(source.queues.groups),
+        "counts": {
+            "returned": len(by_state[RETURNED]) + len(by_state[DELAYED]),
+            "held": len(by_state[HELD]),
+            "done": totals.done,
+            "dead": totals.dead + totals.expired,
+            "expired": totals.expired,
+        },
+    } | {state: [describe(id, queue.entries[id]) for id in ids] for state, ids in listed.items()}
+
+
+@verb("cancel")
+def cancel(broker: Broker, request: Request, *, channel: str, id: int) -> dict[str, Any]:
+    source = broker.store.get(channel)
+    check_claimable(source)
+    queues = source.queues
+    # A group may still hold a job whose message retention has removed.
+    if not any(id in queue.entries for queue in queues.groups.values()):
+        [batch] = decode_batches(read(broker, request, channel=channel, id=id))
+        if not is_job(batch.extras[id - batch.first_id] if batch.extras else None):
+            raise bad_request(f"message {id} is not a job: replies, dones and topics are not")
+    for queue in queues.groups.values():
+        broker.job_cache.forget(queue.totals.secret)
+    queues.cancel(id, source.meta.expired_upto)
+    finished = sorted(name for name, queue in queues.groups.items() if queue.has_finished(id))
+    cancelled = not finished or len(finished) < len(queues.groups)
+    return {"id": id, "cancelled": cancelled, "finished_by": finished}
+
+
+@verb("retry")
+def retry(
+    broker: Broker, request: Request, *, channel: str, group: str, ids: list[int] | None = None
+) -> dict[str, Any]:
+    """Give dead jobs a new set of attempts: all of `ids` or none, or else every one that can be."""
+    source = broker.store.get(channel)
+    check_claimable(source)
+    queue = source.queues.groups.get(name := group_name(group))
+    if queue is None:
+        raise Refused("not_found", f"group {name!r} has never claimed from {channel!r}")
+    if not queue.catch_up(now_ms(), source.meta.expired_upto):
+        return _STILL_COUNTING
+    dead = queue.by_state[DEAD]
+    possible = {id for id in dead if id > source.meta.expired_upto and dead[id].reason != "damage"}
+    chosen = sorted(possible if ids is None else set(_checked_ids(ids)))
+    for id in chosen:
+        if id not in possible:
+            cause = "its message is gone" if id in dead else f"it is not a dead job of {name!r}"
+            raise Refused("not_found", f"cannot retry {id}: {cause}; nothing was retried", id=id)
+    queue.revive(chosen)
+    broker.wake_channel(channel)
+    return {"retried": chosen}
+
+
+def _checked_ids(ids: list[int]) -> list[int]:
+    if len(ids) > MAX_JOBS_LISTED:
+        raise too_large("the list of ids", len(ids), MAX_JOBS_LISTED, "ids")
+    if not all(type(id) is int and id > 0 for id in ids):
+        raise bad_request("ids must be whole numbers from 1 up")
+    return ids
