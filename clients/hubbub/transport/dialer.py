@@ -9,7 +9,7 @@ from hubbub.errors import HubbubError, Unavailable, bad_request, closed
 from hubbub.home import DIRECT, Home, access_error
 from hubbub.steps import Steps, checking, pause
 from hubbub.transport import Disconnected, Link, unix
-from hubbub.version import VERSION, is_older
+from hubbub.version import VERSION
 
 _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -59,7 +59,7 @@ class Dialer(ABC):
             raise closed("client")
 
     def older_broker_warning(self) -> str | None:
-        if self.broker_version is None or not is_older(self.broker_version, VERSION):
+        if self.broker_version is None or not _is_older(self.broker_version, VERSION):
             return None
         return (
             f"the broker at {self.where} is Hubbub {self.broker_version}, older than this client "
@@ -113,7 +113,7 @@ class LocalDialer(Dialer):
     def _revive(self, listener: bool) -> Steps[bool]:
         if not self._autostart:
             return self.reached
-        if listener and self.broker_version and is_older(VERSION, self.broker_version):
+        if listener and self.broker_version and _is_older(VERSION, self.broker_version):
             return True  # nothing can arrive until a sender comes, and that one will start a broker
         from hubbub.transport.launch import launch
 
@@ -160,6 +160,13 @@ class RemoteDialer(Dialer):
             f"{self.where} drops the handshake: it is not the broker that issued these "
             "credentials, or no Hubbub broker at all",
         )
+
+
+def _is_older(version: str, other: str) -> bool:
+    def numbers(text: str) -> list[int]:
+        return [int(part) for part in text.split(".") if part.isdecimal()]
+
+    return numbers(version) < numbers(other)
 
 
 def choose_dialer(
