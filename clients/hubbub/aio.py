@@ -784,12 +784,12 @@ class Client:
         return cast(dicts.Opened, await self._request(steps))
 
     # From here on, annotations must say `builtins.list`, because this method hides `list`.
-    async def list(self) -> builtins.list[dicts.ChannelInfo]:
-        """Return a description of every channel, sorted by name.
+    async def list(self, pattern: str | None = None) -> builtins.list[dicts.ChannelInfo]:
+        """Return a description of every channel, or of those that match `pattern`, by name.
 
         Raises Unavailable if the broker cannot be reached.
         """
-        steps = channel_verbs.list_channels(self._session)
+        steps = channel_verbs.list_channels(self._session, pattern)
         return cast(builtins.list[dicts.ChannelInfo], await self._request(steps))
 
     @overload

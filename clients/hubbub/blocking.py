@@ -757,12 +757,12 @@ class Client:
         return cast(dicts.Opened, run(steps))
 
     # From here on, annotations must say `builtins.list`, because this method hides `list`.
-    def list(self) -> builtins.list[dicts.ChannelInfo]:
-        """Return a description of every channel, sorted by name.
+    def list(self, pattern: str | None = None) -> builtins.list[dicts.ChannelInfo]:
+        """Return a description of every channel, or of those that match `pattern`, by name.
 
         Raises Unavailable if the broker cannot be reached.
         """
-        steps = channel_verbs.list_channels(self._session)
+        steps = channel_verbs.list_channels(self._session, pattern)
         return cast(builtins.list[dicts.ChannelInfo], run(steps))
 
     @overload

@@ -98,5 +98,5 @@ class Page(_Result):
     @property
     def cursor(self) -> int:
         """The last id examined. With several channels, it is in that of the last message."""
-        channel = self.messages[-1].channel if self.messages else next(iter(self.cursors))
-        return self.cursors[channel]
+        channel = self.messages[-1].channel if self.messages else next(iter(self.cursors), "")
+        return self.cursors.get(channel, 0)

@@ -4,8 +4,9 @@ import msgpack
 import pytest
 
 import hubbub
-from hubbub.wire import MAX_TOPIC_LENGTH, channel_prefix, token_prefix
+from hubbub.wire import MAX_CHANNELS_PER_LISTENER, MAX_TOPIC_LENGTH, channel_prefix, token_prefix
 from hubbub_broker.channels.cursors import MAX_READERS
+from tests.harness import fails
 from tests.soak.peers import GATES, Peer, request
 
 
@@ -22,12 +23,34 @@ def test_a_topic_has_a_limit(connect):
 def test_a_channel_forgets_the_cursors_that_have_been_idle_longest(home, connect):
     connect("ada").send("c", "one")
     with Peer(home) as peer:
-        for first in range(0, MAX_READERS + 1, 100):
+        for first in range(0, MAX_READERS, 100):
             for number in range(first, first + 100):
                 peer.send(request("commit", channel="c", alias=f"a{number}", cursor=1))
             assert [peer.reply()[0] for _ in range(100)] == [None] * 100
-    assert len(connect("a0").pull("c").messages) == 1
-    assert connect(f"a{MAX_READERS - 1}").pull("c").messages == []
+    hub = connect("ada")
+    hub.send("c", "two")
+
+    def unread(alias):
+        with connect(alias) as reader:
+            return len(reader.pull("c").messages)
+
+    assert [unread("a1"), unread("a0")] == [1, 1]  # at the limit, nothing is forgotten
+    assert unread("one too many") == 2
+    assert unread("a3") == 1  # so the newcomer displaced `a2` alone
+    assert unread("and another") == 2
+    assert [unread("a3"), unread("a5"), unread("a2")] == [0, 1, 2]
+    assert hub.stats()["channels"][0]["readers"] == MAX_READERS
+
+
+def test_a_listener_past_the_limit_of_channels_is_refused_at_once(transport, connect):
+    hub = connect("ada")
+    for count in (MAX_CHANNELS_PER_LISTENER + 1, 4000):
+        names = [f"task.{number:040}" for number in range(count)]
+        for channels in (names, [*names[1:], "run.*"]):
+            for listen in (hub.subscribe, hub.wait):
+                with fails("too_large", f"{count:,} channels"):
+                    listen(channels)
+    assert hub.list() == []
 
 
 @pytest.mark.parametrize("gate", GATES)

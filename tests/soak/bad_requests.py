@@ -26,6 +26,7 @@ _BY_NAME = {
     "texts": ["junk"],
     "channels": {CHANNEL: 0},
     "cursor": 1,
+    "pattern": "*",
     "names": ["junk"],
     "value": msgpack.packb("junk"),
     "timeout": 0,

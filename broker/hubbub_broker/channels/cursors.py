@@ -8,7 +8,7 @@ from hubbub.wire.names import alias_key
 from hubbub_broker.clock import now_ms
 from hubbub_broker.files.journal import Journal
 
-# Past this many on one channel, the aliases that have been away longest start from 0 again.
+# Past this many on one channel, each new alias displaces the one that has been away longest.
 MAX_READERS = 10_000
 
 
@@ -42,6 +42,7 @@ class Cursors:
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
+        self._idlest: list[tuple[int, str]] = []  # times and keys, with the next to go last
 
     def get(self, alias: str) -> CursorRecord:
         key = alias_key(alias)
@@ -60,21 +61,27 @@ class Cursors:
     def save(self, alias: str, cursor: int, followed: int, reader: bytes | None) -> None:
         saved, key = self.journal.values, alias_key(alias)
         changes: dict[str, Any] = {}
-        if len(saved) >= MAX_READERS:
-            idlest = heapq.nsmallest(MAX_READERS // 10, saved, key=lambda key: saved[key][_TS])
-            changes = dict.fromkeys(idlest)
+        if key not in saved and len(saved) >= MAX_READERS:
+            changes[self._pop_idlest()] = None
         changes[key] = (alias, cursor, followed, reader, now_ms())
         self.journal.update_or_remember(changes)
+
+    def _pop_idlest(self) -> str:
+        """Many are found in one search. One that has been saved since then is passed over."""
+        saved = self.journal.values
+        while True:
+            if not self._idlest:
+                oldest = heapq.nsmallest(MAX_READERS // 10, saved, key=lambda key: saved[key][_TS])
+                self._idlest = [(saved[key][_TS], key) for key in reversed(oldest)]
+            ts, key = self._idlest.pop()
+            if key in saved and saved[key][_TS] == ts:
+                return key
 
     def advance(self, alias: str, reader: bytes, cursor: int, head: int) -> bool:
         """Move a cursor forward for the reader that holds it. Return False in any other case."""
         key = alias_key(alias)
         _, stored, followed, holder, _ = self.journal.values[key]
-        if (
-            holder != reader
-            or not stored < cursor <= head
-            or len(self.journal.values) >= MAX_READERS
-        ):
+        if holder != reader or not stored < cursor <= head:
             return False
         self.journal.update({key: (alias, cursor, followed, reader, now_ms())})
         return True

@@ -11,7 +11,7 @@ import logging
 import math
 import os
 import time
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -23,6 +23,7 @@ from hubbub_broker.channels import removal
 from hubbub_broker.channels.backlogs import Backlog, all_backlogs
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.expiry import expire
+from hubbub_broker.channels.glance import Glance
 from hubbub_broker.channels.meta import Loss, Meta
 from hubbub_broker.clock import now_ms
 from hubbub_broker.files import reserve
@@ -61,6 +62,7 @@ class Store:
             entry.name for entry in os.scandir(CHANNELS_FOLDER) if _is_channel(entry)
         )
         self.loaded: dict[str, Channel] = {}
+        self.glances: dict[str, Glance] = {}  # out of date for a channel that is loaded
         # What was unread in each channel when it was unloaded, so that `unread` need not load it.
         self.backlogs: dict[str, dict[str, Backlog] | None] = {}
         self.now = time.monotonic()  # as of the last tick
@@ -77,6 +79,12 @@ class Store:
     def exists(self, name: str) -> bool:
         index = bisect_left(self.names, name)
         return index < len(self.names) and self.names[index] == name
+
+    def names_from(self, stem: str, after: str = "", limit: int = MAX_CHANNELS) -> list[str]:
+        """The first names past `after` that begin with a stem."""
+        start = max(bisect_left(self.names, stem), bisect_right(self.names, after))
+        end = bisect_left(self.names, stem + "\x7f")  # which sorts after every character of a name
+        return self.names[start : min(end, start + limit)]
 
     def find(self, name: str) -> Channel | None:
         channel = self.loaded.get(name)
@@ -140,6 +148,8 @@ class Store:
         if channel.is_loaded:
             channel.unload()
             del self.loaded[channel.name]
+            if channel.used_at > -math.inf:  # a mere visit moves neither the head nor a cursor
+                self.glances.pop(channel.name, None)
             with suppress(OSError, HubbubError):
                 self.backlogs[channel.name] = all_backlogs(channel)
             self._expiry_schedule.set(channel.name, next(channel.expiry_times(), math.inf))

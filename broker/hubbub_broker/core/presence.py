@@ -3,11 +3,14 @@
 A listener subscribes to the prefix of a token of its own, and then joins channels under that token.
 It is present until a gate reports the token gone, as it does when the process dies, or until its
 lease ends, as it does when the process is frozen. A `wait` also leaves when it is answered.
+
+A pattern has a roster as a channel does, and its listeners are present in every channel it matches.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from hubbub.wire.patterns import patterns_over
 from hubbub_broker.core.peers import Gate
 
 
@@ -18,7 +21,7 @@ class Listener:
     token: str
     alias: str | None
     alias_key: str | None
-    channels: list[str]
+    channels: list[str]  # names and patterns
     expires_at: float
     human: bool = False
     lurk: bool = False
@@ -46,6 +49,22 @@ class Roster:
         }
         return sorted(spellings.values())
 
+    @classmethod
+    def joining(cls, rosters: list["Roster"]) -> "Roster":
+        """One roster with each listener of several, once. The largest is copied whole."""
+        joint, largest = cls(), max(rosters, key=lambda roster: len(roster.listeners))
+        joint.listeners, joint.count_of = dict(largest.listeners), dict(largest.count_of)
+        joint.count = largest.count
+        for roster in rosters:
+            if roster is not largest:
+                for token in roster.listeners.keys() - joint.listeners.keys():
+                    listener = joint.listeners[token] = roster.listeners[token]
+                    if not listener.lurk:
+                        key = listener.alias_key
+                        joint.count += 1
+                        joint.count_of[key] = joint.count_of.get(key, 0) + 1
+        return joint
+
 
 _NOBODY = Roster()
 
@@ -59,13 +78,41 @@ class Presence:
         self.by_reader: dict[bytes | None, Listener] = {}
         # By channel, the tokens of the listeners that wait. Each is an ordered set.
         self.waiting: dict[str, dict[str, None]] = {}
-        self._rosters: dict[str, Roster] = {}
+        self._rosters: dict[str, Roster] = {}  # by name or pattern
+        self._patterns: set[str] = set()  # those that have a roster, or had one at the last tick
+        # By alias key and pattern, the newest reader by stored cursor, and when to forget it.
+        self._pattern_readers: dict[tuple[str | None, str], tuple[bytes | None, float]] = {}
+        # Every send looks up a roster. It pays for patterns only while there are any.
+        self._find_roster: Callable[[str, Roster], Roster] = self._rosters.get
 
     def roster(self, channel: str) -> Roster:
-        return self._rosters.get(channel, _NOBODY)
+        return self._find_roster(channel, _NOBODY)
+
+    def _roster_with_patterns(self, channel: str, nobody: Roster) -> Roster:
+        rosters = self._rosters
+        found = [rosters[name] for name in (channel, *patterns_over(channel)) if name in rosters]
+        return Roster.joining(found) if len(found) > 1 else found[0] if found else nobody
 
     def occupied(self) -> Iterable[str]:
-        return (channel for channel, roster in self._rosters.items() if roster.count)
+        """The channels that someone has joined by name."""
+        rosters = self._rosters.items()
+        return (name for name, roster in rosters if roster.count and name not in self._patterns)
+
+    def occupied_patterns(self) -> Iterable[str]:
+        return (name for name in self._patterns if self._rosters.get(name, _NOBODY).count)
+
+    def add_pattern(self, listener: Listener, pattern: str) -> None:
+        """Give a pattern to a listener that is about to be attached."""
+        listener.channels.append(pattern)
+        self._patterns.add(pattern)
+        self._find_roster = self._roster_with_patterns
+
+    def reader_of(self, listener: Listener, pattern: str) -> bytes | None:
+        """The reader that last took this pattern's stored cursors for the listener's alias."""
+        return self._pattern_readers.get((listener.alias_key, pattern), (None, 0))[0]
+
+    def make_reader(self, listener: Listener, pattern: str) -> None:
+        self._pattern_readers[listener.alias_key, pattern] = listener.reader, listener.expires_at
 
     def attach(self, listener: Listener) -> None:
         token, key = listener.token, listener.alias_key
@@ -110,3 +157,8 @@ class Presence:
     def expire(self, now: float) -> None:
         for listener in [each for each in self.listeners.values() if each.expires_at <= now]:
             self.detach(listener.token)
+        readers = self._pattern_readers.items()
+        self._pattern_readers = {key: (id, until) for key, (id, until) in readers if until > now}
+        self._patterns &= self._rosters.keys()
+        if not self._patterns:
+            self._find_roster = self._rosters.get

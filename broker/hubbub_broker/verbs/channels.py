@@ -141,7 +141,8 @@ def close(broker: Broker, request: Request, *, channel: str, purge: bool = False
     relaying.refuse_if_shared(target, "close")
     snapshot = broker.store.close_channel(target, purge=purge)
     for listener in broker.presence.roster(channel).listeners.values():
-        broker.alert(listener)
+        if channel in listener.channels:  # a pattern outlives its members
+            broker.alert(listener)
     return {"channel": channel, "snapshot": snapshot}
 
 

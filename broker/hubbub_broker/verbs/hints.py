@@ -10,6 +10,7 @@ from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.presence import Roster
 
 # Comparing names is slow, so only this many of each kind are tried.
 _CANDIDATES = 50
@@ -74,7 +75,7 @@ def shared_alias(broker: Broker, channel: Channel, alias: str, reader: bytes | N
     )
 
 
-def unknown_addressees(channel: Channel, extras: list[Extra | None]) -> list[str]:
+def unknown_addressees(channel: Channel, roster: Roster, extras: list[Extra | None]) -> list[str]:
     """A warning for each of the first few addressees that the channel has never seen."""
     addressed = {
         alias_key(alias): alias
@@ -85,6 +86,8 @@ def unknown_addressees(channel: Channel, extras: list[Extra | None]) -> list[str
     if not addressed:
         return []
     unknown = [alias for key, alias in addressed.items() if not channel.knows(key)]
+    if unknown:  # a listener to a pattern is present without the channel's knowing it
+        unknown = [alias for alias in unknown if alias_key(alias) not in roster.count_of]
     if not unknown:
         return []
     known = [

@@ -5,8 +5,9 @@ from time import monotonic
 from typing import Any
 
 from hubbub.errors import Refused, bad_request, too_large
-from hubbub.wire import MAX_KEY_LENGTH
+from hubbub.wire import MAX_CHANNELS_PER_LISTENER, MAX_KEY_LENGTH
 from hubbub.wire.names import alias_key, channel_name
+from hubbub.wire.patterns import channel_pattern, stem_of
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.presence import Listener, Roster
@@ -15,7 +16,6 @@ from hubbub_broker.verbs import hints
 from hubbub_broker.verbs.read import checked_since, resolve_since
 from hubbub_broker.verbs.workers import workers_of
 
-MAX_CHANNELS_PER_LISTENER = 1000
 _MAX_READERS_SHOWN = 1000
 
 
@@ -33,6 +33,7 @@ def attach(
     reader: bytes | None = None,
     resume: dict[str, Any] | None = None,
     stored: list[str] | None = None,
+    patterns: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Join channels or, with `resume`, renew the lease on those that have not been closed since.
 
@@ -40,7 +41,13 @@ def attach(
     channel as read.
     """
     listener = new_listener(broker, request, token, alias, reader, human=human, lurk=lurk)
+    _check_count(len(channels) + len(patterns or ()))
+    families = {channel_pattern(name): checked_since(x) for name, x in (patterns or {}).items()}
     joined = join(broker, listener, channels, resume, stored or (), {}, reads=reads)
+    for pattern, since in families.items():
+        if since == "stored" and alias is not None and reader is not None:
+            _hold_pattern(broker, listener, pattern, is_new=resume is None)
+        broker.presence.add_pattern(listener, pattern)
     for channel, state in joined:
         state["head"] = channel.head
         if resume is None:
@@ -53,6 +60,29 @@ def attach(
     broker.presence.attach(listener)
     states = {channel.name: state for channel, state in joined}
     return {"channels": states, "lease": broker.settings.presence_lease}
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_CHANNELS_PER_LISTENER:
+        raise too_large("the subscription", count, MAX_CHANNELS_PER_LISTENER, "channels")
+
+
+def _hold_pattern(broker: Broker, listener: Listener, pattern: str, *, is_new: bool) -> None:
+    """An alias has one blocking reader of a pattern by stored cursor: the newest.
+
+    That is kept in memory only, since storing it would be a write to every channel of the family.
+    """
+    holder = broker.presence.reader_of(listener, pattern)
+    if holder not in (None, listener.reader):
+        if not is_new:
+            broker.presence.detach(listener.token)
+            raise Refused(
+                "superseded",
+                f"a newer reader has taken over {listener.alias}'s cursors on {pattern!r}; "
+                "if that is another agent, give each its own alias",
+            )
+        _alert_reader(broker, holder)
+    broker.presence.make_reader(listener, pattern)
 
 
 def check_token(broker: Broker, request: Request, token: str) -> None:
@@ -96,8 +126,7 @@ def join(
     A new listener creates missing channels. One that resumes leaves out those that were closed, and
     must still be the reader of the cursors in `stored`. Cursors are first moved as `commit` says.
     """
-    if len(channels) > MAX_CHANNELS_PER_LISTENER:
-        raise too_large("the subscription", len(channels), MAX_CHANNELS_PER_LISTENER, "channels")
+    _check_count(len(channels))
     # Everything is checked first, so that a bad request creates no channel.
     starts = {channel_name(name): checked_since(since) for name, since in channels.items()}
     for name, cursor in commit.items():
@@ -221,7 +250,7 @@ def lags(channel: Channel, roster: Roster) -> dict[str, int]:
             and listener.behind
             and not channel.cursors.is_held_by(key, listener.reader)
         ):
-            found[key] = min(found[key], listener.behind[channel.name])
+            found[key] = min(found[key], listener.behind.get(channel.name, found[key]))
     return found
 
 
@@ -251,4 +280,7 @@ def _readers(channel: Channel, roster: Roster) -> list[dict[str, Any]]:
 @verb("occupied")
 def occupied(broker: Broker, request: Request) -> list[str]:
     worked = (name for name, each in broker.store.loaded.items() if workers_of(broker, each).total)
-    return sorted({*broker.presence.occupied(), *worked})
+    names = {*broker.presence.occupied(), *worked}
+    for pattern in broker.presence.occupied_patterns():
+        names.update(broker.store.names_from(stem_of(pattern)))
+    return sorted(names)

@@ -171,7 +171,7 @@ def receipt(
     is_heard = recipients or channel.meta.has_groups
     warnings = [] if is_heard else [hints.unheard(broker, channel, roster.count, first_id)]
     if extras:
-        warnings += hints.unknown_addressees(channel, extras)
+        warnings += hints.unknown_addressees(channel, roster, extras)
     if warnings:
         result["warning"] = "; ".join(warnings)
     if verbose:

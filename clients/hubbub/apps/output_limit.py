@@ -24,6 +24,7 @@ Render = Callable[[Page, list[Fields]], str]
 # Gives the fields by which a message is shown.
 Show = Callable[[Message], Fields]
 
+_CURSORS_ALWAYS_SHOWN = 100
 # A listing loses its last items rather than have its texts cut shorter than this.
 _SHORTEST_TEXT = 200
 # The fields that are on every page of one message. None of them can be long.
@@ -44,9 +45,15 @@ def page_result(
     `error` holds the `error` and `message` of a failure that carries the page.
     """
 
+    # A pattern may match so many channels that their cursors would crowd out the messages.
+    has_many = max_bytes is not None and len(page.cursors) > _CURSORS_ALWAYS_SHOWN
+    is_crowded = has_many and json_bytes(page.cursors) * 4 > (max_bytes or 0)
+
     def result(page: Page, messages: list[Fields]) -> Fields:
         fields: Fields = {"ok": error is None, **(error or {}), "messages": messages}
         fields.update(cursor=page.cursor, cursors=page.cursors)
+        if is_crowded:
+            fields["cursors"] = {x["channel"]: page.cursors[x["channel"]] for x in messages}
         if waited:
             fields["timed_out"] = page.timed_out
         fields["remaining"] = page.remaining

@@ -10,6 +10,7 @@ from hubbub.steps import Steps
 from hubbub.units import is_age, parse_seconds
 from hubbub.wire import MAX_ID
 from hubbub.wire.names import channel_name
+from hubbub.wire.patterns import is_pattern, name_or_pattern, stem_of
 
 # An id that the read begins after, "now", "stored", or an age such as "10m".
 Start = int | str
@@ -20,21 +21,21 @@ Channels = str | Iterable[str]
 def starts_by_channel(channels: Channels, since: Since, default: Start) -> dict[str, Start]:
     """Give each channel its starting point. One that a mapping leaves out gets the default."""
     if isinstance(channels, str) and isinstance(since, (int, str)):
-        return {channel_name(channels): _checked(since)}
+        return {channel_name(channels): checked_start(since)}
     names = [channel_name(name) for name in name_list("channels", channels)]
     if not names:
         raise bad_request("name at least one channel")
     if not isinstance(since, Mapping):
-        return dict.fromkeys(names, _checked(since))
+        return dict.fromkeys(names, checked_start(since))
     starts: dict[str, Start] = dict.fromkeys(names, default)
     for name, start in since.items():
         if channel_name(name) not in starts:
             raise bad_request(f"since names {name!r}, which is not among the channels to read")
-        starts[channel_name(name)] = _checked(start)
+        starts[channel_name(name)] = checked_start(start)
     return starts
 
 
-def _checked(start: Start) -> Start:
+def checked_start(start: Start) -> Start:
     if start in ("now", "stored") or (type(start) is int and 0 <= start <= MAX_ID):
         return start
     if is_age(start):
@@ -77,15 +78,18 @@ def commit(session: Session, channels: Channels | None = None) -> Steps[None]:
 
     The next receive on a channel and a clean close do this too.
     """
-    names = list(session.shown) if channels is None else name_list("channels", channels)
-    yield from commit_shown(session, [channel_name(name) for name in names])
+    given = ["*"] if channels is None else name_list("channels", channels)
+    names = list(map(name_or_pattern, given))
+    if stems := tuple(stem_of(name) for name in names if is_pattern(name)):
+        names += [name for name in list(session.shown) if name.startswith(stems)]
+    yield from commit_shown(session, dict.fromkeys(names))
 
 
 def commit_shown(
-    session: Session, channels: Iterable[str], retry: Retry = READ, reader: bytes | None = None
+    session: Session, readers: Mapping[str, bytes | None], retry: Retry = READ
 ) -> Steps[None]:
-    """Store the cursors that `Session.shown` holds for these channels."""
-    for channel in channels:
+    """Store the cursors that `Session.shown` holds for these channels, each as its reader."""
+    for channel in session.shown.keys() & readers.keys():
         if (cursor := session.shown.get(channel)) is not None:
-            yield from store_cursor(session, channel, cursor, retry, reader)
+            yield from store_cursor(session, channel, cursor, retry, readers.get(channel))
             session.shown.committed(channel, cursor)

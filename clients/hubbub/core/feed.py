@@ -72,12 +72,18 @@ class Feed:
         self.warnings: list[str] = []
         self.skip_sender = None if include_own else session.alias_key
         self.reader = os.urandom(RANDOM_ID_BYTES)
+        # For each channel that is read by stored cursor, the reader id to name in requests.
+        self.readers: dict[str, bytes | None]
         self.readers = dict.fromkeys(stored_channels(session, starts), self.reader)
         self._session = session
         self._starts = dict(starts)
         self._resume = resume
-        self._presence = {"alias": session.alias, "human": human, "lurk": lurk, "reads": reads}
+        self._presence: dict[str, Any] = {"alias": session.alias, "human": human, "lurk": lurk}
+        self._presence["reads"] = reads
         self._channel_of = {channel_prefix(channel): channel for channel in starts}
+        self._prefixes = list(self._channel_of)
+        self._has_joined = False
+        self._is_over = False  # whether every channel has been closed or left
         self._behind: dict[str, int] = {}  # the head of each channel that has more in its log
         self._prefetch: Prefetch[dict[str, Any]] = Prefetch()  # the next read of the log
         self._read_at = -math.inf
@@ -116,7 +122,7 @@ class Feed:
                 try:
                     link = self._link
                     is_due = monotonic() >= self._renew_at
-                    if link is None or self._behind or not self.positions or is_due:
+                    if link is None or self._behind or self._is_over or is_due:
                         yield from self._catch_up(deadline)
                         continue
                     frame = link.read(False)
@@ -159,7 +165,7 @@ class Feed:
         Wait on the result until `wake_at` at the latest, and then call `end_wait` in any case.
         """
         link = self._link
-        if link is None or self._behind or self.ready or link.has_unread or not self.positions:
+        if link is None or self._behind or self.ready or link.has_unread or self._is_over:
             return None
         self.wake_at = self._check_at if self._check_at < self._renew_at else self._renew_at
         if monotonic() >= self.wake_at:
@@ -184,6 +190,11 @@ class Feed:
     @property
     def is_caught_up(self) -> bool:
         return not self._behind
+
+    @property
+    def heads(self) -> dict[str, int]:
+        """By channel, the newest id that the feed has heard of."""
+        return self.positions | self._behind
 
     @property
     def is_connected(self) -> bool:
@@ -211,6 +222,7 @@ class Feed:
     def leave(self, channel: str) -> None:
         """Stop following a channel. The next `fill` tells the broker."""
         del self.positions[channel]
+        self._is_over = not self.positions
         self._behind.pop(channel, None)
         self._renew_at = 0.0
 
@@ -223,7 +235,7 @@ class Feed:
         position = self.positions.get(channel)
         if position is None:
             if not channel:
-                self._renew_at = now  # the broker has news, which `attach` gives
+                self._take_unknown(frame, frame[:body], now)
             return
         if frame[body] != _RECORD_START:
             if (head := unpackb(frame[body:])) > position:
@@ -249,8 +261,11 @@ class Feed:
                 self.positions[channel] = last_id
                 self.ready += messages
 
+    def _take_unknown(self, frame: bytes, prefix: bytes, now: float) -> None:
+        self._renew_at = now  # it is the token's frame: the broker has news, which `attach` gives
+
     def _catch_up(self, deadline: float) -> Steps[None]:
-        if not self.positions:
+        if self._is_over:
             raise all_closed(self.origins)
         if self._link is None:
             yield from self._connect(deadline)
@@ -288,10 +303,10 @@ class Feed:
 
     def _connect(self, deadline: float) -> Steps[None]:
         dialer = self._session.dialer
-        if self.joined:
-            subscribing = tokens.subscribe_again(dialer, self._channel_of, deadline)
+        if self._has_joined:
+            subscribing = tokens.subscribe_again(dialer, self._prefixes, deadline)
         else:
-            subscribing = tokens.subscribe(dialer, self._channel_of)
+            subscribing = tokens.subscribe(dialer, self._prefixes)
         self._link, self._token = yield from subscribing
         try:
             yield from self._attach(deadline)
@@ -301,14 +316,15 @@ class Feed:
 
     def _attach(self, deadline: float) -> Steps[None]:
         arguments: dict[str, Any] = {"token": self._token, "reader": self.reader, **self._presence}
-        if self.joined:
-            arguments["channels"] = self.positions
-            arguments["resume"] = {name: self.joined[name]["created_at"] for name in self.positions}
-            arguments["stored"] = list(self.readers)
+        if self._has_joined:
+            names = [name for name in self.joined if name in self.positions]
+            arguments["channels"] = {name: self.positions[name] for name in names}
+            arguments["resume"] = {name: self.joined[name]["created_at"] for name in names}
+            arguments["stored"] = [name for name in names if name in self.readers]
         else:
             arguments["channels"], arguments["resume"] = self._starts, self._resume
         try:
-            retry = listen_until(deadline) if self.joined else READ
+            retry = listen_until(deadline) if self._has_joined else READ
             reply = yield from self._session.call("attach", arguments, retry)
         except Refused as refusal:
             if refusal.code == "not_subscribed":
@@ -317,8 +333,9 @@ class Feed:
             raise
         self._renew_at = monotonic() + reply["lease"] / 3
         states = reply["channels"]
-        if not self.joined:
-            self.joined = states
+        self._is_over = not states
+        if not self._has_joined:
+            self.joined, self._has_joined = states, True
             self.origins = {channel: state["since"] for channel, state in states.items()}
         self.positions = {channel: state["since"] for channel, state in states.items()}
         self._behind = {name: s["head"] for name, s in states.items() if s["head"] > s["since"]}

@@ -5,21 +5,25 @@ subscription ends, the broker knows that the listener has gone.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from time import monotonic
 
 from hubbub.core.requests import RANDOM_ID_BYTES
 from hubbub.core.retry import GRACE_SECONDS, PATIENCE_SECONDS, PAUSE_SECONDS
+from hubbub.errors import too_large
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected, Link, receive
 from hubbub.transport.dialer import Dialer
-from hubbub.wire import token_prefix
+from hubbub.wire import MAX_CHANNELS_PER_LISTENER, token_prefix
 
 _SHORTEST_DIAL_SECONDS = 0.25
 
 
-def subscribe(dialer: Dialer, prefixes: Iterable[bytes]) -> Steps[tuple[Link, str]]:
+def subscribe(dialer: Dialer, prefixes: Collection[bytes]) -> Steps[tuple[Link, str]]:
     """Return a live subscriber link and its token, starting the broker if need be."""
+    # Far past the limit a gate hangs up, which would look like a broker that is away.
+    if len(prefixes) > MAX_CHANNELS_PER_LISTENER:
+        raise too_large("the subscription", len(prefixes), MAX_CHANNELS_PER_LISTENER, "channels")
     deadline = monotonic() + PATIENCE_SECONDS
     while True:
         try:
@@ -31,7 +35,7 @@ def subscribe(dialer: Dialer, prefixes: Iterable[bytes]) -> Steps[tuple[Link, st
 
 
 def subscribe_again(
-    dialer: Dialer, prefixes: Iterable[bytes], deadline: float
+    dialer: Dialer, prefixes: Collection[bytes], deadline: float
 ) -> Steps[tuple[Link, str]]:
     """Try once to replace a lost link. The try is short, so that the caller notices a `close`."""
     now = monotonic()
@@ -40,7 +44,7 @@ def subscribe_again(
 
 
 def _subscribe(
-    dialer: Dialer, prefixes: Iterable[bytes], deadline: float, *, listens: bool
+    dialer: Dialer, prefixes: Collection[bytes], deadline: float, *, listens: bool
 ) -> Steps[tuple[Link, str]]:
     token = os.urandom(RANDOM_ID_BYTES).hex()
     echo = token_prefix(token)

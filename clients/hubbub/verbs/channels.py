@@ -11,6 +11,7 @@ from hubbub.steps import Steps
 from hubbub.units import parse_bytes, parse_seconds
 from hubbub.verbs.send import make_extra, store
 from hubbub.wire.names import channel_name
+from hubbub.wire.patterns import channel_pattern, stem_of
 
 Info = dict[str, Any]
 
@@ -58,14 +59,19 @@ def describe(session: Session, channel: str) -> Steps[Info]:
     return info
 
 
-def list_channels(session: Session) -> Steps[list[Info]]:
-    """Describe every channel, sorted by name."""
+def list_channels(session: Session, pattern: str | None = None) -> Steps[list[Info]]:
+    """Describe every channel, or those that a pattern matches, sorted by name."""
+    stem = "" if pattern is None else stem_of(channel_pattern(pattern))
     channels: list[Info] = []
     more = True
     while more:
-        reply = yield from session.call("list", {"after": channels[-1]["name"] if channels else ""})
-        channels += reply["channels"]
-        more = reply["more"]
+        # A family's names are neighbours, and the first of them follows the stem.
+        reply = yield from session.call(
+            "list", {"after": channels[-1]["name"] if channels else stem}
+        )
+        matching = [info for info in reply["channels"] if info["name"].startswith(stem)]
+        channels += matching
+        more = reply["more"] and len(matching) == len(reply["channels"])
     return channels
 
 

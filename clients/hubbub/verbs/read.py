@@ -3,9 +3,9 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
-from hubbub.core import cursors, log
+from hubbub.core import cursors, families, log
 from hubbub.core.arguments import check_budget, check_count
 from hubbub.core.cursors import Channels, Since, Start
 from hubbub.core.retry import READ, Retry
@@ -14,6 +14,10 @@ from hubbub.jsontext import to_json
 from hubbub.message import Gap, Message
 from hubbub.results import Page
 from hubbub.steps import Steps
+
+# A page of a family takes turns among at least this many of its channels that have news.
+_FEWEST_IN_TURN = 32
+_LEAST_JSON_BYTES = 60  # of a message, beside its text
 
 
 def pull(
@@ -27,16 +31,29 @@ def pull(
 ) -> Steps[Page]:
     """Return what is there after `since`, at once. `max_bytes` counts the messages as JSON.
 
-    A read by stored cursor skips the alias's own messages unless `include_own` is set.
+    Where it reads by stored cursor, it skips the alias's own messages unless `include_own` is set.
     """
-    starts = cursors.starts_by_channel(channels, since, "stored")
-    stored = cursors.stored_channels(session, starts)
-    yield from cursors.commit(session, starts)
-    skip_sender = session.alias_key if stored and not include_own else None
+    check_budget(limit, max_bytes)
+    selection = families.select(channels, since, "stored")
+    yield from cursors.commit(session, selection.names)
+    members = yield from families.find_members(session, selection)
+    named_stored, heads = cursors.stored_channels(session, selection.named), members.heads()
     page = yield from read_page(
-        session, starts, limit=limit, max_bytes=max_bytes, skip_sender=skip_sender
+        session,
+        selection.named | {channel: members.starts[channel] for channel in heads},
+        limit=limit,
+        max_bytes=max_bytes,
+        skip_sender=None if include_own else session.alias_key,
+        skip_in=members.stored.union(named_stored),
+        heads=heads,
     )
-    session.shown.note(page.cursors, stored)
+    session.shown.note(page.cursors, [*named_stored, *members.stored.intersection(page.cursors)])
+    if selection.patterns:
+        warnings = [page.warning, *members.warnings]
+        if not (members.starts or members.failures or selection.named):
+            warnings.append(f"no channel matches {', '.join(map(repr, selection.patterns))}")
+        page.warning = "; ".join(filter(None, warnings)) or None
+        page.cursors = members.starts | page.cursors
     return page
 
 
@@ -102,33 +119,48 @@ def read_page(
     limit: int | None = None,
     max_bytes: int | None = None,
     skip_sender: str | None = None,
-    readers: Mapping[str, bytes] | None = None,
+    skip_in: Container[str] | None = None,
+    readers: Mapping[str, bytes | None] | None = None,
     retry: Retry = READ,
     fetched: Mapping[str, log.LogSpan] | None = None,
+    heads: Mapping[str, int] | None = None,
 ) -> Steps[Page]:
     """Take messages from the channels in turn until a budget is spent. Moves no cursor.
 
     A message larger than `max_bytes` makes a page by itself, so a reader always gets past it.
     `fetched` has spans that the caller holds already, which are used if they begin at the start.
+    `skip_sender` applies to the channels `skip_in`, or to all. A channel with an id in `heads` is
+    left unread, and out of the page's cursors, if those before it in `starts` can fill the page.
     """
     check_budget(limit, max_bytes)
     size = min(max_bytes or log.SPAN_BYTES, log.SPAN_BYTES)
-    # The broker's limit counts skipped messages too, so with many of them it would take many reads.
-    fetch_limit = limit if skip_sender is None else None
 
     def refill(part: _ChannelRead) -> Steps[None]:
         reader = (readers or {}).get(part.channel)
+        skipped = skip_sender if skip_in is None or part.channel in skip_in else None
+        # The broker's limit counts skipped messages too, so many of those would mean many reads.
+        fetch_limit = limit if skipped is None else None
         while part.needs_more:
             page = yield from log.request(
                 session, part.channel, part.start, retry, reader, fetch_limit, size
             )
-            part.add(log.decode(part.channel, page, skip_sender))
+            part.add(log.decode(part.channel, page, skipped))
 
-    parts = [_ChannelRead(channel, start) for channel, start in starts.items()]
-    for part in parts:
-        if (span := (fetched or {}).get(part.channel)) and span.since == part.start:
+    parts: list[_ChannelRead] = []
+    unopened = 0  # ids in the channels that are left unread
+    messages_left, bytes_left = limit or math.inf, max_bytes or math.inf
+    for channel, start in starts.items():
+        is_enough = min(messages_left, bytes_left) <= 0 and len(parts) >= _FEWEST_IN_TURN
+        if is_enough and heads and channel in heads and isinstance(start, int):
+            unopened += heads[channel] - start
+            continue
+        parts.append(part := _ChannelRead(channel, start))
+        if (span := (fetched or {}).get(channel)) and span.since == start:
             part.add(span)
         yield from refill(part)
+        if heads:
+            messages_left -= len(part.waiting)
+            bytes_left -= sum(len(each.text) + _LEAST_JSON_BYTES for each in part.waiting)
     # The channel that has waited longest goes first, so none starves from page to page.
     turns = deque(
         sorted((part for part in parts if part.waiting), key=lambda part: part.waiting[0].ts)
@@ -152,17 +184,17 @@ def read_page(
             yield from refill(part)
         if part.waiting:
             turns.append(part)
-    return _page_of(parts)
+    return _page_of(parts, unopened)
 
 
-def _page_of(parts: list[_ChannelRead]) -> Page:
-    messages = parts[0].taken
+def _page_of(parts: list[_ChannelRead], unopened: int) -> Page:
+    messages = parts[0].taken if parts else []
     if len(parts) > 1:
         messages = list(heapq.merge(*(part.taken for part in parts), key=lambda each: each.ts))
     return Page(
         messages,
         {part.channel: part.cursor for part in parts},
-        sum(max(0, part.head - part.cursor) for part in parts),
+        unopened + sum(max(0, part.head - part.cursor) for part in parts),
         [gap for part in parts for gap in part.gaps if gap.last <= part.cursor],
         "; ".join(part.warning for part in parts if part.warning) or None,
     )

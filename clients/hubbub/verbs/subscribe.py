@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from operator import length_hint
 from typing import cast
 
-from hubbub.core import cursors
+from hubbub.core import cursors, families
 from hubbub.core.cursors import Channels, Since
+from hubbub.core.family_feed import feed_for
 from hubbub.core.feed import Feed
 from hubbub.core.retry import LISTEN_BRIEFLY, raise_unless_away
 from hubbub.core.session import Session
@@ -24,7 +25,7 @@ class SubscriptionCore:
         self._session = session
         self._feed = feed
         self._cursors = dict(feed.origins)
-        self._last_channel = next(iter(feed.origins))
+        self._last_channel = next(iter(feed.origins), "")
         # Messages of one channel that may be given without more ado, and an iterator over them.
         # `_cursors` learns later how far that has got, which keeps a replay fast.
         self._run_messages: list[Message] = []
@@ -41,7 +42,7 @@ class SubscriptionCore:
     @property
     def cursor(self) -> int:
         """The last id given."""
-        return self.cursors[self._last_channel]
+        return self.cursors.get(self._last_channel, 0)
 
     @property
     def warning(self) -> str | None:
@@ -109,9 +110,7 @@ class SubscriptionCore:
         feed = self._feed
         try:
             # As the reader, so that once superseded it cannot work through a backlog in memory.
-            yield from cursors.commit_shown(
-                self._session, feed.readers, LISTEN_BRIEFLY, feed.reader
-            )
+            yield from cursors.commit_shown(self._session, feed.readers, LISTEN_BRIEFLY)
         except Unavailable as cause:  # the feed waits for the broker, and the next call commits
             raise_unless_away(cause)
 
@@ -122,7 +121,7 @@ class SubscriptionCore:
         if not clean:
             self._session.shown.discard(self._feed.readers)
         elif not self._session.closed:
-            yield from cursors.commit(self._session, self._feed.readers)
+            yield from cursors.commit_shown(self._session, dict.fromkeys(self._feed.readers))
 
 
 def open_feed(
@@ -134,12 +133,12 @@ def open_feed(
     human: bool = False,
     lurk: bool = False,
 ) -> Steps[Feed]:
-    """Follow channels from `since` on. Returns once the subscription is live.
+    """Follow channels and patterns from `since` on. Returns once the subscription is live.
 
     `human` marks the reader in `who`, and `lurk` keeps it out of there.
     """
-    starts = cursors.starts_by_channel(channels, since, "now")
-    yield from cursors.commit(session, starts)
-    feed = Feed(session, starts, include_own=include_own, human=human, lurk=lurk)
+    selection = families.select(channels, since, "now")
+    yield from cursors.commit(session, selection.names)
+    feed = feed_for(session, selection, include_own=include_own, human=human, lurk=lurk)
     yield from feed.open()
     return feed

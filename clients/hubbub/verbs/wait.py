@@ -1,11 +1,14 @@
 """`wait`: sleep until there is something worth waking for, then return a page as `pull` does."""
 
+import contextlib
+from collections.abc import Iterable
 from time import monotonic
 
-from hubbub.core import cursors, log
+from hubbub.core import cursors, families, log
 from hubbub.core.arguments import check_budget
 from hubbub.core.cursors import Channels, Since
-from hubbub.core.feed import deadline_after
+from hubbub.core.family_feed import FamilyFeed
+from hubbub.core.feed import Feed, deadline_after
 from hubbub.core.log import LogSpan
 from hubbub.core.long_poll import LongPoll, wait_again
 from hubbub.core.retry import listen_until, raise_unless_away
@@ -44,9 +47,13 @@ def wait(
             return again
         first_round = again
     check_budget(limit, max_bytes)
-    starts = cursors.starts_by_channel(channels, since, "stored")
+    selection = families.select(channels, since, "stored")
     addressee = Addressee(session, deadline) if for_me else None
-    poll = LongPoll(session, starts, include_own, human, max_bytes, first_round)
+    if selection.patterns:
+        yield from cursors.commit(session, selection.names)
+        feed = FamilyFeed(session, selection, include_own=include_own, human=human)
+        return (yield from _wait_on_feed(session, feed, addressee, deadline, limit, max_bytes))
+    poll = LongPoll(session, selection.named, include_own, human, max_bytes, first_round)
     page = None
     try:
         while page is None:
@@ -81,11 +88,74 @@ def wait(
             page = Page([], dict(poll.origins), max(unread, 0), [])
     finally:
         poll.close(page.cursors if page else None)
+    return _conclude(session, page, poll.origins, poll.stored, poll.warnings)
+
+
+def _conclude(
+    session: Session, page: Page, origins: dict[str, int], stored: Iterable[str], notes: list[str]
+) -> Page:
     page.timed_out = not page.messages
-    page.warning = "; ".join(poll.warnings) or None
-    for channel in poll.stored:
-        if page.cursors[channel] > poll.origins[channel]:
+    page.warning = "; ".join(notes) or None
+    for channel in stored:
+        if page.cursors[channel] > origins[channel]:
             session.shown[channel] = page.cursors[channel]
+    return page
+
+
+def _wait_on_feed(
+    session: Session,
+    feed: Feed,
+    addressee: "Addressee | None",
+    deadline: float,
+    limit: int | None,
+    max_bytes: int | None,
+) -> Steps[Page]:
+    """The wait for patterns. A feed hears of the news, and the page is then read from the logs."""
+    page = None
+    yield from feed.open()
+    with contextlib.closing(feed):
+        while page is None:
+            try:
+                has_news = yield from feed.fill(deadline)
+                # `ready` is kept until the page is read, in case the broker goes away meanwhile.
+                messages = [entry for entry in feed.ready if isinstance(entry, Message)]
+                is_woken = (yield from addressee.is_among(messages)) if addressee else messages
+                is_over = not has_news or (monotonic() >= deadline and feed.is_caught_up)
+                if is_woken or (is_over and addressee is None and feed.is_connected):
+                    found = yield from _read_feed(session, feed, deadline, limit, max_bytes)
+                    if addressee is not None:
+                        found.for_me = yield from addressee.ids_in(found)
+                    # The messages that ended the wait may have been reset away since.
+                    page = found if found.messages or is_over else None
+                elif is_over:
+                    break
+                feed.ready.clear()
+            except Unavailable as cause:
+                raise_unless_away(cause)
+                if monotonic() >= deadline:
+                    break
+    if page is None:
+        unread = sum(id - feed.origins[name] for name, id in feed.heads.items())
+        page = Page([], dict(feed.origins), max(unread, 0), [])
+    return _conclude(session, page, feed.origins, feed.readers, feed.warnings)
+
+
+def _read_feed(
+    session: Session, feed: Feed, deadline: float, limit: int | None, max_bytes: int | None
+) -> Steps[Page]:
+    origins = feed.origins
+    heads = {channel: head for channel, head in feed.heads.items() if head > origins[channel]}
+    page = yield from read_page(
+        session,
+        {channel: origins[channel] for channel in heads},
+        limit=limit,
+        max_bytes=max_bytes,
+        skip_sender=feed.skip_sender,
+        readers=feed.readers,
+        retry=listen_until(deadline),
+        heads=heads,
+    )
+    page.cursors = origins | page.cursors
     return page
 
 
@@ -141,15 +211,21 @@ class Addressee:
         """Return the spans from where the wait began, or None if nothing came for this alias."""
         self._match = None
         while spans := (yield from poll.next(self._deadline, True)):
-            for message in (each for span in spans.values() for each in span.messages):
-                if (yield from self.wants(message)):
-                    self._match = message
-                    poll.rewind()
-                    return (yield from poll.next(self._deadline, False))
+            if (yield from self.is_among(x for span in spans.values() for x in span.messages)):
+                poll.rewind()
+                return (yield from poll.next(self._deadline, False))
             if _is_over(spans, self._deadline):
                 yield from poll.leave()
                 break
         return None
+
+    def is_among(self, messages: Iterable[Message]) -> Steps[bool]:
+        """Whether one of these is for this alias, and so ends the wait."""
+        for message in messages:
+            if (yield from self.wants(message)):
+                self._match = message
+                return True
+        return False
 
     def wants(self, message: Message) -> Steps[bool]:
         if not message.extra:

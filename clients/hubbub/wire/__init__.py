@@ -16,6 +16,7 @@ MAX_NAME_LENGTH = 64
 MAX_TOPIC_LENGTH = 16_000  # a topic stays in memory, and is part of many replies
 MAX_ADDRESSEES = 256
 MAX_KEY_LENGTH = 256
+MAX_CHANNELS_PER_LISTENER = 1000  # names and patterns; a pattern may match any number
 MAX_ID = (1 << 53) - 1  # ids pass through JSON, where larger integers lose digits
 
 # How long a channel remembers a send key. Automatic retries stop long before.
@@ -25,6 +26,11 @@ KEY_WINDOW_SECONDS = 3600
 def channel_prefix(channel: str) -> bytes:
     """It ends with a byte that no name contains, so that `a` does not also match `ab`."""
     return b"m" + channel.encode() + b"\0"
+
+
+def channel_in(prefix: bytes) -> str | None:
+    """The channel whose prefix this is, if it is not a token's."""
+    return prefix[1:-1].decode() if prefix.startswith(b"m") else None
 
 
 def token_prefix(token: str) -> bytes:

@@ -10,14 +10,13 @@ import psutil
 import pytest
 
 from hubbub.home import DIRECT, ROLES, Home
-from hubbub.wire import MAX_NAME_LENGTH, token_prefix
+from hubbub.wire import MAX_CHANNELS_PER_LISTENER, MAX_NAME_LENGTH, token_prefix
 from hubbub.wire.zmtp import encode_frame
 from hubbub_broker import gates
 from hubbub_broker.gates.direct import DirectGate
 from hubbub_broker.gates.large_frames import LargeFrames
 from hubbub_broker.gates.loop import Loop, SelectorPoller
 from hubbub_broker.gates.zeromq import MAX_SUBSCRIBED_BYTES, Subscribers, ZeromqGate
-from hubbub_broker.verbs.presence import MAX_CHANNELS_PER_LISTENER
 from tests.soak.peers import GATES, Peer
 from tests.support import DEADLINE
 

@@ -15,6 +15,7 @@ GOOD = {
     "text": "hello",
     "texts": ["hello"],
     "id": 1,
+    "ids": [1],
     "pattern": "h",
     "to": "bob",
     "group": "workers",

@@ -115,3 +115,10 @@ def test_a_bad_argument_is_named(join, channel, verb, arguments):
 def test_a_read_needs_a_channel(join):
     with fails("bad_request", "at least one"):
         join("ada").wait([])
+
+
+def test_own_messages_are_skipped_only_where_a_stored_cursor_is_used(join, channel):
+    ada, by_id, by_cursor = join("ada"), f"{channel}.a", f"{channel}.b"
+    ada.send(by_id, "shown")
+    ada.send(by_cursor, "skipped")
+    assert texts(ada.pull([by_id, by_cursor], since={by_id: 0})) == ["shown"]

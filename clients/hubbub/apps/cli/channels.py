@@ -35,17 +35,20 @@ def open_channel(channel: str, alias: str | None, **settings: Any) -> None:
     succeed({"channel": info, **outcome})
 
 
-@click.command("list", epilog=examples("hubbub list --pretty"))
+@click.command("list", epilog=examples("hubbub list --pretty", "hubbub list 'run.42.*'"))
+@click.argument("pattern", required=False)
 @alias_option
 @pretty_option
 @listing_option
-def list_channels(alias: str | None, max_bytes: int | None, pretty: bool) -> None:
-    """List every channel."""
-    channels = run(verbs.list_channels(connect(alias)))
+def list_channels(
+    pattern: str | None, alias: str | None, max_bytes: int | None, pretty: bool
+) -> None:
+    """List every channel, or those that match a pattern."""
+    channels = run(verbs.list_channels(connect(alias), pattern))
     if not pretty:
         show_listing({"channels": channels}, max_bytes)
     elif not channels:
-        write(render_remark("no channels yet"))
+        write(render_remark(f"no channel matches {pattern}" if pattern else "no channels yet"))
     else:
         headers = ("Channel", "Messages", "Listening", "Last activity", "Topic")
         write(render_table(headers, map(_channel_row, channels)))

@@ -1,6 +1,6 @@
 """What the verbs that read a page share: their flags, and showing it before a cursor moves."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -11,11 +11,12 @@ from hubbub.apps.cli.output import note, write
 from hubbub.apps.cli.pretty import describe_gap, render_messages, render_remark
 from hubbub.apps.cli.values import POSITIVE, POSITIVE_SIZE, SINCE
 from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, page_result
-from hubbub.core import cursors
+from hubbub.core import cursors, families
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Unread
 from hubbub.jsontext import to_json
 from hubbub.steps import run
+from hubbub.wire.patterns import is_pattern
 
 
 def page_options(callback: Callback) -> Callback:
@@ -44,8 +45,8 @@ def plan_read(
 ) -> tuple[cursors.Since, int | None]:
     """Return `since` and `max_bytes` with their defaults applied."""
     since = "stored" if since is None else since
-    starts = cursors.starts_by_channel(channels, since, "stored")
-    if max_bytes is None and cursors.stored_channels(session, starts):
+    selection = families.select(channels, since, "stored")
+    if max_bytes is None and selection.has_stored and session.alias is not None:
         max_bytes = DEFAULT_MAX_BYTES
     return since, max_bytes
 
@@ -59,8 +60,15 @@ def move_cursors(session: Session) -> None:
         note(f"hubbub: your cursor has not moved, so you will get these messages again: {error}")
 
 
-def show_result(session: Session, result: Mapping[str, Any], *, pretty: bool = False) -> None:
-    output = _render(result) if pretty else to_json(result) + "\n"
+def names_several(channels: Sequence[str]) -> bool:
+    """Whether output for a person has to say which channel each message is from."""
+    return len(channels) > 1 or any(map(is_pattern, channels))
+
+
+def show_result(
+    session: Session, result: Mapping[str, Any], *, pretty: bool = False, with_channel: bool = False
+) -> None:
+    output = _render(result, with_channel) if pretty else to_json(result) + "\n"
     write(output)
     if not pretty and click.get_current_context().params.get("max_bytes") is None:
         warn_if_long(len(output.encode()))
@@ -74,7 +82,7 @@ def show_unread(session: Session, unread: Unread) -> None:
     show_result(session, page_result(session, unread.page, DEFAULT_MAX_BYTES, error=error))
 
 
-def _render(result: Mapping[str, Any]) -> str:
+def _render(result: Mapping[str, Any], with_channel: bool) -> str:
     remarks = [describe_gap(gap) for gap in result.get("gaps", ())]
     if "warning" in result:
         remarks.append(result["warning"])
@@ -82,5 +90,5 @@ def _render(result: Mapping[str, Any]) -> str:
         remarks.append("timed out" if result.get("timed_out") else "no new messages")
     if result["remaining"]:
         remarks.append(f"up to {result['remaining']} more to read")
-    conversation = render_messages(result["messages"], with_channel=len(result["cursors"]) > 1)
+    conversation = render_messages(result["messages"], with_channel=with_channel)
     return conversation + "".join(map(render_remark, remarks))

@@ -7,7 +7,7 @@ import click
 from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option, run_while_read
 from hubbub.apps.cli.listings import warn_if_long
 from hubbub.apps.cli.output import escape_controls, write
-from hubbub.apps.cli.pages import page_options, plan_read, show_result
+from hubbub.apps.cli.pages import names_several, page_options, plan_read, show_result
 from hubbub.apps.cli.pretty import render_message, render_remark, utc_time
 from hubbub.apps.cli.values import COUNT, ID, POSITIVE_SIZE, SECONDS
 from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, Fields, message_page, page_result
@@ -22,6 +22,7 @@ from hubbub.verbs import wait as waiting
     epilog=examples(
         "hubbub wait advice --as tycho",
         "hubbub wait advice builds --as tycho --for-me --timeout inf",
+        "hubbub wait 'run.42.*' --as tycho",
     )
 )
 @click.argument("channels", nargs=-1, required=True, metavar="CHANNEL...")
@@ -50,7 +51,8 @@ def wait(
     page = run_while_read(
         waiting.wait(session, channels, since=since, max_bytes=max_bytes, **options)
     )
-    show_result(session, page_result(session, page, max_bytes, waited=True), pretty=pretty)
+    result = page_result(session, page, max_bytes, waited=True)
+    show_result(session, result, pretty=pretty, with_channel=names_several(channels))
 
 
 @click.command(
@@ -75,7 +77,8 @@ def pull(
     session = connect(alias)
     since, max_bytes = plan_read(session, channels, since, max_bytes)
     page = run(reading.pull(session, channels, since=since, max_bytes=max_bytes, **options))
-    show_result(session, page_result(session, page, max_bytes), pretty=pretty)
+    result = page_result(session, page, max_bytes)
+    show_result(session, result, pretty=pretty, with_channel=names_several(channels))
 
 
 @click.command(epilog=examples("hubbub read advice 8 --text", "hubbub read advice 8 --offset 0"))

@@ -7,9 +7,11 @@ import click
 
 from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option, setting
 from hubbub.apps.cli.output import events, note, reader_is_gone, write
+from hubbub.apps.cli.pages import names_several
 from hubbub.apps.cli.pretty import describe_gap, render_message, render_remark
 from hubbub.apps.cli.values import COUNT, SINCE
 from hubbub.apps.output_limit import Fields, with_hint
+from hubbub.core import families
 from hubbub.core.cursors import Since
 from hubbub.core.feed import Feed
 from hubbub.core.session import Session
@@ -28,7 +30,11 @@ _BACKLOG_TICK_SECONDS = 0.02
 
 
 @click.command(
-    epilog=examples("hubbub tail advice --as tycho", "hubbub tail advice --last 20 --lurk --pretty")
+    epilog=examples(
+        "hubbub tail advice --as tycho",
+        "hubbub tail advice --last 20 --lurk --pretty",
+        "hubbub tail 'run.42.*' --from-start",
+    )
 )
 @click.argument("channels", nargs=-1, required=True, metavar="CHANNEL...")
 @alias_option
@@ -60,12 +66,14 @@ def tail(
     """
     if [since is not None, from_start, last is not None].count(True) > 1:
         raise click.UsageError("Give only one of --since, --from-start and --last.")
-    printer = _Printer(max_length, pretty=pretty, with_channel=len(channels) > 1)
+    printer = _Printer(max_length, pretty=pretty, with_channel=names_several(channels))
     session = connect(alias, human=human)
     include_own = include_own or lurk
     if last:
         skipped = None if include_own else session.alias_key
-        since = {name: _start_of_last(session, name, last, skipped) for name in channels}
+        selection = families.select(channels, 0, 0)
+        names = [*selection.named, *run(families.find_members(session, selection)).news]
+        since = {name: _start_of_last(session, name, last, skipped) for name in names}
     elif since is None:
         since = 0 if from_start else "now"
     feed = run(
@@ -95,7 +103,7 @@ def _start_of_last(session: Session, channel: str, count: int, skipped: str | No
 
 def _follow(feed: Feed, printer: "_Printer") -> None:
     keepalive_at = monotonic() + _KEEPALIVE_SECONDS
-    following = set(feed.joined)
+    following = set(feed.joined)  # the named channels, since a family's come and go
     while not reader_is_gone():
         while feed.warnings:
             note(f"# warning: {feed.warnings.pop(0)}")
@@ -109,20 +117,20 @@ def _follow(feed: Feed, printer: "_Printer") -> None:
             if not printer.pretty and events(2) & select.POLLOUT:
                 note(": hubbub-keepalive")
         if feed.positions:  # if every channel has closed, `fill` raises and that is reported
-            for channel in sorted(following - feed.positions.keys()):
+            for channel in sorted(x for x in following if x not in feed.positions):
                 note(f"# channel {channel!r} was closed")
-            following = set(feed.positions)
+            following = {channel for channel in following if channel in feed.positions}
 
 
 def _print_backlog(feed: Feed, printer: "_Printer") -> None:
     """Stop at the ids that were newest on joining, so that a busy channel cannot prolong it."""
     for warning in feed.warnings:
         note(f"# warning: {warning}")
-    heads = {channel: state["head"] for channel, state in feed.joined.items()}
-    while any(position < heads[channel] for channel, position in feed.positions.items()):
-        run(feed.fill(monotonic() + _BACKLOG_TICK_SECONDS))
-        write("".join(map(printer.entry, feed.ready)))
-        feed.ready.clear()
+    for channel, head in feed.heads.items():
+        while feed.positions.get(channel, head) < head:
+            run(feed.fill(monotonic() + _BACKLOG_TICK_SECONDS))
+            write("".join(map(printer.entry, feed.ready)))
+            feed.ready.clear()
 
 
 class _Printer:

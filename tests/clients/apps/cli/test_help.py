@@ -45,7 +45,7 @@ def test_the_reference_names_every_verb():
 
 
 def test_a_fault_of_hubbubs_own_gives_no_traceback(monkeypatch, capfd):
-    monkeypatch.setattr(channels, "list_channels", lambda session: {}["oops"])
+    monkeypatch.setattr(channels, "list_channels", lambda *arguments: {}["oops"])
     assert app.invoke(["list"]) == 1
     output, errors = capfd.readouterr()
     assert '"error":"internal"' in output

@@ -1,0 +1,89 @@
+"""`members`: where a reader stands in each channel that a pattern matches.
+
+A family may have far more channels than fit in memory, and its readers ask often. So a channel that
+is not loaded is answered from a `Glance`, and loaded only if that cannot tell.
+"""
+
+import math
+from time import monotonic
+from typing import Any
+
+from hubbub.errors import HubbubError
+from hubbub.units import is_age, parse_seconds
+from hubbub.wire.names import alias_key
+from hubbub.wire.patterns import channel_pattern, stem_of
+from hubbub_broker.channels.channel import Channel
+from hubbub_broker.channels.glance import Glance
+from hubbub_broker.channels.store import Store
+from hubbub_broker.clock import now_ms
+from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import Request, explain, verb
+from hubbub_broker.verbs.read import checked_since, resolve_since
+
+# A page ends at whichever comes first. With the longest names it stays under 512 KiB.
+_PAGE_CHANNELS = 3000
+_PAGE_SECONDS = 0.01
+
+# The id after which a reader starts, the channel's head, and the time of its newest message.
+_Standing = tuple[int, int, int]
+
+
+@verb("members")
+def members(
+    broker: Broker,
+    request: Request,
+    *,
+    pattern: str,
+    since: int | str = 0,
+    alias: str | None = None,
+    after: str = "",
+) -> dict[str, Any]:
+    store, stem = broker.store, stem_of(channel_pattern(pattern))
+    start = _Start(store, checked_since(since), alias)
+    deadline = monotonic() + _PAGE_SECONDS
+    starts, news, failures = {}, {}, {}
+    for name in store.names_from(stem, after, _PAGE_CHANNELS):
+        after = name
+        try:
+            starts[name], head, last_ts = start.by_glance(name) or start.by_visit(name)
+        except (OSError, HubbubError) as error:  # one bad channel must not hide the others
+            failures[name] = explain(error).message
+        else:
+            if head > starts[name]:
+                news[name] = head, last_ts
+        if monotonic() > deadline:
+            break
+    more = bool(store.names_from(stem, after, 1))
+    return {"since": starts, "news": news, "failures": failures, "next": after if more else None}
+
+
+class _Start:
+    """One request's starting point, which it finds in channel after channel."""
+
+    def __init__(self, store: Store, since: int | str, alias: str | None) -> None:
+        self._store, self._since, self._alias = store, since, alias
+        self._alias_key = "" if alias is None else alias_key(alias)
+        # A channel with nothing as new as this is read from its head.
+        self._cutoff = now_ms() - parse_seconds(since) * 1000 if is_age(since) else math.inf
+
+    def by_glance(self, name: str) -> _Standing | None:
+        if name in self._store.loaded or (glance := self._store.glances.get(name)) is None:
+            return None
+        head, last_ts, cursors = glance
+        if isinstance(self._since, int):
+            return min(self._since, head), head, last_ts
+        if self._since == "stored":
+            return None if cursors is None else (cursors.get(self._alias_key, 0), head, last_ts)
+        return (head, head, last_ts) if last_ts < self._cutoff else None
+
+    def by_visit(self, name: str) -> _Standing:
+        if (channel := self._store.loaded.get(name)) is not None:
+            return self._in(channel)
+        with self._store.visit(name) as channel:
+            self._store.glances[name] = Glance.of(channel)
+            return self._in(channel)
+
+    def _in(self, channel: Channel) -> _Standing:
+        head = channel.head
+        start = resolve_since(channel.name, channel, head, self._since, self._alias)
+        return start["since"], head, channel.log.last_ts or 0

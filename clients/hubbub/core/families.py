@@ -1,0 +1,144 @@
+"""What a read covers when it is given patterns, and which channels those match just now."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hubbub.core import cursors, log
+from hubbub.core.arguments import name_list
+from hubbub.core.cursors import Channels, Since, Start
+from hubbub.core.retry import READ, Retry
+from hubbub.core.session import Session
+from hubbub.errors import Refused, bad_request
+from hubbub.steps import Steps
+from hubbub.wire.patterns import is_pattern, name_or_pattern, patterns_over
+
+
+class Selection(NamedTuple):
+    """The channels that a caller asked for, and where to start in them."""
+
+    named: dict[str, Start]
+    patterns: dict[str, Start]
+    members: dict[str, Start]  # members of the patterns that were given a start of their own
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.named, *self.patterns]
+
+    def start_in(self, channel: str) -> Start:
+        """For a channel that is not named. Where patterns overlap, the narrowest counts."""
+        if channel in self.members:
+            return self.members[channel]
+        return next(self.patterns[each] for each in patterns_over(channel) if each in self.patterns)
+
+    @property
+    def has_stored(self) -> bool:
+        return any("stored" in starts.values() for starts in self)
+
+
+def select(channels: Channels, since: Since, default: Start) -> Selection:
+    """Sort names from patterns, and give each its starting point.
+
+    A mapping is usually the `cursors` of an earlier read. A member that it leaves out is then new,
+    so it starts at 0 and not at the default, unless the mapping has a start for the pattern.
+    """
+    if isinstance(channels, str) and "*" not in channels:
+        return Selection(cursors.starts_by_channel(channels, since, default), {}, {})
+    names = name_list("channels", channels)
+    if not any(map(is_pattern, names)):
+        return Selection(cursors.starts_by_channel(names, since, default), {}, {})
+    by_name = since if isinstance(since, Mapping) else dict.fromkeys(names, since)
+    selection = Selection({}, {}, {})
+    for name in map(name_or_pattern, names):
+        if is_pattern(name):
+            selection.patterns[name] = 0
+        else:
+            selection.named[name] = default
+    for given, start in by_name.items():
+        name = name_or_pattern(given)
+        if name in selection.named:
+            starts = selection.named
+        elif name in selection.patterns:
+            starts = selection.patterns
+        elif not is_pattern(name) and not selection.patterns.keys().isdisjoint(patterns_over(name)):
+            starts = selection.members
+        else:
+            raise bad_request(f"since names {given!r}, which is not among the channels to read")
+        starts[name] = cursors.checked_start(start)
+    return selection
+
+
+class Members:
+    """The channels that some patterns matched when the broker was asked. No I/O."""
+
+    def __init__(self) -> None:
+        self.starts: dict[str, int] = {}
+        # For those with messages after their start: the head, and the time of the newest message.
+        self.news: dict[str, tuple[int, int]] = {}
+        self.stored: set[str] = set()  # those read by stored cursor
+        self.failures: dict[str, str] = {}  # those that the broker cannot read, and why
+
+    def move(self, channel: str, start: int) -> None:
+        """Start a member elsewhere, though never past its head."""
+        head, ts = self.news.pop(channel, (self.starts[channel], 0))
+        self.starts[channel] = min(start, head)
+        if start < head:
+            self.news[channel] = head, ts
+
+    def drop(self, channel: str) -> None:
+        self.starts.pop(channel, None)
+        self.news.pop(channel, None)
+        self.stored.discard(channel)
+
+    def heads(self) -> dict[str, int]:
+        """The head of each member with news, from the one that has been quiet for longest."""
+        return {name: self.news[name][0] for name in sorted(self.news, key=self._ts)}
+
+    def _ts(self, channel: str) -> int:
+        return self.news[channel][1]
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.failures:
+            return []
+        (channel, cause), count = min(self.failures.items()), len(self.failures)
+        return [f"{count} matching channel(s) cannot be read, such as {channel!r}: {cause}"]
+
+
+def find_members(session: Session, selection: Selection, retry: Retry = READ) -> Steps[Members]:
+    """Find the members of a selection's patterns, apart from those that it also names."""
+    members = Members()
+    for pattern in sorted(selection.patterns, key=len):  # so that narrower ones overrule
+        yield from _add_family(session, members, pattern, selection.patterns[pattern], retry)
+    for channel in selection.named:
+        members.drop(channel)
+    for channel, start in selection.members.items():
+        if channel in members.starts:
+            members.stored.discard(channel)
+            if start == "stored" and session.alias is not None:
+                members.stored.add(channel)
+            if not isinstance(start, int):
+                start = (yield from log.request(session, channel, start, retry, None, 1))["since"]
+            members.move(channel, start)
+    return members
+
+
+def _add_family(
+    session: Session, members: Members, pattern: str, since: Start, retry: Retry
+) -> Steps[None]:
+    arguments = {"pattern": pattern, "since": since, "alias": session.alias, "after": ""}
+    while arguments["after"] is not None:
+        try:
+            page = yield from session.call("members", arguments, retry)
+        except Refused as refusal:
+            if refusal.code != "unsupported":
+                raise
+            message = f"the running broker is too old for patterns such as {pattern!r}"
+            raise Refused("unsupported", f"{message}; run `hubbub restart`") from None
+        for channel in members.starts.keys() & page["since"].keys():
+            members.drop(channel)
+        members.starts |= page["since"]
+        members.news |= page["news"]
+        members.failures |= page["failures"]
+        if since == "stored" and session.alias is not None:
+            members.stored.update(page["since"])
+        arguments["after"] = page["next"]
