@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
@@ -69,7 +70,8 @@ def end_broker(home):
 class LocalPeer:
     """The start of a broker's `Peer` that has no socket. A subclass adds `reply`."""
 
-    gate = remote_alias = None
+    gate = SimpleNamespace(is_remote=False)
+    remote_alias = None
     is_publisher = False
 
     @property

@@ -6,6 +6,7 @@ around them. So the last messages may have to be left unread, and the first may 
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
 from hubbub.core.session import Session
@@ -27,6 +28,8 @@ Show = Callable[[Message], Fields]
 _CURSORS_ALWAYS_SHOWN = 100
 # A listing loses its last items rather than have its texts cut shorter than this.
 _SHORTEST_TEXT = 200
+# A map with more keys than this is a list by name, and not a record whose fields must all stay.
+_MOST_FIELDS = 32
 # The fields that are on every page of one message. None of them can be long.
 _ON_EVERY_PAGE = ("id", "channel", "from", "ts", "kind", "in_reply_to", "done", "ask", "human")
 _KEPT_WHEN_CLIPPED = {"id", "channel", "from", "text", "ts", *FIELD_TYPES}
@@ -130,7 +133,9 @@ def fit_listing(result: Fields, max_bytes: int) -> Fields:
         def shorten(value: Any) -> Any:
             nonlocal omitted
             if isinstance(value, dict):
-                return {name: shorten(each) for name, each in value.items()}
+                kept = count if len(value) > _MOST_FIELDS else len(value)
+                omitted += max(len(value) - kept, 0)
+                return {name: shorten(value[name]) for name in islice(value, kept)}
             if isinstance(value, list):
                 omitted += max(len(value) - count, 0)
                 return [shorten(each) for each in value[:count]]

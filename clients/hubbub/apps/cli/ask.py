@@ -5,13 +5,12 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.body import body_options, read_body
-from hubbub.apps.cli.common import TextCommand, alias_option, connect, examples
+from hubbub.apps.cli.common import TextCommand, alias_option, connect, examples, run_while_read
 from hubbub.apps.cli.output import note, succeed
 from hubbub.apps.cli.values import ID, JSON, NAMES, POSITIVE, POSITIVE_SIZE, SECONDS
 from hubbub.apps.output_limit import DEFAULT_MAX_BYTES
 from hubbub.apps.reply_output import ask_result, gather_result
 from hubbub.results import Receipt
-from hubbub.steps import run
 from hubbub.verbs import ask as asking
 
 _timeout_option = click.option(
@@ -77,7 +76,7 @@ def ask(
         resume=resume,
         on_sent=_confirm,
     )
-    succeed(ask_result(run(steps), max_bytes))
+    succeed(ask_result(run_while_read(steps), max_bytes))
 
 
 def _confirm(receipt: Receipt) -> None:
@@ -107,5 +106,6 @@ def gather(
     Replies from others count, those that have come already too, so it is safe to run again after
     `timed_out`. If `remaining` is above 0, that many of the last ids did not fit in the output.
     """
-    found = run(asking.gather(connect(alias), channel, ids, timeout=timeout, replies=replies))
+    steps = asking.gather(connect(alias), channel, ids, timeout=timeout, replies=replies)
+    found = run_while_read(steps)
     succeed(gather_result(found, replies, max_bytes))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, TypeVar
 
 import click
@@ -91,17 +92,19 @@ def older_broker_warning(session: Session) -> str | None:
     dialer = session.dialer
     if dialer.broker_version is None and dialer.reached and isinstance(dialer, LocalDialer):
         asker = Session(LocalDialer(dialer.home, autostart=False), None)
-        with contextlib.suppress(HubbubError), contextlib.ExitStack() as stack:
-            stack.callback(asker.disconnect)
+        with contextlib.suppress(HubbubError):
             dialer.broker_version = run(asker.call("info", {}, _ASK_BRIEFLY))["version"]
+        asker.disconnect()
     return dialer.older_broker_warning()
 
 
 def run_while_read(steps: Steps[T]) -> T:
     """`run` for a verb that blocks. It fails once nobody can read what it would print."""
+    # A request that is answered at once is not abandoned, which could strand a claimed job.
+    first_check = monotonic() + _READER_CHECK_SECONDS
 
     def check() -> None:
-        if reader_is_gone():
+        if monotonic() >= first_check and reader_is_gone():
             raise HubbubError("output", "cannot write the output: its reader has gone")
 
     return run(checking(steps, check, _READER_CHECK_SECONDS))

@@ -8,14 +8,16 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.common import examples, pretty_option
-from hubbub.apps.cli.output import escape_controls, succeed, write
+from hubbub.apps.cli.listings import listing_option, show_listing
+from hubbub.apps.cli.output import escape_controls, write
 from hubbub.home import Home
 
 
 @click.command(epilog=examples("hubbub doctor --pretty", "hubbub doctor --verify | jq .healthy"))
 @click.option("--verify", is_flag=True, help="Also check every checksum of every stored file.")
 @pretty_option
-def doctor(verify: bool, pretty: bool) -> None:
+@listing_option
+def doctor(verify: bool, max_bytes: int | None, pretty: bool) -> None:
     """Examine the home and its broker, and say what to do.
 
     Changes nothing, and never starts the broker. Reports the broker's state (running, stopped,
@@ -32,7 +34,7 @@ def doctor(verify: bool, pretty: bool) -> None:
     if pretty:
         write(escape_controls(_as_text(report)))
     else:
-        succeed(report)
+        show_listing(report, max_bytes)
 
 
 def _track(paths: list[Path]) -> Iterable[Path]:

@@ -2,7 +2,8 @@
 
 import click
 
-from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option
+from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option, run_while_read
+from hubbub.apps.cli.listings import listing_option, show_listing
 from hubbub.apps.cli.output import fail, succeed, write
 from hubbub.apps.cli.values import SECONDS
 from hubbub.errors import Refused
@@ -35,7 +36,8 @@ def lock(
     renew the lease. If another holds it, the error `locked` says who, and until when.
     """
     try:
-        succeed(run(locking.take(connect(alias), channel, names, lease=lease, timeout=timeout)))
+        steps = locking.take(connect(alias), channel, names, lease=lease, timeout=timeout)
+        succeed(run_while_read(steps))
     except Refused as refusal:
         if refusal.code != "locked":
             raise
@@ -61,11 +63,12 @@ def unlock(channel: str, names: tuple[str, ...], alias: str | None) -> None:
 @click.command(epilog=examples("hubbub locks repo --pretty"))
 @click.argument("channel")
 @pretty_option
-def locks(channel: str, pretty: bool) -> None:
+@listing_option
+def locks(channel: str, max_bytes: int | None, pretty: bool) -> None:
     """List who holds which locks, and until when."""
     held = run(locking.locks(connect(), channel))
     if not pretty:
-        succeed({"locks": held})
+        show_listing({"locks": held}, max_bytes)
         return
     from hubbub.apps.cli.pretty import local_time, render_remark, render_table
 

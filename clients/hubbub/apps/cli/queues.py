@@ -4,9 +4,17 @@ from typing import Any
 
 import click
 
-from hubbub.apps.cli.common import Callback, alias_option, connect, examples, pretty_option
+from hubbub.apps.cli.common import (
+    Callback,
+    alias_option,
+    connect,
+    examples,
+    pretty_option,
+    run_while_read,
+)
+from hubbub.apps.cli.listings import listing_option, show_listing
 from hubbub.apps.cli.output import succeed, write
-from hubbub.apps.cli.values import ID, NAMES, POSITIVE, SECONDS
+from hubbub.apps.cli.values import ID, NAMES, POSITIVE, POSITIVE_SIZE, SECONDS
 from hubbub.errors import HubbubError
 from hubbub.steps import run
 from hubbub.verbs import jobs as job_verbs
@@ -57,7 +65,9 @@ def worker_options(callback: Callback) -> Callback:
     help="How long the job is yours before it goes to another worker.",
 )
 @click.option("--timeout", type=SECONDS, default=30, show_default=True, help="How long to wait.")
-@click.option("--max-bytes", type=POSITIVE, help="Clip the job to fit. Default: as for `wait`.")
+@click.option(
+    "--max-bytes", type=POSITIVE_SIZE, help="Clip the job to fit. Default: as for `wait`."
+)
 def claim(
     channels: tuple[list[str], ...],
     group: str,
@@ -79,7 +89,7 @@ def claim(
 
     names = [name for names in channels for name in names]
     claims = ShownClaim(connect(alias), names, group, lease, max_attempts, backoff)
-    job = run(claims.next(queues.JobCore, timeout))
+    job = run_while_read(claims.next(queues.JobCore, timeout))
     try:
         succeed(claims.result(job, max_bytes or DEFAULT_MAX_BYTES))
     except HubbubError:  # the token could not be printed, so nobody can finish this job
@@ -144,11 +154,19 @@ def retry(channel: str, group: str, alias: str | None, ids: tuple[int, ...]) -> 
     "--limit", type=POSITIVE, default=20, show_default=True, help="How many of each to list."
 )
 @pretty_option
-def jobs(channel: str, group: str | None, alias: str | None, limit: int, pretty: bool) -> None:
+@listing_option
+def jobs(
+    channel: str,
+    group: str | None,
+    alias: str | None,
+    limit: int,
+    max_bytes: int | None,
+    pretty: bool,
+) -> None:
     """List the held, waiting, delayed, dead and cancelled jobs."""
     listing = run(job_verbs.jobs(connect(alias), channel, group=group, limit=limit))
     if not pretty:
-        succeed(listing)
+        show_listing(listing, max_bytes)
         return
     from hubbub.apps.cli.pretty import render_remark
 

@@ -6,7 +6,8 @@ import click
 from click.core import ParameterSource
 
 from hubbub.apps.cli.body import body_options, read_body
-from hubbub.apps.cli.common import TextCommand, connect, examples
+from hubbub.apps.cli.common import TextCommand, connect, examples, run_while_read
+from hubbub.apps.cli.listings import listing_option, show_listing
 from hubbub.apps.cli.output import fail, succeed
 from hubbub.apps.cli.values import COUNT, JSON, SECONDS
 from hubbub.errors import Conflict
@@ -24,8 +25,8 @@ _if_version_option = click.option(
 
 def _fields(key: str, entry: Entry | None) -> dict[str, Any]:
     if entry is None:
-        return {"key": key, "value": None, "version": 0}
-    return {"key": key, "value": entry.value, "version": entry.version}
+        return {"key": key, "version": 0, "value": None}
+    return {"key": key, "version": entry.version, "value": entry.value}
 
 
 @click.command(
@@ -82,13 +83,16 @@ def put(
     help="Wait until the key is no longer at this version. 0 waits for it to exist.",
 )
 @click.option("--timeout", type=SECONDS, default=30, show_default=True, help="How long to wait.")
-def get(channel: str, key: str, after_version: int | None, timeout: float) -> None:
+@listing_option
+def get(
+    channel: str, key: str, after_version: int | None, timeout: float, max_bytes: int | None
+) -> None:
     """Print a key's value and version. A missing key has the version 0."""
     steps = state.get(connect(), channel, key, after_version=after_version, timeout=timeout)
-    fields = _fields(key, run(steps))
+    fields = _fields(key, run_while_read(steps))
     if after_version is not None:
         fields["timed_out"] = fields["version"] == after_version
-    succeed(fields)
+    show_listing(fields, max_bytes)
 
 
 @click.command(epilog=examples("hubbub delete plan owner --if-version 7"))
@@ -107,6 +111,7 @@ def delete(channel: str, key: str, if_version: int | None) -> int:
 @click.command(epilog=examples("hubbub keys plan", "hubbub keys plan results/"))
 @click.argument("channel")
 @click.argument("prefix", default="")
-def keys(channel: str, prefix: str) -> None:
+@listing_option
+def keys(channel: str, prefix: str, max_bytes: int | None) -> None:
     """List a channel's keys, or those that begin with PREFIX."""
-    succeed({"keys": run(state.keys(connect(), channel, prefix))})
+    show_listing({"keys": run(state.keys(connect(), channel, prefix))}, max_bytes)

@@ -2,10 +2,9 @@
 
 import click
 
-from hubbub.apps.cli.common import alias_option, connect, examples
-from hubbub.apps.cli.output import succeed
+from hubbub.apps.cli.common import alias_option, connect, examples, run_while_read
+from hubbub.apps.cli.listings import listing_option, show_listing
 from hubbub.apps.cli.values import SECONDS
-from hubbub.steps import run
 from hubbub.verbs import unread as counting
 
 
@@ -17,10 +16,12 @@ from hubbub.verbs import unread as counting
 @click.option(
     "--timeout", type=SECONDS, default=0, help="Wait this long for one; inf has no end. Default: 0."
 )
-def unread(alias: str | None, for_me: bool, timeout: float) -> None:
+@listing_option
+def unread(alias: str | None, max_bytes: int | None, for_me: bool, timeout: float) -> None:
     """Count your unread messages in every channel.
 
     It covers the channels that you read, write in or are addressed in, and marks nothing as read.
     """
     session = connect(alias, binds=False)
-    succeed(run(counting.unread(session, for_me=for_me, timeout=timeout)))
+    counts = run_while_read(counting.unread(session, for_me=for_me, timeout=timeout))
+    show_listing(counts, max_bytes)

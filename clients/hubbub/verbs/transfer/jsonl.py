@@ -46,8 +46,8 @@ def read_lines(path: str, into: str | None, warn: Callable[[str], None]) -> Iter
             except json.JSONDecodeError as error:
                 if line.endswith("\n") or not content.startswith("{"):
                     cause = (
-                        f"not JSON ({json_mistake(error)}); "
-                        "import reads UTF-8 with one whole message on each line"
+                        f"not JSON ({json_mistake(error)}); import reads UTF-8 with one whole "
+                        "message on each line, as `jq -c '.[]'` makes of an array"
                     )
                     raise refusal_at(path, number, "bad_record", cause) from None
                 warn(f"{path}, line {number}: left out an unfinished last line")

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from hubbub.apps.output_limit import fit_listing
 from tests.clients.apps.cli.helpers import texts
 
 TEXT = 'é語🌿"\n' * 1500
@@ -60,3 +61,8 @@ def test_a_listing_cuts_its_texts_and_then_its_items(command, call, join, channe
     assert len(listing["channels"]) + listing["omitted"] == len(call("list")["channels"])
     for n in range(8):
         hub.close_channel(f"{channel}.{n}", purge=True)
+
+
+def test_a_long_map_is_cut_like_a_list():
+    listing = fit_listing({"total": 500, "channels": {f"c{n}": 1 for n in range(500)}}, 1000)
+    assert listing["total"] == len(listing["channels"]) + listing["omitted"] > listing["omitted"]

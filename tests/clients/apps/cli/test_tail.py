@@ -93,7 +93,7 @@ def test_who_counts_humans_and_the_anonymous_but_no_lurker(cli, connect):
         "topic": "t",
     }
     assert cli("who", "c") == {"ok": True, **roster}
-    assert cli("who", "--all")["channels"] == [roster]
+    assert cli("who", "--all")["channels"] == [{"name": "c", **roster}]
     assert "spy" not in cli.run("who", "c", "--verbose").stdout
     assert "cole (human), tycho, 1 anonymous" in cli.run("who", "--all", "--pretty").stdout
     assert cli("list")["channels"][0]["subscribers"] == ada.send("c", "hi").recipients == 3
