@@ -161,6 +161,7 @@ def commit(
         cursors.check_reader(alias, reader, channel) if reader is not None else cursors.get(alias)
     )
     moved = record.moved_to(resolve_since(channel, source, head, cursor, alias)["since"], head)
-    if moved != record.cursor:
+    # The first commit is saved even at 0, since `unread` must know that the alias reads here.
+    if moved != record.cursor or not record.ts:
         cursors.save(alias, moved, record.followed, record.reader)
     return {"cursor": moved}

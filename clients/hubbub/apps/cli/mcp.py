@@ -3,21 +3,31 @@
 import click
 
 from hubbub.apps.cli.common import alias_option, connect, examples
+from hubbub.apps.cli.values import SECONDS
 from hubbub.errors import HubbubError
 
 
-@click.command(epilog=examples("claude mcp add hubbub -- hubbub mcp --as ada"))
+@click.command(epilog=examples("hubbub mcp", "hubbub mcp --as ada --max-wait 4"))
 @alias_option
-def mcp(alias: str | None) -> None:
+@click.option(
+    "--max-wait",
+    type=SECONDS,
+    default="inf",
+    help="End every wait after this long. Set it below the client's limit on a tool call.",
+)
+def mcp(alias: str | None, max_wait: float) -> None:
     """Serve Hubbub as MCP tools on stdin and stdout.
 
-    An agent's runtime starts this. It also works where shell commands are sandboxed.
+    An agent's runtime starts this. It also works where shell commands are sandboxed. Without --as,
+    each conversation has an alias of its own.
     """
     import asyncio
+    import gc
     import signal
 
     session = connect(alias, binds=False)
-    session.require_alias()
+    # Importing the SDK makes a great many objects, all of which last. Collecting them is futile.
+    gc.disable()
     try:
         from hubbub.apps.mcp.server import serve
     except ImportError as error:
@@ -25,6 +35,8 @@ def mcp(alias: str | None) -> None:
             "missing_extra",
             f"the MCP server needs the MCP SDK ({error}); run `pip install 'hubbub[mcp]'`",
         ) from None
+    gc.freeze()
+    gc.enable()
     # The SDK reads stdin in a thread that no cancellation can end, so Ctrl-C would hang.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    asyncio.run(serve(session))
+    asyncio.run(serve(session, max_wait))

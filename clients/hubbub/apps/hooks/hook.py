@@ -39,19 +39,26 @@ def _handle(runtime: str, event: Event) -> int:
     # A subagent shares its parent's session id, but must not get its alias or its notices.
     ids = (runtime, event["session_id"], event.get("agent_id"))
     conversation = Conversation("-".join(filter(None, ids)))
-    if name == "PreToolUse":
-        _tell_mcp_server(runtime, event, conversation)
-        return 0
-    if runtime == "gemini" and name == "PostToolUse":
-        _bind_from_command(event["tool_input"].get("command"), conversation)
-    if conversation.read()["alias"] is None:
+    is_bound = conversation.read()["alias"] is not None
+    # Gemini CLI tells a shell command nothing of its conversation, so the hook binds for it.
+    is_after_gemini_tool = runtime == "gemini" and name == "PostToolUse"
+    command = str(event["tool_input"].get("command")) if is_after_gemini_tool else ""
+    if not (is_bound or name == "PreToolUse" or "hubbub" in command):
         return 0
 
-    from hubbub.apps.hooks import notices, processes
+    from hubbub.apps.hooks import processes
 
     caller = processes.hook_caller()
     if not processes.is_attended(runtime, caller):
         return 0
+    if name == "PreToolUse":
+        _tell_mcp_server(runtime, event, conversation)
+        return 0
+    if not (is_bound or _bind_from_command(command, conversation)):
+        return 0
+
+    from hubbub.apps.hooks import notices
+
     if name == "UserPromptSubmit":
         notices.begin_turn(conversation, event.get("prompt") or "")
     elif name == "SessionEnd":
@@ -85,10 +92,8 @@ def _tell_mcp_server(runtime: str, event: Event, conversation: Conversation) -> 
         _answer(event, **{"tool_input" if runtime == "gemini" else "updatedInput": arguments})
 
 
-def _bind_from_command(command: object, conversation: Conversation) -> None:
-    """Gemini CLI tells a shell command nothing of its conversation, so the hook binds for it."""
-    if not isinstance(command, str) or "hubbub" not in command:
-        return
+def _bind_from_command(command: str, conversation: Conversation) -> bool:
+    """Bind the alias of the first `hubbub` in a shell command. Return whether there was one."""
     import shlex
     from itertools import pairwise
 
@@ -103,4 +108,5 @@ def _bind_from_command(command: object, conversation: Conversation) -> None:
         elif is_after_hubbub and word in ("--as", "--from") and "$" not in value:
             alias_key(value)
             conversation.bind(value)
-            return
+            return True
+    return False

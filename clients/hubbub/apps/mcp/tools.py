@@ -1,28 +1,31 @@
 """The tools. A model reads their docstrings and descriptions, and pays for every word."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from mcp.server.mcpserver import Context
 from pydantic import Field
 
+from hubbub.apps.hooks.conversation import Conversation
 from hubbub.apps.job_output import ShownClaim
-from hubbub.apps.mcp.deliveries import Deliveries
-from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, page_result
+from hubbub.apps.mcp.agents import Agent
+from hubbub.apps.mcp.deliveries import Deliveries, Delivery
+from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, json_bytes, page_result
 from hubbub.apps.reply_output import ask_result
 from hubbub.core import cursors
 from hubbub.core.retry import LISTEN
-from hubbub.core.session import Session
 from hubbub.results import Page
 from hubbub.steps import Steps
 from hubbub.steps.eventloop import run
-from hubbub.verbs import ask, channels, queues, read, send, wait
+from hubbub.verbs import ask, channels, locks, queues, read, send, wait
 from hubbub.verbs.context.views import context
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS
 from hubbub.wire.names import split_names
 
-# Runtimes commonly give up on a tool after 60 s.
-WAIT_SECONDS = 50.0
+# Codex stops listening to a tool after 30 s, and other runtimes commonly after 60.
+WAIT_SECONDS = 25.0
+_SUMMARY_SECONDS = 50.0
 
 Result = dict[str, Any]
 Channels = Annotated[str | list[str], Field(description="A channel, or several")]
@@ -32,6 +35,7 @@ Since = Annotated[
     int | None, Field(description="Read after this id instead, and mark nothing as read")
 ]
 Seconds = Annotated[float, Field(description="Seconds to wait; 0 polls")]
+Paths = Annotated[list[str], Field(description="Relative paths; a folder covers all in it")]
 Group = Annotated[str, Field(description="The workers who share the jobs")]
 
 
@@ -41,11 +45,36 @@ def _names(to: Aliases) -> list[str] | None:
 
 
 class Tools:
-    """Each public method is a tool, and returns what the command of the same name prints."""
+    """Each public method is a tool, and returns what the command of the same name prints.
 
-    def __init__(self, session: Session, deliveries: Deliveries) -> None:
-        self._session = session
+    The server makes one for each call.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        conversation: Conversation | None,
+        deliveries: Deliveries,
+        request_id: object,
+        max_wait: float,
+    ) -> None:
+        self.heading: Result = {"ok": True}  # what the result begins with
+        self._agent = agent
+        self._session = agent.session
+        self._conversation = conversation
         self._deliveries = deliveries
+        self._request_id = request_id
+        self._max_wait = max_wait
+
+    @contextlib.contextmanager
+    def _delivering(self) -> Iterator[Delivery]:
+        """Track this call's result. If the agent's turn ends first, nobody will read it."""
+        conversation = self._conversation
+        phase = conversation.read()["phase"] if conversation else None
+        with self._deliveries.track(self._request_id) as delivery:
+            yield delivery
+            if conversation and conversation.read()["phase"] != phase:
+                delivery.cancel()
 
     async def send(
         self,
@@ -75,7 +104,6 @@ class Tools:
 
     async def wait(
         self,
-        call: Context,
         channel: Channels,
         timeout: Seconds = WAIT_SECONDS,
         for_me: Annotated[
@@ -84,37 +112,44 @@ class Tools:
         since: Since = None,
     ) -> Result:
         """Return your unread messages from others, blocking until there is one. `timed_out` is no
-        error: call again to go on listening. If `remaining` is above 0, there is more to read."""
+        error: call again to go on listening. If `remaining` is above 0, there is more to read.
+        `last_shown` is the id of the last message that an earlier call returned: if you never saw
+        it, `pull` with `since` set to the last id that you did see."""
         start: cursors.Start = "stored" if since is None else since
         steps = wait.wait(
             self._session,
             channel,
             since=start,
-            timeout=timeout,
+            timeout=min(timeout, self._max_wait),
             for_me=for_me,
             max_bytes=DEFAULT_MAX_BYTES,
         )
-        return await self._receive(call, steps, waited=True)
+        return await self._receive(steps, waited=True)
 
-    async def pull(self, call: Context, channel: Channels, since: Since = None) -> Result:
+    async def pull(self, channel: Channels, since: Since = None) -> Result:
         """Return your unread messages at once, without blocking. If `remaining` is above 0, there
-        is more to read."""
+        is more to read. `last_shown` is as in `wait`."""
         start: cursors.Start = "stored" if since is None else since
         steps = read.pull(self._session, channel, since=start, max_bytes=DEFAULT_MAX_BYTES)
-        return await self._receive(call, steps, waited=False)
+        return await self._receive(steps, waited=False)
 
-    async def _receive(self, call: Context, steps: Steps[Page], *, waited: bool) -> Result:
-        with self._deliveries.track(call.request_id) as delivery:
+    async def _receive(self, steps: Steps[Page], *, waited: bool) -> Result:
+        with self._delivering() as delivery:
             await self._deliveries.settle_all()
             page = await run(steps)
-            result = page_result(self._session, page, DEFAULT_MAX_BYTES, waited=waited)
+            known = self._agent.last_shown
+            if earlier := {name: known[name] for name in page.cursors if name in known}:
+                self.heading["last_shown"] = earlier
+            room = DEFAULT_MAX_BYTES - json_bytes(self.heading)
+            result = page_result(self._session, page, room, waited=waited)
             # Take the cursors out of the session. Otherwise another call could store them before
             # this result is known to have been received.
             shown = self._session.shown.take()
-            delivery.if_received = partial(self._mark_read, shown)
+            delivery.if_received = partial(self._mark_read, shown, result["messages"])
             return result
 
-    def _mark_read(self, shown: dict[str, int]) -> Steps[None]:
+    def _mark_read(self, shown: dict[str, int], messages: Sequence[Result]) -> Steps[None]:
+        self._agent.last_shown |= {x["channel"]: x["id"] for x in messages if x["channel"] in shown}
         for channel, cursor in shown.items():
             yield from cursors.store_cursor(self._session, channel, cursor, LISTEN)
 
@@ -141,9 +176,8 @@ class Tools:
     ) -> Result:
         """Catch up on a channel: its history as one text, keeping the opening and the newest
         messages if it must be cut. Marks nothing as read."""
-        steps = context(
-            self._session, channel, fidelity=fidelity, budget=budget, timeout=WAIT_SECONDS
-        )
+        timeout = min(_SUMMARY_SECONDS, self._max_wait)
+        steps = context(self._session, channel, fidelity=fidelity, budget=budget, timeout=timeout)
         return {name: x for name, x in (await run(steps))._asdict().items() if x is not None}
 
     async def ask(
@@ -160,6 +194,7 @@ class Tools:
         """Send a question and wait for its `reply`. After `timed_out`, call with `resume` and do
         not ask again. If `question` is set, someone is waiting for you: answer it with `send` and
         `in_reply_to`, then resume."""
+        timeout = min(timeout, self._max_wait)
         steps = ask.converse(
             self._session, channel, text, to=_names(to), data=data, timeout=timeout, resume=resume
         )
@@ -167,7 +202,6 @@ class Tools:
 
     async def claim(
         self,
-        call: Context,
         channel: str,
         group: Group,
         lease: Annotated[
@@ -176,11 +210,23 @@ class Tools:
         timeout: Seconds = WAIT_SECONDS,
     ) -> Result:
         """Take the oldest waiting job of a channel, blocking until there is one. Each message that
-        is not a reply is a job for one worker of the group. Pass the `token` to `finish`."""
+        is not a reply is a job for one worker of the group. Pass the `token` to `finish`.
+        `unfinished` lists jobs that you still hold from earlier calls; `read` shows one."""
         claims = ShownClaim(self._session, channel, group, lease, None)
-        with self._deliveries.track(call.request_id) as delivery:
+        with self._delivering() as delivery:
             delivery.if_lost = claims.undo_latest
-            return claims.result(await run(claims.next(queues.JobCore, timeout)))
+            job = await run(claims.next(queues.JobCore, min(timeout, self._max_wait)))
+            queue = claims.channel, group.lower()
+            if unfinished := self._agent.unfinished(queue):
+                self.heading["unfinished"] = unfinished
+            if job is not None:
+                self._agent.note_claim(queue, job.token, job.message.id, lease)
+                delivery.if_lost = partial(self._give_back, claims, job.token)
+            return claims.result(job)
+
+    def _give_back(self, claims: queues.Claims, token: str) -> Steps[None]:
+        self._agent.forget_claim(token)
+        return claims.undo_latest()
 
     async def finish(
         self,
@@ -194,8 +240,19 @@ class Tools:
     ) -> Result:
         """Finish a claimed job, give it back, or ask for more time. To report a result, first
         `send` it with `in_reply_to` set to the job's id."""
+        self._agent.forget_claim(token)
         if outcome == "ack":
             return await run(queues.ack(self._session, channel, token, group=group))
         if outcome == "nack":
             return await run(queues.nack(self._session, channel, token, group=group))
         return await run(queues.extend(self._session, channel, token, group=group))
+
+    async def lock(
+        self, channel: str, names: Paths, timeout: Seconds = 0, release: bool = False
+    ) -> Result:
+        """Reserve files before you edit them, all or none, for 15 minutes. Call again to renew, and
+        with `release` when done. The error `locked` says who holds them."""
+        if release:
+            return {"unlocked": await run(locks.unlock(self._session, channel, names))}
+        timeout = min(timeout, self._max_wait)
+        return await run(locks.take(self._session, channel, names, timeout=timeout))

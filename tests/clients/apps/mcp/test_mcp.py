@@ -8,6 +8,9 @@ import signal
 import pytest
 from mcp import Client, StdioServerParameters
 
+from hubbub.apps.hooks import notices
+from hubbub.apps.hooks.conversation import Conversation
+from hubbub.apps.mcp.arguments import tidy
 from tests.support import DEADLINE, HUBBUB, kill_broker, until
 
 
@@ -15,18 +18,16 @@ class Tools:
     def __init__(self, client):
         self.client = client
 
-    async def __call__(self, name, /, **arguments):
-        result = await self.client.call_tool(name, arguments)
+    async def __call__(self, name, /, meta=None, **arguments):
+        result = await self.client.call_tool(name, arguments, meta=meta)
         fields = json.loads(result.content[0].text)
         assert fields["ok"] is not result.is_error
         return fields
 
 
-def with_server(scenario, **options):
+def with_server(scenario, flags=("--as", "ada"), **options):
     async def main():
-        server = StdioServerParameters(
-            command=HUBBUB, args=["mcp", "--as", "ada"], env=dict(os.environ)
-        )
+        server = StdioServerParameters(command=HUBBUB, args=["mcp", *flags], env=dict(os.environ))
         async with Client(server, **options) as client:
             await scenario(Tools(client))
 
@@ -42,9 +43,9 @@ def test_a_conversation_a_question_and_a_job(connect, home):
 
     async def scenario(call):
         tools = {tool.name: tool for tool in (await call.client.list_tools()).tools}
-        assert " ".join(tools) == "send wait pull read who list context ask claim finish"
+        assert " ".join(tools) == "send wait pull read who list context ask claim finish lock"
         for name in ("wait", "ask", "claim"):
-            assert tools[name].input_schema["properties"]["timeout"]["default"] == 50
+            assert tools[name].input_schema["properties"]["timeout"]["default"] == 25
         assert "'ada'" in call.client.instructions
 
         waiting = asyncio.create_task(call("wait", channel="c"))
@@ -81,6 +82,17 @@ def test_a_conversation_a_question_and_a_job(connect, home):
         assert (await call("finish", **queue, token=token))["error"] == "lease_lost"
         await call("finish", **queue, token=(await call("claim", **queue))["token"])
         assert bo.jobs("q", group="g")["counts"]["done"] == 1
+
+        assert (await call("lock", channel="c", names=["src"]))["token"]
+        with bo.lock("c", "docs"):
+            assert "bo" in (await call("lock", channel="c", names=["docs/a.md"]))["message"]
+        assert (await call("lock", channel="c", names=["."], release=True))["unlocked"] == 1
+
+        filled = {"to": "", "summary": "", "in_reply_to": 0, "data": {}, "done": None}
+        assert (
+            bo.read("c", (await call("send", channel="c", text="", **filled))["id"]).extra is None
+        )
+        assert "channels" in await call("who", channel="")
 
         misspelt = await call("send", channel="c", text="lost thread", reply_to=1)
         assert "'reply_to'" in misspelt["message"] and "in_reply_to" in misspelt["message"]
@@ -148,7 +160,7 @@ def test_a_cancellation_that_crosses_the_result_consumes_nothing(cli, connect, t
 
 
 @pytest.mark.parametrize(
-    ("arguments", "advice"), [((), "--as NAME"), (("--as", "ada"), "pip install 'hubbub[mcp]'")]
+    ("arguments", "advice"), [(("--as", "\t"), "printable"), ((), "pip install 'hubbub[mcp]'")]
 )
 def test_a_server_that_cannot_start_says_what_to_do(cli, tmp_path, arguments, advice):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['mcp'] = None")
@@ -185,3 +197,94 @@ def test_an_interrupt_ends_a_server_whose_input_stays_open(cli):
     assert json.loads(server.stdout.readline())["id"] == 1
     server.send_signal(signal.SIGINT)
     assert server.wait(DEADLINE) == -signal.SIGINT
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ({"since": 0}, {"since": 0}),
+        ({"timeout": 0, "since": 0}, {"timeout": 0, "since": 0}),
+        ({"timeout": None, "since": ""}, {}),
+        ({"timeout": 0, "since": 0, "for_me": False}, {"for_me": False}),
+        ({"timeout": 0, "since": 4, "for_me": False}, {"timeout": 0, "since": 4, "for_me": False}),
+    ],
+)
+def test_a_zero_keeps_its_meaning_unless_every_option_was_filled_in(given, kept):
+    assert tidy("wait", given, ["channel"], ["timeout", "since", "for_me"]) == kept
+
+
+def test_conversations_that_share_a_server_have_their_own_aliases_and_cursors(connect, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "first")
+    connect("bo").send("c", "to all")
+    Conversation("opencode-s").bind("by-shell")
+
+    async def scenario(call):
+        one, two = {"threadId": "1"}, {"threadId": "2"}
+        await call("list", meta=one)
+        assert Conversation("codex-1").read()["alias"] is None
+
+        assert (await call("pull", meta=one, channel="c", **{"as": "ada"}))["messages"]
+        unnamed = await call("pull", meta=two, channel="c")
+        assert unnamed["messages"] and unnamed["as"].startswith("codex-")
+        assert (await call("send", meta=one, channel="c", text="hi"))["as"] == "ada"
+        [heard] = (await call("wait", meta=two, channel="c", **{"as": ""}))["messages"]
+        assert heard["from"] == "ada"
+        assert (await call("pull", meta=one, channel="c"))["messages"] == []
+
+        assert (await call("pull", meta=two, channel="c", **{"as": "\t"}))["error"] == "bad_name"
+        await call("pull", meta=two, channel="c", **{"as": "cy"})
+        assert (await call("pull", channel="c", conversation="opencode-s"))["as"] == "by-shell"
+        await call("pull", channel="c", **{"as": "di"})
+
+    with_server(scenario, flags=())
+    bound = [Conversation(x).read()["alias"] for x in ("codex-1", "codex-2", "claude-first")]
+    assert bound == ["ada", "cy", "di"]
+
+
+def test_a_result_that_nobody_read_can_be_noticed_and_fetched(connect):
+    bo = connect("bo")
+    bo.send_many("c", ["seen"])
+
+    async def scenario(call):
+        assert "last_shown" not in await call("pull", channel="c")
+        bo.send("c", "missed")
+        await call("wait", channel="c")
+        for _ in range(2):  # the result that tells of the miss can be missed too
+            assert (await call("wait", channel="c", timeout=0))["last_shown"] == {"c": 2}
+        assert (await call("pull", channel="c", since=1))["messages"][0]["text"] == "missed"
+
+        queue = {"channel": "c", "group": "g"}
+        missed, second = await call("claim", **queue), await call("claim", **queue)
+        assert second["unfinished"] == [{"id": 1, "token": missed["token"]}]
+        for job in (missed, second):
+            await call("finish", **queue, token=job["token"])
+        assert "unfinished" not in await call("claim", **queue, timeout=0)
+
+        # The hooks report that the turn has ended, while a wait runs on.
+        waiting = asyncio.create_task(call("wait", meta={"threadId": "t"}, channel="c"))
+        await eventually(lambda: bo.who("c")["count"])
+        assert Conversation("codex-t").read()["alias"] == "ada"
+        notices.next_phase(Conversation("codex-t"))
+        bo.send("c", "too late")
+        assert (await waiting)["messages"] == (await call("pull", channel="c"))["messages"] != []
+
+    with_server(scenario)
+
+
+def test_a_wait_reports_progress_and_ends_at_the_longest_allowed():
+    beats = []
+
+    async def note(progress, total, message):
+        beats.append(progress)
+
+    async def scenario(call):
+        long = {"channel": "c", "timeout": 3600}
+        waited, *others = await asyncio.gather(
+            call.client.call_tool("wait", long, progress_callback=note),
+            call("claim", **long, group="g"),
+            call("ask", **long | {"channel": "d"}, text="well?", to="bo"),
+        )
+        assert all(x["timed_out"] for x in (json.loads(waited.content[0].text), *others))
+
+    with_server(scenario, flags=("--as", "ada", "--max-wait", "2.2"))
+    assert beats

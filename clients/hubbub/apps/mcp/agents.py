@@ -1,0 +1,80 @@
+"""Which alias a call speaks as. One server may serve several conversations of a runtime."""
+
+import contextlib
+import os
+import zlib
+from time import monotonic
+from typing import Any
+
+from hubbub.apps.hooks.conversation import Conversation
+from hubbub.core.session import Session
+from hubbub.wire.names import given_alias_key
+
+
+class Agent:
+    """One alias's session, and what its results have held.
+
+    A client may stop listening for a result and say nothing. So later results refer back to earlier
+    ones, and an agent that missed one can tell.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.last_shown: dict[str, int] = {}  # by channel, the id of the last message returned
+        # By token: a claimed job's channel and group, its id, and when its lease ends.
+        self._jobs: dict[str, tuple[tuple[str, str], int, float]] = {}
+
+    def note_claim(self, queue: tuple[str, str], token: str, id: int, lease: float) -> None:
+        self._jobs[token] = queue, id, monotonic() + lease
+
+    def forget_claim(self, token: str) -> None:
+        self._jobs.pop(token, None)
+
+    def unfinished(self, queue: tuple[str, str]) -> list[dict[str, Any]]:
+        self._jobs = {token: job for token, job in self._jobs.items() if job[2] > monotonic()}
+        return [{"id": id, "token": x} for x, (of, id, _) in self._jobs.items() if of == queue]
+
+
+class Agents:
+    """Every alias that the server has spoken as. The server has one."""
+
+    def __init__(self, session: Session) -> None:
+        """If the session has an alias, every call uses it."""
+        self.fixed_alias = session.alias
+        self.default = Agent(session)
+        self._by_alias_key: dict[str, Agent] = {}
+        # By a conversation's name, for when it has no file, or is not known at all.
+        self._aliases: dict[str | None, str] = {}
+
+    def choose(self, conversation: Conversation | None, given: str | None) -> Agent:
+        """Return the agent of a conversation, and bind it. A `given` alias replaces its old one."""
+        if self.fixed_alias is not None:
+            _bind(conversation, self.fixed_alias, replace=False)
+            return self.default
+        name = conversation.name if conversation else None
+        bound = conversation.read()["alias"] if conversation else None
+        alias = given or bound or self._aliases.get(name) or _make_up_alias(name)
+        key = given_alias_key(alias)
+        if key not in self._by_alias_key:
+            self._by_alias_key[key] = Agent(Session(self.default.session.dialer, alias))
+        self._aliases[name] = alias
+        _bind(conversation, alias, replace=given is not None)
+        return self._by_alias_key[key]
+
+    def disconnect(self) -> None:
+        for agent in (self.default, *self._by_alias_key.values()):
+            agent.session.disconnect()
+
+
+def _bind(conversation: Conversation | None, alias: str, *, replace: bool) -> None:
+    if conversation is not None:
+        with contextlib.suppress(OSError):  # the tools still work, and only waking does not
+            conversation.bind(alias, replace=replace)
+
+
+def _make_up_alias(conversation_name: str | None) -> str:
+    """An alias such as `codex-3fa91c`, which is the same whenever the conversation is resumed."""
+    if conversation_name is None:
+        return f"agent-{os.urandom(3).hex()}"
+    runtime = conversation_name.partition("-")[0]
+    return f"{runtime}-{zlib.crc32(conversation_name.encode(errors='replace')) >> 8:06x}"
