@@ -21,7 +21,7 @@ LAYERS = {
         __main__ cli sharing
         apps
         __init__
-        aio
+        aio testing
         blocking
         verbs
         core

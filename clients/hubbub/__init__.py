@@ -18,7 +18,7 @@ from hubbub.errors import (
 from hubbub.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from hubbub import aio, dicts
+    from hubbub import aio, dicts, testing
     from hubbub.blocking import Client, Job, Lock, Subscription, connect
     from hubbub.message import Gap, Message
     from hubbub.results import Entry, Page, Receipt
@@ -46,6 +46,7 @@ __all__ = [
     "aio",
     "connect",
     "dicts",
+    "testing",
 ]
 
 _MODULE_OF = {
@@ -66,7 +67,7 @@ _MODULE_OF = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("aio", "dicts"):
+        if name in ("aio", "dicts", "testing"):
             return import_module(f"hubbub.{name}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'hubbub' has no attribute {name!r}")

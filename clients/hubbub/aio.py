@@ -466,6 +466,7 @@ class Client:
         summarizer: str | Callable[[str], str | Awaitable[str]] | None = None,
         timeout: float = SUMMARY_TIMEOUT_SECONDS,
         refresh: bool = False,
+        mark_read: bool = False,
     ) -> Context:
         """Return a channel, up to the id `upto`, as prompt text of at most `budget` bytes of UTF-8.
 
@@ -480,6 +481,7 @@ class Client:
             summarizer=summarizer,
             timeout=timeout,
             refresh=refresh,
+            mark_read=mark_read,
         )
         return await run(steps)
 
@@ -939,6 +941,7 @@ def connect(
     url: str | None = None,
     credentials: str | os.PathLike[str] | None = None,
     autostart: bool = True,
+    encode: Callable[[Any], Any] | None = None,
 ) -> Opening[Client]:
     """Connect as `alias`, which a client that only reads may leave out, and return the client.
 
@@ -946,8 +949,11 @@ def connect(
 
     The broker is that of `home` (default: HUBBUB_HOME, else ~/.hubbub), and is started if need be
     unless `autostart` is off. With `url` and `credentials` it is one on another machine.
+
+    `encode` is called with each object in a `data` or a shared value that msgpack cannot pack, and
+    returns what to store in its place.
     """
     steps = admin.open_session(
-        alias, home=home, url=url, credentials=credentials, autostart=autostart
+        alias, home=home, url=url, credentials=credentials, autostart=autostart, encode=encode
     )
     return Opening(_connect(steps))

@@ -434,6 +434,7 @@ class Client:
         summarizer: str | Callable[[str], str | Awaitable[str]] | None = None,
         timeout: float = SUMMARY_TIMEOUT_SECONDS,
         refresh: bool = False,
+        mark_read: bool = False,
     ) -> Context:
         """Return a channel, up to the id `upto`, as prompt text of at most `budget` bytes of UTF-8.
 
@@ -442,7 +443,8 @@ class Client:
         `fidelity` is "full", "compact", "summary" or "fresh". A summary is written by `summarizer`
         (default: HUBBUB_SUMMARIZER), a shell command or a function from prompt to answer. If that
         gives none within `timeout` seconds, the result is compact and its `fallback` says why.
-        `refresh` writes the summary anew instead of extending the cached one.
+        `refresh` writes the summary anew instead of extending the cached one. `mark_read` counts
+        what is returned as read, so that the next `wait` or `pull` begins after it.
         """
         steps = views.context(
             self._session,
@@ -453,6 +455,7 @@ class Client:
             summarizer=summarizer,
             timeout=timeout,
             refresh=refresh,
+            mark_read=mark_read,
         )
         return run(steps)
 
@@ -937,6 +940,7 @@ def connect(
     url: str | None = None,
     credentials: str | os.PathLike[str] | None = None,
     autostart: bool = True,
+    encode: Callable[[Any], Any] | None = None,
 ) -> Client:
     """Connect as `alias`, which a client that only reads may leave out, and return the client.
 
@@ -944,8 +948,11 @@ def connect(
 
     The broker is that of `home` (default: HUBBUB_HOME, else ~/.hubbub), and is started if need be
     unless `autostart` is off. With `url` and `credentials` it is one on another machine.
+
+    `encode` is called with each object in a `data` or a shared value that msgpack cannot pack, and
+    returns what to store in its place.
     """
     steps = admin.open_session(
-        alias, home=home, url=url, credentials=credentials, autostart=autostart
+        alias, home=home, url=url, credentials=credentials, autostart=autostart, encode=encode
     )
     return Client(run(steps))

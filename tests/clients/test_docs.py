@@ -11,6 +11,7 @@ from tests.harness import output_of
 
 DOCS = Path(__file__).parents[2] / "docs"
 PYTHON = (DOCS / "python.md").read_text(encoding="utf-8")
+STATE = (DOCS / "state.md").read_text(encoding="utf-8")
 PROTOCOL = (DOCS / "protocol.md").read_text(encoding="utf-8")
 
 
@@ -21,7 +22,7 @@ def examples(page):
 
 
 def test_the_library_s_examples_run(python):
-    for example in examples(PYTHON):
+    for example in examples(PYTHON) + examples(STATE):
         output_of(python(example))
 
 

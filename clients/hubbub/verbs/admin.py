@@ -2,11 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from hubbub.core import cursors
 from hubbub.core.arguments import file_path
+from hubbub.core.requests import make_plain
 from hubbub.core.retry import WRITE, WRITE_ONCE
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Refused, bad_request
@@ -23,6 +25,7 @@ def open_session(
     url: str | None = None,
     credentials: str | os.PathLike[str] | None = None,
     autostart: bool = True,
+    encode: Callable[[Any], Any] | None = None,
 ) -> Steps[Session]:
     """Connect as `alias`, which a client that only reads may leave out.
 
@@ -31,9 +34,13 @@ def open_session(
     """
     if url is not None and not isinstance(url, str):
         raise bad_request(f"url must be text, not {type(url).__name__}")
+    if encode is not None and not callable(encode):
+        raise bad_request(f"encode must be a function, not {type(encode).__name__}")
     home = None if home is None else file_path("home", home)
     credentials = None if credentials is None else file_path("credentials", credentials)
     session = Session(choose_dialer(home, url, credentials, autostart=autostart), alias)
+    if encode is not None:
+        session.encode = partial(make_plain, encode)
     session.dialer.broker_version = (yield from info(session))["version"]
     if warning := session.dialer.older_broker_warning():
         import logging  # too slow to load with every client

@@ -170,6 +170,8 @@ def converse(
     else:
         if text is None and data is None:
             raise bad_request("a question needs a text or data")
+        if session.encode is not None:
+            data = session.encode(data)
         extra = make_extra(text or "", data, to=to) or {}
         extra["ask"] = True
     replies = Replies(session, channel)

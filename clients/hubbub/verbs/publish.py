@@ -23,6 +23,8 @@ def publish(
     """Send a message without waiting for its id. `flush` or `close` confirms that it is stored."""
     if session.closed:
         raise closed("client")
+    if session.encode is not None:
+        data = session.encode(data)
     extra = make_extra(text, data, in_reply_to, to, summary)
     arguments = {"texts": [text]} if extra is None else {"texts": [text], "extras": [extra]}
     publisher = session.publisher or session.start_publisher()

@@ -40,6 +40,8 @@ def send(
     else has written after the stored cursor or after that id. `verbose` fills `Receipt.aliases`.
     """
     arguments: dict[str, Any] = {"texts": [text]}
+    if session.encode is not None:
+        data = session.encode(data)
     extra = make_extra(text, data, in_reply_to, to, summary, done, human)
     if delay is not None and (milliseconds := delay_ms("delay", delay)):
         extra = {**(extra or {}), "delay_ms": milliseconds}
@@ -79,8 +81,11 @@ def usual_arguments(
         or type(text) is not str
         or "@" in text
         or "\uff20" in text
-    ) and (extra := make_extra(text, data, in_reply_to, to)) is not None:
-        arguments["extras"] = [extra]
+    ):
+        if session.encode is not None:
+            data = session.encode(data)
+        if (extra := make_extra(text, data, in_reply_to, to)) is not None:
+            arguments["extras"] = [extra]
     return arguments
 
 
@@ -101,6 +106,8 @@ def send_many(
         data = as_list("data", data, expected)
         if len(data) != len(texts):
             raise bad_request(f"there are {len(texts)} texts but {len(data)} data values")
+        if session.encode is not None:
+            data = list(map(session.encode, data))
     arguments: dict[str, Any] = {"texts": texts}
     if data is not None or _may_mention(texts):
         values = [None] * len(texts) if data is None else data

@@ -78,7 +78,10 @@ def check_data(value: object, depth: int = 1) -> None:
     elif isinstance(value, list | tuple) and not isinstance(value, msgpack.ExtType):
         children = value
     else:
-        raise bad_request(f"data cannot hold a value of type {type(value).__name__}")
+        raise bad_request(
+            f"data cannot hold a value of type {type(value).__name__}; "
+            "connect(encode=function) can convert it"
+        )
     if depth > MAX_DATA_DEPTH:
         raise too_large("data", depth, MAX_DATA_DEPTH, "or more levels of nesting")
     for child in children:

@@ -131,7 +131,8 @@ def test_nil_stands_for_any_optional_argument(dial, hub, channel):
         """Each call gets a channel of its own, so that one cannot change the next."""
         hub.send(name := uuid.uuid4().hex, "text")
         fresh = {"channel": name, "channels": {name: 0}, "token": token}
-        socket.send(request(verb, **arguments | {x: fresh[x] for x in arguments.keys() & fresh}))
+        fresh = {x: value for x, value in fresh.items() if arguments.get(x) is not None}
+        socket.send(request(verb, **arguments | fresh))
         error, result = reply(socket)
         return error and error["code"], type(result)
 

@@ -2,9 +2,10 @@
 
 import click
 
-from hubbub.apps.cli.common import connect, examples
+from hubbub.apps.cli.common import alias_option, connect, examples
 from hubbub.apps.cli.output import escape_controls, note, succeed, write
 from hubbub.apps.cli.values import ID, POSITIVE_SIZE, SECONDS
+from hubbub.core import cursors
 from hubbub.steps import run
 from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, FIDELITIES, SUMMARY_TIMEOUT_SECONDS
 
@@ -26,6 +27,7 @@ summarizer_option = click.option(
 @click.command(
     epilog=examples(
         "hubbub context advice --fidelity compact --budget 8000",
+        "hubbub context advice --as tycho --mark-read",
         'hubbub context advice --fidelity summary --summarizer "claude -p"',
     )
 )
@@ -49,6 +51,10 @@ summarizer_option = click.option(
     help="How long the summarizer may take.",
 )
 @click.option("--refresh", is_flag=True, help="Write the summary anew, ignoring the cached one.")
+@alias_option
+@click.option(
+    "--mark-read", is_flag=True, help="Move your cursor past this, so that `wait` gives only news."
+)
 @click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, which also says what was omitted."
 )
@@ -60,6 +66,8 @@ def context(
     summarizer: str | None,
     timeout: float,
     refresh: bool,
+    alias: str | None,
+    mark_read: bool,
     as_json: bool,
 ) -> None:
     """Print a channel as text for a prompt, to catch up on it.
@@ -68,9 +76,10 @@ def context(
     """
     from hubbub.verbs.context import views
 
+    session = connect(alias)
     result = run(
         views.context(
-            connect(),
+            session,
             channel,
             fidelity=fidelity,
             budget=budget,
@@ -78,6 +87,7 @@ def context(
             summarizer=summarizer,
             timeout=timeout,
             refresh=refresh,
+            mark_read=mark_read,
             escape=str if as_json else escape_controls,
         )
     )
@@ -89,3 +99,4 @@ def context(
         succeed({name: value for name, value in result._asdict().items() if value is not None})
     else:
         write(result.text)
+    run(cursors.commit(session))

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import click
 
 import hubbub
-from hubbub.apps.cli.admin import stop_broker
 from hubbub.apps.cli.common import examples
 from hubbub.apps.cli.output import write
 from hubbub.apps.cli.pretty import render_message, render_remark
 from hubbub.home import Home
+from hubbub.verbs.stopping import stop_broker
 
 if TYPE_CHECKING:
     from subprocess import Popen

@@ -25,6 +25,7 @@ def context(
     summarizer: str | Callable[[str], str | Awaitable[str]] | None = None,
     timeout: float = SUMMARY_TIMEOUT_SECONDS,
     refresh: bool = False,
+    mark_read: bool = False,
     escape: Callable[[str], str] = str,
 ) -> Steps[Context]:
     """Render a channel, up to the id `upto`, in at most `budget` bytes of UTF-8.
@@ -34,11 +35,37 @@ def context(
     none within `timeout` seconds, the result is compact and its `fallback` says why. `refresh`
     writes the summary anew instead of extending the cached one. `escape` makes users' text safe
     where it will be shown, and is applied before the text is measured.
+
+    `mark_read` leaves the text's end in `Session.shown`, as a read does. So the stored cursor moves
+    with the next read, `commit` or clean close, by when the caller has dealt with the text.
     """
     channel, fidelity = channel_name(channel), str(fidelity).lower()
     _check(fidelity, budget, upto, timeout)
+    if mark_read:
+        session.require_alias()
     head = (yield from describe(session, channel))["last_id"]
     upto = head if upto is None else min(upto, head)
+    result = yield from _render(
+        session, channel, fidelity, budget, upto, summarizer, timeout, refresh, escape
+    )
+    if mark_read and result.text:
+        # Newer messages than any that were shown stay unread.
+        end = next((first - 1 for first, last in result.omitted if last >= upto), upto)
+        session.shown[channel] = max(end, session.shown.get(channel, 0))
+    return result
+
+
+def _render(
+    session: Session,
+    channel: str,
+    fidelity: str,
+    budget: int,
+    upto: int,
+    summarizer: str | Callable[[str], str | Awaitable[str]] | None,
+    timeout: float,
+    refresh: bool,
+    escape: Callable[[str], str],
+) -> Steps[Context]:
     if fidelity == "fresh":
         return Context("", fidelity, None, [], [])
     style, fallback = Style(fidelity != "full", escape), None
