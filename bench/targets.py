@@ -91,6 +91,8 @@ TARGETS = (
     _rate("Replay, written one at a time", "replay-singles", limit=1.5, aim=3),
     _rate("Claim and ack, 1 worker", "jobs-1", limit=1.1, aim=1.5),
     _rate("Claim and ack, 8 workers", "jobs-8", limit=0.9, aim=1.2),
+    _latency("Uncontended lock and unlock", "lock", limit=1),
+    _latency("Conditional put", "put", limit=1),
     _against_itself("Latency, 1,000 idle subscribers", "crowd", "p50_us", 1.2, "no-crowd"),
     _against_itself("Long channel, latency", "long-channel", "p50_us", 1.2, "empty-channel"),
     _against_itself("Long channel, read by id", "long-channel", "read_p50_us", 2, "short-channel"),

@@ -15,6 +15,7 @@ from bench.messages import Body, numbered_texts
 from bench.server import Server
 
 JOB_LEASE_S = 60
+LOCK_LEASE_S = 30
 # How long a worker waits before it takes the queue to be empty. This wait is never timed.
 EMPTY_QUEUE_WAIT_S = 0.25
 
@@ -58,6 +59,25 @@ class Worker(ABC):
     @abstractmethod
     async def next_job(self) -> Body | None:
         """Acknowledge the job that is held, if any, and claim another. None if there is none."""
+
+
+class State(ABC):
+    """One agent's use of the locks and values of a channel."""
+
+    @abstractmethod
+    async def lock(self, name: str) -> bool:
+        """Take a lock under a lease, without waiting. Return whether it was free."""
+
+    @abstractmethod
+    async def unlock(self, name: str) -> None:
+        """Release the lock taken last, provided that it is still this agent's."""
+
+    @abstractmethod
+    async def put(self, name: str, body: Body, if_version: int) -> int:
+        """Return the new version, or 0 if the value was not at `if_version`. Missing is 0."""
+
+    @abstractmethod
+    async def get(self, name: str) -> Body | None: ...
 
 
 class Client(ABC):
@@ -113,6 +133,9 @@ class Client(ABC):
     async def count_unacknowledged(self, channel: str, group: str) -> int:
         """Ask the server how many jobs have been claimed and not finished."""
         raise NotImplementedError(f"{type(self).__name__} has no work queues")
+
+    async def state(self, channel: str) -> State:
+        raise NotImplementedError(f"{type(self).__name__} has no locks or shared state")
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from bench.server import Server
 from bench.systems.base import (
     EMPTY_QUEUE_WAIT_S,
     JOB_LEASE_S,
+    LOCK_LEASE_S,
     Client,
     Deployment,
     MessageId,
@@ -30,6 +31,7 @@ from bench.systems.base import (
     Reader,
     Reply,
     ReplyReader,
+    State,
     System,
     Worker,
 )
@@ -139,6 +141,9 @@ class BlockingClient(Client):
     async def count_unacknowledged(self, channel: str, group: str) -> int:
         return int(self._hub.jobs(channel, group=group)["counts"]["held"])
 
+    async def state(self, channel: str) -> State:
+        return ChannelState(self._hub, channel)
+
     def _subscription(
         self, channel: str, since: int | Literal["now", "stored"]
     ) -> hubbub.Subscription:
@@ -182,6 +187,36 @@ class JobWorker(Worker):
             self._held.ack()
         self._held = next(self._jobs, None)
         return None if self._held is None else self._held.message.text
+
+
+class ChannelState(State):
+    _held: hubbub.Lock
+
+    def __init__(self, hub: hubbub.Client, channel: str) -> None:
+        self._hub = hub
+        self._channel = channel
+
+    async def lock(self, name: str) -> bool:
+        try:
+            self._held = self._hub.lock(self._channel, name, LOCK_LEASE_S, timeout=0)
+        except hubbub.Refused as refusal:
+            if refusal.code != "locked":
+                raise
+            return False
+        return True
+
+    async def unlock(self, name: str) -> None:
+        self._held.release()
+
+    async def put(self, name: str, body: Body, if_version: int) -> int:
+        try:
+            return self._hub.put(self._channel, name, body, if_version).version
+        except hubbub.Conflict:
+            return 0
+
+    async def get(self, name: str) -> Body | None:
+        entry = self._hub.get(self._channel, name)
+        return None if entry is None else entry.value
 
 
 class AsyncioClient(Client):

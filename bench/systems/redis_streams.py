@@ -7,8 +7,13 @@ read), and speaks RESP2. A batch is a pipeline without MULTI, and readers take w
 a page at a time. A worker acknowledges and claims with one script, which costs redis-py less than
 a pipeline or two commands. A reply has two more fields: its data as msgpack, and its parent's id,
 which the server does not check. Every reader uses XREAD, so none pays for a stored cursor.
+
+A lock is SET with NX and PX, and a script that deletes the key if it still holds the owner's random
+token. It has no fencing token and no renewal. A conditional put is one script on a hash, which is
+one round trip where WATCH and MULTI would take three.
 """
 
+import os
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -27,6 +32,7 @@ from bench.errors import Unavailable
 from bench.messages import Body
 from bench.server import Server, find_program, is_listening, program_version
 from bench.systems.base import (
+    LOCK_LEASE_S,
     Client,
     Deployment,
     MessageId,
@@ -34,6 +40,7 @@ from bench.systems.base import (
     Reader,
     Reply,
     ReplyReader,
+    State,
     System,
     Worker,
 )
@@ -55,6 +62,16 @@ local reply = redis.call('XREADGROUP', 'GROUP', group, worker, 'COUNT', 1, 'STRE
 if not reply then return {''} end
 local job = reply[1][2][1]
 return {job[1], job[2][2]}
+"""
+UNLOCK_SCRIPT = """
+if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end
+return 0
+"""
+PUT_SCRIPT = """
+if (redis.call('HGET', KEYS[1], 'version') or '0') ~= ARGV[1] then return 0 end
+local version = ARGV[1] + 1
+redis.call('HSET', KEYS[1], 'version', version, 'value', ARGV[2])
+return version
 """
 
 
@@ -146,6 +163,9 @@ class BlockingClient(Client):
         summary: Any = self._redis.xpending(channel, group)
         return int(summary["pending"])
 
+    async def state(self, channel: str) -> State:
+        return KeyState(self._redis, channel)
+
 
 class AsyncioClient(Client):
     def __init__(self, connection: redis.asyncio.Redis) -> None:
@@ -224,3 +244,25 @@ class GroupWorker(Worker):
     async def next_job(self) -> Body | None:
         self._held_id, *body = self._run(self._held_id)
         return body[0] if body else None
+
+
+class KeyState(State):
+    def __init__(self, connection: Any, channel: str) -> None:
+        self._redis = connection
+        self._prefix = f"{channel}:"
+        self._unlock = partial(connection.evalsha, connection.script_load(UNLOCK_SCRIPT), 1)
+        self._put = partial(connection.evalsha, connection.script_load(PUT_SCRIPT), 1)
+        self._token = b""
+
+    async def lock(self, name: str) -> bool:
+        self._token = token = os.urandom(16)
+        return bool(self._redis.set(self._prefix + name, token, nx=True, px=LOCK_LEASE_S * 1000))
+
+    async def unlock(self, name: str) -> None:
+        self._unlock(self._prefix + name, self._token)
+
+    async def put(self, name: str, body: Body, if_version: int) -> int:
+        return int(self._put(self._prefix + name, if_version, body))
+
+    async def get(self, name: str) -> Body | None:
+        return self._redis.hget(self._prefix + name, "value")

@@ -12,6 +12,7 @@ from bench.workloads.one_way import measure_one_way
 from bench.workloads.ping_pong import by_publish, by_stored_subscription, by_wait, measure_latency
 from bench.workloads.replay import prepare_replay
 from bench.workloads.replies import measure_replies
+from bench.workloads.state import measure_locks, measure_puts
 from bench.workloads.throughput import measure_throughput
 
 HUBBUB = ("hubbub",)
@@ -144,6 +145,10 @@ WORKLOADS: dict[str, list[Case]] = {
     "jobs": [
         Case("jobs-1", "Claim and ack, 1 worker", BROKERS, each_round(measure_jobs, workers=1)),
         Case("jobs-8", "Claim and ack, 8 workers", BROKERS, each_round(measure_jobs, workers=8)),
+    ],
+    "state": [
+        Case("lock", "Uncontended lock and unlock", HUBBUB_AND_REDIS, each_round(measure_locks)),
+        Case("put", "Conditional put", HUBBUB_AND_REDIS, each_round(measure_puts)),
     ],
     "crowd": [
         Case("no-crowd", "One-way latency, nobody else", HUBBUB, each_round(measure_latency)),

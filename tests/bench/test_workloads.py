@@ -43,6 +43,8 @@ DISTINCT_CASES = [
     "fan-out-batches",
     "paced-1000",
     "jobs-8",
+    "lock",
+    "put",
     "crowd",
     "short-channel",
     "idle",
@@ -256,3 +258,16 @@ def test_a_stall_does_not_move_when_later_messages_are_due(monkeypatch):
 
     assert asyncio.run(sending) == [0, 1, 2, 3]
     assert now == [3]
+
+
+@pytest.mark.parametrize(
+    ("case", "script", "failure"),
+    [("lock", "UNLOCK_SCRIPT", "had been released"), ("put", "PUT_SCRIPT", "exactly when")],
+)
+def test_a_lock_or_put_that_does_nothing_fails_the_trial(
+    case, script, failure, data_dir, monkeypatch
+):
+    require("redis-server")
+    monkeypatch.setattr(redis_streams, script, "return 1")
+    [series] = run([CASES[case]], {"redis": SYSTEMS["redis"]}, data_dir)
+    assert failure in series.failure
