@@ -37,7 +37,7 @@ _QUIET_SECONDS = 0.25
 QUICK_READER_SECONDS = 0.25
 _RECORD_START = 0x93
 # Small enough that the broker can hand a whole page to the socket, and go on.
-PAGE_BYTES = 96 << 10
+PAGE_BYTES = 144 << 10
 
 
 def deadline_after(timeout: float | None) -> float:

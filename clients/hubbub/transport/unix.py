@@ -9,6 +9,7 @@ import socket
 
 from hubbub.cores import peer_pid
 from hubbub.home import DIRECT
+from hubbub.memory import keep_freed_buffers
 from hubbub.steps import Poller, Steps
 from hubbub.steps.forks import reset_after_fork
 from hubbub.transport import Disconnected
@@ -20,6 +21,7 @@ _SOCKET_TYPES = {"verbs": b"DEALER", "publish": b"PUB", "subscribe": b"SUB"}
 
 class UnixLink:
     def __init__(self, connection: socket.socket) -> None:
+        keep_freed_buffers()
         self._socket = connection
         self._parser = zmtp.Parser()
         self._items = self._parser.items

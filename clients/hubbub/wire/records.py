@@ -33,6 +33,7 @@ BATCH_HEAD_BYTES = _BATCH_HEAD.size
 _RECORD_OVERHEAD = _RECORD_HEAD.size + SEAL_BYTES
 _BATCH_OVERHEAD = BATCH_HEAD_BYTES + SEAL_BYTES - 1  # the content's own array header is dropped
 _SMALLEST_RECORD = _RECORD_OVERHEAD + 1
+_LARGE_RECORD_BYTES = 8192
 
 # Reads (size, first_id, count, ts) of the batch at a position.
 batch_head = struct.Struct(">2xI2xQxIxQ").unpack_from
@@ -93,9 +94,19 @@ def unpack(records: bytes) -> Iterable[Any]:
     """Decode whole records one at a time, each to `[size, body, crc]`."""
     if records and int.from_bytes(records[2:6]) == len(records):  # just one, as is usual
         return (msgpack.unpackb(records),)
+    if stated_size(records, 0) > _LARGE_RECORD_BYTES:
+        return _unpack_in_place(memoryview(records))
     unpacker = msgpack.Unpacker(max_buffer_size=len(records))
     unpacker.feed(records)
     return iter(unpacker)
+
+
+def _unpack_in_place(records: memoryview) -> Iterator[Any]:
+    """An `Unpacker` would first copy all the bytes, which pays only when records are small."""
+    while records:
+        _, size = _RECORD_HEAD.unpack_from(records)
+        yield msgpack.unpackb(records[:size])
+        records = records[size:]
 
 
 def bodies(records: bytes) -> list[Any]:

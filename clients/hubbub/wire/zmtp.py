@@ -25,8 +25,9 @@ SOCKET_TYPE, HUBBUB_VERSION = b"Socket-Type", b"X-Hubbub-Version"
 MAX_ENVELOPE_FRAMES = 16
 MAX_ENVELOPE_FRAME_BYTES = 255
 _MAX_COMMAND_BYTES = 4096
-# How much to ask of a socket. Above this, malloc would map and unmap fresh pages for each read.
-READ_BYTES = 120_000
+# How much to ask of a socket: a whole page of a backlog. A reader calls `keep_freed_buffers`
+# first, or malloc would map and unmap fresh memory for each read.
+READ_BYTES = 200_000
 
 
 class ProtocolError(Exception):
