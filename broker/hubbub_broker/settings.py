@@ -8,7 +8,7 @@ from typing import Any
 
 from hubbub.errors import HubbubError, bad_request
 from hubbub.units import parse_bytes, parse_seconds
-from hubbub.wire.names import channel_name
+from hubbub.wire.patterns import name_or_pattern, patterns_over
 from hubbub.wire.remote import endpoints
 from hubbub_broker.log.retention import Retention
 
@@ -27,15 +27,22 @@ class Settings:
     channels: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def retention(self, channel: str) -> Retention:
-        """A limit in the channel's own table wins over the one for the whole broker."""
-        table = self.channels.get(channel, {})
+        table = self._table_of(channel)
         return Retention(
             table.get("retain_age", self.retain_age), table.get("retain_bytes", self.retain_bytes)
         )
 
     def turn_limit(self, channel: str) -> int:
-        limit: int = self.channels.get(channel, {}).get("max_turns", self.max_turns)
+        limit: int = self._table_of(channel).get("max_turns", self.max_turns)
         return limit
+
+    def _table_of(self, channel: str) -> dict[str, Any]:
+        """For each setting, the channel's own table wins, and then the narrowest pattern's."""
+        table: dict[str, Any] = {}
+        if self.channels:
+            for name in (channel, *patterns_over(channel)):
+                table = self.channels.get(name, {}) | table
+        return table
 
 
 def _turn_count(value: Any) -> int:
@@ -73,7 +80,7 @@ def _channel_tables(value: Any) -> dict[str, dict[str, Any]]:
         if not name:
             raise bad_request("write a table for each channel, as in [channels.builds]")
         try:
-            tables.setdefault(channel_name(name), {}).update(_parse(table, _CHANNEL_PARSERS))
+            tables.setdefault(name_or_pattern(name), {}).update(_parse(table, _CHANNEL_PARSERS))
         except HubbubError as error:
             raise bad_request(f"{name}: {error}") from None
     return tables

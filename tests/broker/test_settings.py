@@ -38,6 +38,21 @@ def test_settings_are_read_as_editors_save_them(load, how):
     assert load(WRITTEN, **how) == Settings("always", retain_age=2_592_000, channels=tables)
 
 
+def test_each_setting_comes_from_the_narrowest_table_that_has_it(load):
+    settings = load(
+        """
+        retain_age = 1
+        channels."run.42.keep".retain_age = 0
+        channels.run.42."*".retain_age = 3
+        channels."Run.*" = {retain_age = 2, retain_bytes = 20, max_turns = 7}
+        channels."*".retain_bytes = 10
+        """
+    )
+    expected = {"run": (1, 10), "run.41.a": (2, 20), "run.42.a.b": (3, 20), "run.42.keep": (0, 20)}
+    assert {name: settings.retention(name) for name in expected} == expected
+    assert [settings.turn_limit(name) for name in expected] == [0, 7, 7, 7]
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
@@ -53,6 +68,7 @@ def test_settings_are_read_as_editors_save_them(load, how):
         ('[channels]\nretain_age = "1d"', r"as in \[channels.builds\]"),
         ('[channel.a]\nretain_age = "1d"', "try channels"),
         ('[channels."a b"]\nretain_age = "1d"', "may hold only"),
+        ('[channels."run*"]\nretain_age = "1d"', "must be '.', or a name and"),
         ('[channels.a]\nretain_age = "soon"', "a: retain_age: 'soon' is not a duration"),
         ('[channels.a]\nfsync = "always"', "move it above the first table"),
     ],

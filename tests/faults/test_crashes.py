@@ -1,6 +1,6 @@
 import pytest
 
-from tests.soak import crashes
+from tests.soak import crashes, families
 from tests.soak.actors import BUSY
 
 
@@ -22,3 +22,7 @@ def test_random_kills_lose_double_and_reorder_nothing(tmp_path, fsync, kills):
     assert {"lost", "disagrees"} <= kinds(crashes.check(tmp_path, logs | {BUSY: without}))
     twice = [*log, victim._replace(id=len(log) + 1)]
     assert "doubled" in kinds(crashes.check(tmp_path, logs | {BUSY: twice}))
+    assert figures["family_channels"] and {"lost", "disagrees"} <= kinds(
+        families.check(tmp_path, {})
+    )
+    assert "stuck" in kinds(families.check(tmp_path, {"family.unseen": [victim._replace(id=1)]}))

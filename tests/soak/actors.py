@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import hubbub
-from tests.soak import recording
+from tests.soak import families, recording
 from tests.soak.recording import digest, record, text_of
 
 HUBBUB = str(Path(sys.executable).with_name("hubbub"))
@@ -194,7 +194,12 @@ READERS = {
     "wait-command": Role(wait_by_command, CALM, stored_cursor=True),
     "listen-command": Role(listen_by_command, CALM, stored_cursor=True),
 }
-ROLES = SENDERS | READERS
+FAMILY = {
+    families.SENDER: Role(families.send, families.PATTERN),
+    families.SUBSCRIBER: Role(families.subscribe, families.PATTERN, "zmq"),
+    families.WAITER: Role(families.wait, families.PATTERN, stored_cursor=True),
+}
+ROLES = SENDERS | READERS | FAMILY
 
 
 def main(folder, name, number, seed):

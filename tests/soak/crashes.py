@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import hubbub
-from tests.soak import history, recording
+from tests.soak import families, history, recording
 from tests.soak.actors import CHANNELS, READERS, ROLES, SENDERS
 from tests.support import DEADLINE, broker_pid, end_broker, is_alive, kill_broker, until
 
@@ -129,7 +129,7 @@ class Storm:
 
 
 def _stored(hub):
-    return sum(channel["message_count"] for channel in hub.list())
+    return sum(channel["message_count"] for channel in hub.list() if channel["name"] in CHANNELS)
 
 
 def _read_log(hub, channel):
@@ -179,24 +179,31 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
     home.mkdir(mode=0o700)
     # Some thirty segment rolls, whatever the size of the run.
     (home / "broker.toml").write_text(f'fsync = "{fsync}"\nsegment_bytes = {messages * 2}\n')
-    storm = Storm(folder, seed)
+    storm, senders = Storm(folder, seed), [*SENDERS, families.SENDER]
     try:
         try:
             storm.rage(kills, messages)
-            until(lambda: all(_has_acknowledgement(folder, name) for name in SENDERS))
+            until(lambda: all(_has_acknowledgement(folder, name) for name in senders))
         except (AssertionError, hubbub.HubbubError) as error:
             storm.faults.append(f"stalled: {error}")  # the clients' last output may say why
-        storm.kill_clients(SENDERS)
+        storm.kill_clients(senders)
         kill_broker(home)  # so that nothing is still on its way when the log is read
         storm.counts["broker_kills"] += 1
         with hubbub.connect(home=home) as hub:
             logs = {channel: _read_log(hub, channel) for channel in CHANNELS}
+            family = families.read_logs(hub)
         _await_readers(folder, logs)
+        families.await_readers(folder, family)
     finally:
         storm.kill_clients(ROLES)
         end_broker(home)
     ended = storm.counts["broker_kills"] + storm.counts["broker_stops"]
-    found = itertools.chain(storm.faults, _check_brokers(home, ended), check(folder, logs))
+    found = itertools.chain(
+        storm.faults,
+        _check_brokers(home, ended),
+        check(folder, logs),
+        families.check(folder, family),
+    )
     faults = list(itertools.islice(found, _MOST_FAULTS))
     acknowledged = {
         (attempt.sender, attempt.numbers)
@@ -206,11 +213,12 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
     figures = dict(sorted(storm.counts.items())) | {
         "stored": sum(map(len, logs.values())),
         "acknowledged": sum(len(numbers) for _, numbers in acknowledged),
+        "family_channels": len(family),
         "segments": len(list(home.glob("channels/*/*.log"))),
     }
     return figures, faults, logs
 
 
 def _has_acknowledgement(folder, name):
-    attempts = recording.attempts(folder, name, SENDERS[name].channel)
+    attempts = recording.attempts(folder, name, ROLES[name].channel)
     return any(attempt.acknowledged for attempt in attempts)

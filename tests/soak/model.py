@@ -68,7 +68,9 @@ class Verbs(RuleBasedStateMachine):
         self.home, self.counts = home, counts
         self.hubs = {alias: hubbub.connect(alias, home=home) for alias in ALIASES}
         self.hub = self.hubs["ada"]
-        self.channels = [Channel(f"c{next(self._numbers)}") for _ in range(2)]
+        family = f"c{next(self._numbers)}"
+        self.channels = [Channel(f"{family}.{name}") for name in "ab"]
+        self.pattern = f"{family}.*"
         self.has_restarted = False
         counts["examples"] += 1
 
@@ -177,6 +179,35 @@ class Verbs(RuleBasedStateMachine):
                 with pytest.raises(hubbub.Timeout):
                     sub.recv(timeout=0)
 
+    @rule(alias=aliases, limit=st.integers(1, 4), waits=st.booleans())
+    def read_family_by_stored_cursor(self, alias, limit, waits):
+        hub = self.hubs[alias]
+        if waits:
+            page = hub.wait(self.pattern, limit=limit, timeout=0)
+        else:
+            page = hub.pull(self.pattern, limit=limit)
+        hub.commit()
+        unread_count = 0
+        for channel in self.channels:
+            cursor = channel.cursors.get(alias, 0)
+            unread = [row for row in channel.after(cursor) if row[1] != alias]
+            got = _rows(each for each in page.messages if each.channel == channel.name)
+            assert got == unread[: len(got)]
+            unread_count += len(unread)
+            if got:
+                channel.cursors[alias] = got[-1][0]
+        assert len(page.messages) == min(limit, unread_count)
+
+    @rule(since=ids)
+    def subscribe_to_family(self, since):
+        expected = {channel.name: channel.after(since) for channel in self.channels}
+        with self.hub.subscribe(self.pattern, since=since, include_own=True, lurk=True) as sub:
+            got = [sub.recv(timeout=30) for rows in expected.values() for _ in rows]
+            with pytest.raises(hubbub.Timeout):
+                sub.recv(timeout=0)
+        for name, rows in expected.items():
+            assert _rows(each for each in got if each.channel == name) == rows
+
     @rule(place=places, id=st.integers(1, 8), last=st.integers(1, 4))
     def look_back(self, place, id, last):
         channel = self.channels[place]
@@ -219,6 +250,8 @@ class Verbs(RuleBasedStateMachine):
     @invariant()
     def agrees_with_the_model(self):
         self.counts["steps"] += 1
+        heads = {channel.name: channel.head for channel in self.channels if channel.exists}
+        assert self.hub.pull(self.pattern, since="now").cursors == heads
         for channel in self.channels:
             page = self.hub.pull(channel.name, since=0)
             assert _rows(page.messages) == channel.messages

@@ -24,6 +24,9 @@ class Selection(NamedTuple):
     def names(self) -> list[str]:
         return [*self.named, *self.patterns]
 
+    def matches(self, channel: str) -> bool:
+        return not self.patterns.keys().isdisjoint(patterns_over(channel))
+
     def start_in(self, channel: str) -> Start:
         """For a channel that is not named. Where patterns overlap, the narrowest counts."""
         if channel in self.members:
@@ -59,7 +62,7 @@ def select(channels: Channels, since: Since, default: Start) -> Selection:
             starts = selection.named
         elif name in selection.patterns:
             starts = selection.patterns
-        elif not is_pattern(name) and not selection.patterns.keys().isdisjoint(patterns_over(name)):
+        elif not is_pattern(name) and selection.matches(name):
             starts = selection.members
         else:
             raise bad_request(f"since names {given!r}, which is not among the channels to read")

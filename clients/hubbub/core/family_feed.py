@@ -51,6 +51,8 @@ class FamilyFeed(Feed):
             super()._take_unknown(frame, prefix, now)
             return
         if channel not in self.positions:
+            if not self._selection.matches(channel):
+                return  # it was named, and has been closed and made anew
             self.positions[channel] = self._closed_at.pop(channel, 0)
             self.origins.setdefault(channel, self.positions[channel])
             if self._session.alias is not None and self._selection.start_in(channel) == "stored":

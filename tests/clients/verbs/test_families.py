@@ -84,7 +84,10 @@ def test_first_messages_that_fan_out_dropped_are_found(transport, connect):
 
 def test_a_subscription_outlives_its_members(connect):
     ada, bo = connect("ada"), connect("bo")
-    with bo.subscribe(["run.*", "run.named"]) as subscription:
+    with bo.subscribe(["run.*", "run.named", "other"]) as subscription:
+        ada.close_channel("other")
+        assert is_quiet(subscription)
+        ada.send("other", "a channel that was named is not followed anew")
         for id in (1, 2, 3):
             for name in ("run.a", "run.named"):
                 ada.send(name, "hello")
