@@ -28,7 +28,9 @@ WAIT_SECONDS = 25.0
 _SUMMARY_SECONDS = 50.0
 
 Result = dict[str, Any]
-Channels = Annotated[str | list[str], Field(description="A channel, or several")]
+Channels = Annotated[
+    str | list[str], Field(description="A channel, a pattern like run.*, or several")
+]
 Aliases = str | list[str] | None
 Data = Annotated[dict[str, Any] | None, Field(description="JSON to carry beside the text")]
 Since = Annotated[
