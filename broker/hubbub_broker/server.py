@@ -4,13 +4,15 @@ import contextlib
 import logging
 import os
 import stat
+from functools import partial
 from time import monotonic
 
 from hubbub.errors import HubbubError
-from hubbub.home import DIRECT, ROLES, Home
+from hubbub.home import DIRECT, ROLES, SOCKET_FOLDER, Home
 from hubbub.memory import keep_freed_buffers
 from hubbub_broker import verbs
 from hubbub_broker.core.broker import Broker
+from hubbub_broker.files import reserve
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.gates.curve import CurveGate
 from hubbub_broker.gates.direct import DirectGate
@@ -49,7 +51,8 @@ class Server:
 
     def _prepare_socket_paths(self) -> dict[str, str]:
         for folder in (os.path.dirname(self._socket_folder), self._socket_folder):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
+            make = partial(os.makedirs, folder, mode=0o700, exist_ok=True)
+            reserve.write_even_if_full(self.broker.disk, make)
         os.chmod(self._socket_folder, 0o700)
         paths = {name: self._home.socket(name) for name in (DIRECT, *ROLES)}
         for path in paths.values():
@@ -101,8 +104,10 @@ class Server:
         for path in self._socket_paths.values():
             with contextlib.suppress(OSError):
                 os.unlink(path)
-        with contextlib.suppress(OSError):
-            os.rmdir(self._socket_folder)
+        # The folder in the home stays, since a full disk may have no room to make it again.
+        if self._socket_folder != self._home.file(SOCKET_FOLDER):
+            with contextlib.suppress(OSError):
+                os.rmdir(self._socket_folder)
         for gate in self.broker.gates:
             gate.close()
         self._loop.close()

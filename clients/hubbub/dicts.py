@@ -42,6 +42,7 @@ class Opened(ChannelInfo):
 
     cleared: NotRequired[bool]
     snapshot: NotRequired[str | None]
+    warning: NotRequired[str]
 
 
 class Reader(TypedDict):

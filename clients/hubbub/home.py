@@ -17,6 +17,7 @@ DAMAGED_FOLDER = "damaged"  # bytes that failed their checksum
 SOCKET_FOLDER = "run"
 TRASH_FOLDER = "trash"  # snapshots of closed and reset channels
 SPENT_IDS_FOLDER = "retired"  # for each name ever closed or reset, the ids that it has used up
+SPENT_KEYS_FOLDER = "send-keys"  # those of the channels closed or reset in the last hour or two
 WATCH_FOLDER = "watch"
 CONFIG_FILE = "config.json"
 FORMAT_FILE = "format"

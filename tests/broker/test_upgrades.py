@@ -43,7 +43,6 @@ def test_a_home_of_format_1_opens_whole(home, connect):
     assert (reply.sender, reply.in_reply_to, reply.to, reply.summary) == ("Bob", 2, ["ada"], "yes")
     assert [(x.id, x.text) for x in batch] == [(4, "one"), (5, "two")]
     assert [x.id for x in connect("bob").pull("plans").messages] == [4, 5]
-    assert ada.send("plans", first.text, data=first.data, key="first").id == 2
 
     assert contents("old") == ({1: "before"}, [])
     assert contents("again") == ({2: "after"}, [(1, 1, "reset")])
@@ -55,6 +54,13 @@ def test_a_home_of_format_1_opens_whole(home, connect):
     jobs = [ada.claim("builds", group="workers", timeout=0) for _ in range(2)]
     assert [(job.message.text, job.attempt) for job in jobs] == [("returned", 2), ("waiting", 1)]
     assert not (home / "damaged").exists()
+
+
+def test_the_send_keys_of_format_1_hold(rig, home):
+    shutil.copytree(HOMES / "format-1", home)
+    rig.start(home)  # whose clock is from before they expire
+    text, extras = "Schema first. Grüße 👋", [{"data": {"files": 3, "raw": b"\x00\xff"}}]
+    assert rig.send("plans", text, extras=extras, key="first") == 2
 
 
 def test_the_documented_reader_reads_a_segment():

@@ -45,7 +45,7 @@ class Channel:
 
     def empty(self, reason):
         self.gap = (self.head, reason) if self.head else None
-        self.messages, self.keys, self.topic, self.archived = [], {}, None, False
+        self.messages, self.topic, self.archived = [], None, False
 
 
 def _rows(messages):

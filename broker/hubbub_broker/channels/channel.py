@@ -14,7 +14,7 @@ from hubbub.errors import Refused
 from hubbub.wire import channel_prefix
 from hubbub.wire.fields import Extras, SendKey
 from hubbub.wire.records import first_id_of, seal_batch
-from hubbub_broker.channels import recovery
+from hubbub_broker.channels import recovery, spent
 from hubbub_broker.channels.checkpoints import Checkpoints
 from hubbub_broker.channels.cursors import Cursors
 from hubbub_broker.channels.ids import Ids
@@ -24,11 +24,13 @@ from hubbub_broker.files.disk import Disk
 from hubbub_broker.files.journal import Journal
 from hubbub_broker.log import Log
 from hubbub_broker.log.retention import Retention
+from hubbub_broker.log.segment import Segment
 from hubbub_broker.queues import Queues
 from hubbub_broker.settings import Settings
 from hubbub_broker.state import State
 
 _KEPT_BATCH_BYTES = 4096
+_DAMAGE_WARNED_OF_MS = 7 * 86_400_000
 _NO_BATCH = (-1, -1, b"")
 
 _pack = msgpack.Packer().pack
@@ -40,28 +42,30 @@ class Channel:
     Do not keep one from one request to the next without checking `is_loaded`.
     """
 
-    def __init__(
-        self, disk: Disk, settings: Settings, name: str, folder: str, spent: Loss | None
-    ) -> None:
-        """Load the channel. `spent` is the ids that its name used up before a close or a reset."""
+    def __init__(self, disk: Disk, settings: Settings, name: str, folder: str) -> None:
+        """Load the channel, apart from its cursors. Call `skip_ids_read` before writing to it."""
         self._disk = disk
         self._settings = settings
-        self._spent = spent
+        self._spent = spent.load_ids(disk, name)  # before the last close or reset
         self.name = name
         self.folder = folder
         self.prefix = channel_prefix(name)
         self.meta = Meta(disk, folder)
         self.log = Log(disk, folder, settings.segment_bytes)
+        recovery.note_tombstone(self.meta, self.log)
+        first_free_id = max(self.stored_upto, self._spent.last if self._spent else 0) + 1
         needs_ceiling = settings.fsync != "always" and not self.meta.shared
-        self.ids = Ids(disk, folder, self.meta, self._first_free_id(), needs_ceiling=needs_ceiling)
+        self.ids = Ids(disk, folder, self.meta, first_free_id, needs_ceiling=needs_ceiling)
         if not self.ids.is_at_rest:
             recovery.note_unsynced(disk, folder, self.log)
-        self.checkpoints = Checkpoints(disk, folder, self.meta, self.log)
+        spent_keys = spent.load_keys(disk, name) if self._spent else b""
+        self.checkpoints = Checkpoints(disk, folder, self.meta, self.log, spent_keys)
         self.ledger = self.checkpoints.ledger
         holes = recovery.replay(self.log, self.checkpoints)
         if self.ids.jumped:
             # Blocks and files reach the disk in any order, so more than the end may be missing.
-            recovery.note_power_loss(self.meta, spent, [*holes, (self.log.last_id + 1, self.head)])
+            holes.append((self.log.last_id + 1, self.head))
+            recovery.note_power_loss(self.meta, self._spent, holes)
         self._loaded_upto = self.head
 
         self.staged: list[bytes] = []
@@ -74,12 +78,13 @@ class Channel:
         self._apply_meta()
         self.meta.on_change = self._apply_meta
 
-    def _first_free_id(self) -> int:
-        used = [self.stored_upto, self._spent.last if self._spent else 0]
+    def skip_ids_read(self) -> None:
+        """In a copy taken of a running home, a cursor may be ahead of the log."""
         if not self.meta.shared:
-            # In a copy taken of a running home, a cursor may be ahead of the log.
-            used += [record.read_upto for record in self.cursors.by_alias_key().values()]
-        return max(used) + 1
+            records = self.cursors.by_alias_key().values()
+            read_upto = max((record.read_upto for record in records), default=0)
+            if read_upto > self.head:
+                self.ids.next, self.is_settled = read_upto + 1, False
 
     def unload(self) -> None:
         """Called by the store. Work that is waiting for an fsync will leave the files alone."""
@@ -93,7 +98,34 @@ class Channel:
 
     @cached_property
     def cursors(self) -> Cursors:
-        return Cursors(self.journal("cursors"))
+        journal = self.journal("cursors")
+        journal.tidy()
+        if journal.was_damaged:
+            self.meta.update_or_remember(cursors_damaged=(now_ms(), self.head))
+        return Cursors(journal)
+
+    @property
+    def has_read_cursors(self) -> bool:
+        return "cursors" in vars(self)
+
+    def cursor_warning(self, alias: str) -> str | None:
+        """The warning for a reader whose stored cursor may have been set back by damage."""
+        record = self.cursors.get(alias)
+        found_at, head = self.meta.cursors_damaged
+        if record.cursor >= head or record.ts > found_at:
+            return None
+        if now_ms() - found_at > _DAMAGE_WARNED_OF_MS:
+            return None
+        return (
+            f"the stored cursors of {self.name!r} were damaged, so you may already have read "
+            f"the messages up to id {head}; see `hubbub doctor`"
+        )
+
+    def tidy_journals(self) -> None:
+        """Shorten the journals that loading reads."""
+        self.meta.tidy()
+        if self.has_read_cursors:
+            self.cursors.journal.tidy()
 
     @cached_property
     def queues(self) -> Queues:
@@ -120,7 +152,7 @@ class Channel:
     @property
     def stored_upto(self) -> int:
         """The newest id that has reached the log, whether or not it has expired since."""
-        return max(self.log.last_id, self.meta.expired_upto)
+        return max(self.log.last_id, self.meta.expired_last)
 
     @property
     def retention(self) -> Retention:
@@ -152,6 +184,14 @@ class Channel:
         log.limit_segments(retention.segment_bytes(self._settings.segment_bytes))
         if log.segments and retention.is_too_old_to_extend(log.segments[-1].index, now_ms()):
             log.roll()
+
+    def discard(self, segments: list[Segment], reason: str) -> None:
+        """Delete segments at once, in a way that needs no room on the disk."""
+        if segments:
+            last_ts = segments[-1].index.last_ts
+            self.log.discard(segments, reason)
+            recovery.note_tombstone(self.meta, self.log)
+            self.meta.update_or_remember(topic=self.ledger.topic, expired_ts=last_ts)
 
     def check_writable(self) -> None:
         if self.meta.archived:
@@ -235,8 +275,8 @@ class Channel:
         """Why ids are missing. Where two losses cover an id, the first counts."""
         known = [self._spent] if self._spent else []
         known += self.meta.losses
-        if self.meta.expired_upto:
-            known.append(Loss(1, self.meta.expired_upto, "retention"))
+        if self.meta.expired_last:
+            known.append(Loss(1, self.meta.expired_last, "retention"))
         return known
 
     def settle(self) -> None:

@@ -1,13 +1,13 @@
 """Saves a channel's ledger and indexes now and then, so that loading need not replay the whole log.
 
 A checkpoint is derived data. It is written only once the log is durable as far as it reaches, and
-it is never fsynced: if it is lost, more of the log is replayed.
+nothing waits for its fsync: if it is lost, more of the log is replayed.
 """
 
 from hubbub_broker.channels.ledger import Ledger
 from hubbub_broker.channels.meta import Meta
 from hubbub_broker.files import record_file
-from hubbub_broker.files.disk import Disk
+from hubbub_broker.files.disk import Disk, parent_of
 from hubbub_broker.log import Log
 
 # A checkpoint is due after either, which bounds the work of loading after a crash.
@@ -23,7 +23,8 @@ _REBUILD_BYTES = 32 << 20
 class Checkpoints:
     """Loads a channel's ledger, and decides when to save it again. Owned by the channel."""
 
-    def __init__(self, disk: Disk, folder: str, meta: Meta, log: Log) -> None:
+    def __init__(self, disk: Disk, folder: str, meta: Meta, log: Log, spent_keys: bytes) -> None:
+        """`spent_keys` are those from before the last close or reset, packed."""
         self._disk = disk
         self._path = f"{folder}/checkpoint"
         self._meta = meta
@@ -32,12 +33,12 @@ class Checkpoints:
         self.unsaved_batches = self.unsaved_bytes = 0
         self._saved_upto = 0
         self._is_saving = self._is_closed = False
-        self.ledger = self._load_ledger()
+        self.ledger = self._load_ledger(spent_keys)
 
-    def _load_ledger(self) -> Ledger:
+    def _load_ledger(self, spent_keys: bytes) -> Ledger:
         meta = self._meta
         saved = record_file.load(self._disk, self._path)
-        if saved and saved["upto"] <= max(self._log.last_id, meta.expired_upto):
+        if saved and saved["upto"] <= max(self._log.last_id, meta.expired_last):
             ledger = Ledger.load(saved)
             self._saved_upto = ledger.upto
             if ledger.turns_from != meta.turns_from:
@@ -45,18 +46,26 @@ class Checkpoints:
             return ledger
         if saved:  # it describes messages that the log has lost
             self._disk.remove(self._path)
-        ledger = Ledger(meta.topic, meta.turns_from)
+        ledger = Ledger(meta.topic, meta.turns_from, spent_keys)
         ledger.upto = self._log.id_before_last(_REBUILD_BYTES)
         return ledger
 
     def is_worth_saving(self) -> bool:
         unindexed = sum(each.index.size - each.saved_bytes for each in self._log.segments)
-        return max(self.unsaved_bytes, unindexed) > _WORTH_SAVING_BYTES
+        return max(self.unsaved_bytes, unindexed) > _WORTH_SAVING_BYTES or self._has_only_copy()
+
+    def _has_only_copy(self) -> bool:
+        """Whether the ledger knows of messages that neither the log nor a checkpoint has."""
+        return self._saved_upto < min(self._meta.expired_last, self.ledger.upto)
 
     def save_if_due(self) -> None:
         # A checkpoint with many send keys costs more to write, so it is written less often.
         due_batches = max(_DUE_BATCHES, self.ledger.key_count)
-        if self.unsaved_batches > due_batches or self.unsaved_bytes > _DUE_BYTES:
+        if (
+            self.unsaved_batches > due_batches
+            or self.unsaved_bytes > _DUE_BYTES
+            or self._has_only_copy()
+        ):
             self.save()
 
     def save_upto(self, id: int) -> bool:
@@ -72,19 +81,26 @@ class Checkpoints:
         """Save the ledger and indexes as they are now, once the log is durable that far."""
         if self._is_saving:
             return
+        self.ledger.pack_keys_if_due()
         ledger = record_file.encode(self.ledger.dump())
         segments = [each for each in self._log.segments if each.saved_bytes < each.index.size]
         index_saves = [segment.prepare_index_save() for segment in segments]
         self.unsaved_batches = self.unsaved_bytes = 0
-        self._saved_upto = self.ledger.upto
+        saved_before, upto = self._saved_upto, self.ledger.upto
+        self._saved_upto = upto
 
         def write() -> None:
             self._is_saving = False
             if not self._is_closed:
+                self._saved_upto = saved_before  # in case a write fails
                 self.save_topic()
                 for save_index in index_saves:
                     save_index()
                 self._disk.replace(self._path, ledger, durable=False)
+                self._saved_upto = upto
+                if self._meta.expired_last:  # the log can no longer give all the keys back
+                    self._disk.note_unsynced(self._path, 0)
+                    self._disk.note_unsynced(parent_of(self._path))
 
         self._is_saving = True
         self._disk.after_sync(write)

@@ -1,36 +1,79 @@
 """Carries out retention on one channel, in an order that no crash can turn into a loss."""
 
 from hubbub_broker.channels.channel import Channel
+from hubbub_broker.channels.meta import Changes
+from hubbub_broker.channels.recovery import expiry_changes
 from hubbub_broker.files import reserve
-from hubbub_broker.files.disk import Disk
+from hubbub_broker.files.disk import Disk, is_full, unless_full
+from hubbub_broker.log.segment import Segment
+
+
+def set_limits(disk: Disk, channel: Channel, limits: Changes) -> bool:
+    """Return False if the limits are in memory only. They may be what makes room to store them."""
+    try:
+        reserve.write_even_if_full(disk, lambda: channel.meta.update(**limits))
+    except OSError as error:
+        if not is_full(error):
+            raise
+        channel.meta.update_or_remember(**limits)
+        return False
+    return True
 
 
 def expire(disk: Disk, channel: Channel, now_ms: int) -> None:
-    """Begin to delete the channel's expired segments. They go after the next fsync."""
+    """Delete the channel's expired segments: after the next fsync, or at once on a full disk."""
     if not any(channel.retention) or not channel.log.segments:
         return
     channel.fit_segments()
-    expired = []
-    for segment, expires_at in zip(channel.log.segments, channel.expiry_times(), strict=True):
-        if expires_at > now_ms:
-            break
-        expired.append(segment)
-    if not expired or not channel.checkpoints.save_upto(expired[-1].index.last_id):
+    expired = _expired_segments(channel, now_ms)
+    if not expired:
         return
-    if expired[-1] is channel.log.segments[-1]:
-        channel.log.roll()  # so that a message sent before the deletion is not deleted too
-    newest = expired[-1].index
-    # This id is durable before anything is deleted. New ids start past it, and it explains the gap.
-    upto = max(newest.last_id, channel.meta.expired_upto)
+    channel.is_settled = False
+    if not disk.was_full_lately():
+        with unless_full():
+            _delete_after_sync(disk, channel, expired)
+            return
+    # Nothing waits for a later tick here, because each refused send unloads the channel.
+    channel.discard(expired, "retention")
+    disk.sync_all()  # lets a checkpoint that is under way finish
+    channel.checkpoints.save()
+    disk.sync_all()
 
-    def record() -> None:
-        channel.checkpoints.save_topic()
-        channel.meta.update(expired_upto=upto, expired_ts=newest.last_ts)
+
+def _expired_segments(channel: Channel, now_ms: int) -> list[Segment]:
+    def due() -> list[tuple[Segment, bool]]:
+        """Each segment that is due, and whether that is certain."""
+        return [
+            (segment, segment.index.knows_latest_ts or not expires_at)
+            for segment, expires_at in zip(
+                channel.log.segments, channel.expiry_times(), strict=True
+            )
+            if expires_at <= now_ms
+        ]
+
+    # Only one segment is read at a time, so that a long log does not stall the loop.
+    if doubtful := next((segment for segment, is_certain in due() if not is_certain), None):
+        channel.log.find_latest_ts(doubtful)
+    return [segment for segment, is_certain in due() if is_certain]
+
+
+def _delete_after_sync(disk: Disk, channel: Channel, expired: list[Segment]) -> None:
+    log, newest = channel.log, expired[-1].index
+    last_id = newest.last_id
+    if not channel.checkpoints.save_upto(last_id):
+        return
+    if expired[-1] is log.segments[-1]:
+        log.roll()  # so that a message sent before the deletion is not deleted too
+    # These ids are durable before anything is deleted. New ids start past them, and they explain
+    # the gap.
+    kept = [each for each in log.segments if each not in expired]
+    channel.checkpoints.save_topic()
+    changes = expiry_changes(channel.meta, kept, last_id)
+    changes["expired_ts"] = newest.last_ts
+    channel.meta.update(**changes)
 
     def delete() -> None:
         if channel.is_loaded:
-            channel.log.drop(each for each in expired if each.index.last_id <= upto)
+            log.drop(each for each in expired if each.index.last_id <= last_id)
 
-    reserve.write_even_if_full(disk, record)
-    channel.is_settled = False
     disk.after_sync(delete)

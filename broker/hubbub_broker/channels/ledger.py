@@ -4,37 +4,35 @@ It is a function of the log: a checkpoint holds it as of one id, and later batch
 """
 
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from typing import Any
 
-from hubbub.wire import KEY_WINDOW_SECONDS
 from hubbub.wire.fields import Extras, SendKey
 from hubbub.wire.names import alias_key
+from hubbub_broker.channels import send_keys
+from hubbub_broker.channels.send_keys import KEY_WINDOW_MS, KeyedSend, digest_of
 
-MAX_KEYS = 50_000
 MAX_SENDERS = 10_000
-
-
-class KeyedSend(NamedTuple):
-    """The newest batch that a sender has stored under one send key."""
-
-    seq: int
-    first_id: int
-    ts: int
+# Packing takes time in proportion to all the keys, so a good many are gathered first.
+_MOST_UNPACKED_KEYS = 10_000
+_KEYS_WORTH_PACKING = 1000
+_PACKED_BYTES_PER_ENTRY = 400  # about the memory that an entry of a map takes
 
 
 class Ledger:
     """A channel's recent send keys and senders, its topic and its turns. Owned by the channel."""
 
-    def __init__(self, topic: str | None = None, turns_from: int = 0) -> None:
+    def __init__(
+        self, topic: str | None = None, turns_from: int = 0, packed_keys: bytes = b""
+    ) -> None:
         self.upto = 0
         self.topic = topic
         # Messages after the id `turns_from` and after the last one from a human.
         self.turns = 0
         self.turns_from = turns_from
-        # Both maps are oldest first, and hold plain tuples because `record` is on the hot path.
-        # By a sender's alias key and a send key, the fields of a `KeyedSend`.
-        self.keys: OrderedDict[tuple[str, SendKey], tuple[int, int, int]] = OrderedDict()
-        # By alias key: the alias as it was last spelt, and the id and time of its last message.
+        # The send keys used since the last packing, and the earlier ones.
+        self.keys: send_keys.Unpacked = {}
+        self.packed_keys = packed_keys
+        # By alias key, oldest first: the alias as last spelt, and its last message's id and time.
         self.senders: OrderedDict[str, tuple[str, int, int]] = OrderedDict()
         # The keys of the aliases that a `to` or a mention has named, as an ordered set.
         self.addressees: OrderedDict[str, None] = OrderedDict()
@@ -56,11 +54,11 @@ class Ledger:
         if len(self.senders) > MAX_SENDERS:
             self.senders.popitem(last=False)
         if key is not None:
-            known = len(self.keys)
-            self.keys[sender_key, key] = (seq, first_id, ts)
-            self.keys.move_to_end((sender_key, key))
-            if len(self.keys) > known:
-                self._forget_old_keys(ts)
+            # A binary key with a `seq` is a connection's own count, which never names two bodies.
+            digest = 0 if seq and type(key) is bytes else digest_of(texts, extras)
+            self.keys[sender_key, key] = (seq, first_id, ts, digest)
+            if len(self.keys) > _MOST_UNPACKED_KEYS:
+                self.pack_keys()
         if first_id > self.turns_from:
             self.turns = turns_after(self.turns, len(texts), extras)
         if extras:
@@ -73,26 +71,33 @@ class Ledger:
                     while len(self.addressees) > MAX_SENDERS:
                         self.addressees.popitem(last=False)
 
-    def _forget_old_keys(self, now: int) -> None:
-        oldest_kept = now - KEY_WINDOW_SECONDS * 1000
-        while True:
-            _, _, oldest_ts = next(iter(self.keys.values()))
-            if len(self.keys) <= MAX_KEYS and oldest_ts >= oldest_kept:
-                return
-            self.keys.popitem(last=False)
+    def pack_keys(self) -> None:
+        self.packed_keys, self.keys = send_keys.merged(self.packed_keys, self.keys), {}
+
+    def pack_keys_if_due(self) -> None:
+        """Pack if there are many keys, or if some have expired, which packing drops."""
+        times = [ts for _, _, ts, _ in self.keys.values()]
+        if len(times) > _KEYS_WORTH_PACKING or (times and max(times) - min(times) > KEY_WINDOW_MS):
+            self.pack_keys()
 
     def last_send(self, sender_key: str, key: SendKey) -> KeyedSend | None:
         entry = self.keys.get((sender_key, key))
-        return KeyedSend(*entry) if entry else None
+        return KeyedSend(*entry) if entry else send_keys.find(self.packed_keys, (sender_key, key))
+
+    def forget_if_expired(self, sender_key: str, key: SendKey, now_ms: int) -> None:
+        earlier = self.last_send(sender_key, key)
+        if earlier and now_ms - earlier.ts >= KEY_WINDOW_MS:
+            self.keys.pop((sender_key, key), None)
+            self.packed_keys = send_keys.without(self.packed_keys, (sender_key, key))
 
     @property
     def key_count(self) -> int:
-        return len(self.keys)
+        return len(self.keys) + len(self.packed_keys) // send_keys.ENTRY_BYTES
 
     @property
     def entry_count(self) -> int:
         """A measure of the memory that the ledger takes."""
-        return len(self.keys) + len(self.senders) + len(self.addressees)
+        return len(self.keys) + len(self.senders) + len(self.packed_keys) // _PACKED_BYTES_PER_ENTRY
 
     def last_id_by_another(self, sender_key: str) -> int:
         for other_key in reversed(self.senders):
@@ -110,16 +115,20 @@ class Ledger:
             "topic": self.topic,
             "turns": self.turns,
             "turns_from": self.turns_from,
-            "keys": list(self.keys.items()),
+            "keys": [(name, entry[:3]) for name, entry in self.keys.items()],
+            "digests": [digest for *_, digest in self.keys.values()],
+            "packed_keys": self.packed_keys,
             "speakers": list(self.senders.items()),
             "addressees": list(self.addressees),
         }
 
     @classmethod
     def load(cls, saved: dict[str, Any]) -> "Ledger":
-        ledger = cls(saved["topic"], saved["turns_from"])
+        ledger = cls(saved["topic"], saved["turns_from"], saved.get("packed_keys", b""))
         ledger.upto, ledger.turns = saved["upto"], saved["turns"]
-        ledger.keys.update((tuple(key), tuple(entry)) for key, entry in saved["keys"])
+        digests = saved.get("digests") or [0] * len(saved["keys"])  # version 0.1 took none
+        for (name, (seq, first_id, ts)), digest in zip(saved["keys"], digests, strict=True):
+            ledger.keys[tuple(name)] = (seq, first_id, ts, digest)
         ledger.senders.update((key, tuple(entry)) for key, entry in saved["speakers"])
         ledger.addressees.update(dict.fromkeys(saved.get("addressees", ())))
         return ledger

@@ -36,7 +36,9 @@ class Changes(TypedDict, total=False):
     has_groups: bool
     ceiling: int
     expired_upto: int
+    expired_last: int
     expired_ts: int
+    cursors_damaged: tuple[int, int]
     losses: Sequence[Loss]
     copied: tuple[int, int]
 
@@ -59,9 +61,11 @@ class Meta:
     topic: str | None = None  # a copy, for when the message that set it has expired
     has_groups: bool = False  # whether a worker has ever claimed here
     ceiling: int = 0  # explained in `ids`
-    # The id and the time of the newest message that retention has removed.
-    expired_upto: int = 0
+    expired_upto: int = 0  # retention has removed every message up to this id
+    # The id and the time of the last message that it has removed. Younger ones may precede it.
+    expired_last: int = 0
     expired_ts: int = 0
+    cursors_damaged: tuple[int, int] = (0, 0)  # when damage was found, and the newest id then
     losses: Sequence[Loss] = ()
     # A sequence number of a shared channel's stream, and the last id copied up to it.
     copied: tuple[int, int] = (0, 0)
@@ -70,6 +74,8 @@ class Meta:
         self.path = f"{folder}/meta"
         self.on_change: Callable[[], None] | None = None
         self._journal = Journal(disk, self.path)
+        self.tidy = self._journal.tidy
+        self.tidy()
         self._load()
 
     def update(self, **changes: Unpack[Changes]) -> None:
@@ -94,6 +100,7 @@ class Meta:
     def _load(self) -> None:
         for name in Changes.__annotations__:
             setattr(self, name, self._journal.get(name, getattr(Meta, name)))
+        self.expired_last = max(self.expired_last, self.expired_upto)  # version 0.1 lacks it
         self.losses = [Loss(*loss) for loss in self.losses]
         if self.on_change:
             self.on_change()

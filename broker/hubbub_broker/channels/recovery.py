@@ -4,9 +4,10 @@ import os
 
 from hubbub.wire.records import decode_batches
 from hubbub_broker.channels.checkpoints import Checkpoints
-from hubbub_broker.channels.meta import Loss, Meta
+from hubbub_broker.channels.meta import Changes, Loss, Meta
 from hubbub_broker.files.disk import Disk, parent_of
 from hubbub_broker.log import Log
+from hubbub_broker.log.segment import Segment
 
 _REPLAY_BYTES = 1 << 20
 
@@ -19,6 +20,25 @@ def note_unsynced(disk: Disk, folder: str, log: Log) -> None:
             disk.note_unsynced(entry.path, 0)
     disk.note_unsynced(folder)
     disk.note_unsynced(parent_of(folder))
+
+
+def expiry_changes(meta: Meta, kept: list[Segment], last_id: int) -> Changes:
+    """How to record the removal of segments up to an id, apart from those that are kept."""
+    last = max(last_id, meta.expired_last)
+    upto = min(last, kept[0].index.first_id - 1) if kept else last
+    return {"expired_upto": max(upto, meta.expired_upto), "expired_last": last}
+
+
+def note_tombstone(meta: Meta, log: Log) -> None:
+    """Copy to `meta` what the log's tombstone says, if it has one."""
+    if log.tombstone is None:
+        return
+    last_id, reason = log.tombstone
+    changes = expiry_changes(meta, log.segments, last_id)
+    if any(getattr(meta, name) != value for name, value in changes.items()):
+        meta.update_or_remember(**changes)
+        if reason != "retention":
+            meta.note_loss(1, last_id, reason)
 
 
 def replay(log: Log, checkpoints: Checkpoints) -> list[tuple[int, int]]:
@@ -39,7 +59,7 @@ def replay(log: Log, checkpoints: Checkpoints) -> list[tuple[int, int]]:
 
 def note_power_loss(meta: Meta, spent: Loss | None, holes: list[tuple[int, int]]) -> None:
     """Record that power loss took the ids in the holes, except those that were missing already."""
-    gone_upto = max(meta.expired_upto, spent.last if spent else 0)
+    gone_upto = max(meta.expired_last, spent.last if spent else 0)
     for hole_start, last in holes:
         first = max(hole_start, gone_upto + 1)
         is_explained = any(loss.first <= first and last <= loss.last for loss in meta.losses)

@@ -10,12 +10,13 @@ found alone takes the channel's name.
 import contextlib
 import logging
 import os
+from collections.abc import Callable
 
 from hubbub.home import TRASH_FOLDER
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.meta import Meta
 from hubbub_broker.files import reserve
-from hubbub_broker.files.disk import UNFINISHED, Disk, parent_of
+from hubbub_broker.files.disk import UNFINISHED, Disk, is_full, parent_of
 from hubbub_broker.files.journal import Journal
 
 logger = logging.getLogger(__name__)
@@ -23,21 +24,38 @@ logger = logging.getLogger(__name__)
 _TRASH_KEPT_MS = 7 * 86_400_000
 
 
+def with_room(
+    disk: Disk, channel: Channel, purge_reason: str | None, write: Callable[[], None]
+) -> None:
+    """Make one of a removal's writes, even on a full disk. A purge deletes the messages first."""
+    try:
+        write()
+    except OSError as error:
+        if not is_full(error) or disk.failure:
+            raise
+        if purge_reason is not None:
+            channel.discard(channel.log.segments, purge_reason)
+        reserve.write_even_if_full(disk, write)
+
+
 def prepare_reset(disk: Disk, old: Channel) -> None:
     """Make the replacement durable, with the old channel's settings and cursors."""
     folder = old.folder + UNFINISHED
     meta, cursors = f"{folder}/meta", f"{folder}/cursors"
-
-    def write_settings() -> None:
-        disk.make_folder(folder)
-        Meta(disk, folder).update(**old.meta.kept_by_reset())
-
     _delete_replacement(disk, folder)
-    reserve.write_even_if_full(disk, write_settings)
+    disk.make_folder(folder)
+    Meta(disk, folder).update(**old.meta.kept_by_reset())
     if records := old.cursors.journal.values:
         # Cursors may not fit on a full disk, and must not stop the reset that would make room.
         Journal(disk, cursors).update_or_remember(records)
     disk.sync_now([meta, cursors, folder, parent_of(folder)])
+
+
+def keep_cursors(disk: Disk, old: Channel) -> None:
+    """After a reset, give the empty channel the cursors that `prepare_reset` had no room for."""
+    journal = Journal(disk, f"{old.folder}/cursors")
+    if not journal.values and (records := old.cursors.journal.values):
+        journal.update_or_remember(records)
 
 
 def conclude_reset(disk: Disk, channel_folder: str) -> None:

@@ -12,23 +12,24 @@ import math
 import os
 import time
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from hubbub.errors import HubbubError, Refused
 from hubbub.home import CHANNELS_FOLDER, FORMAT_FILE, SPENT_IDS_FOLDER, TRASH_FOLDER
 from hubbub.wire.names import is_stored_name
-from hubbub.wire.records import FILE_HEADER, FORMAT, check_format, seal
-from hubbub_broker.channels import removal
+from hubbub.wire.records import FORMAT, check_format
+from hubbub_broker.channels import removal, spent
 from hubbub_broker.channels.backlogs import Backlog, all_backlogs
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.expiry import expire
 from hubbub_broker.channels.glance import Glance
+from hubbub_broker.channels.ledger import Ledger
 from hubbub_broker.channels.meta import Loss, Meta
 from hubbub_broker.clock import now_ms
 from hubbub_broker.files import reserve
-from hubbub_broker.files.disk import Disk
-from hubbub_broker.files.journal import Journal
+from hubbub_broker.files.disk import Disk, unless_full
 from hubbub_broker.log.retention import ExpirySchedule
 from hubbub_broker.settings import Settings
 
@@ -39,10 +40,16 @@ MAX_LOADED = 2048
 MAX_LEDGER_ENTRIES = 200_000  # in all loaded channels together
 _IDLE_SECONDS = 600.0
 _SWEEP_SECONDS = 1.0
+# To unload a channel that was used this lately would free nothing, since it is loaded again.
+_IN_USE_SECONDS = 2.0
 _TRASH_SWEEP_SECONDS = 3600.0
 # The part of each tick that may go to channels that are not in memory.
 _VISITING_SECONDS = 0.005
 _VISIT_AGAIN_MS = 60_000
+
+
+# Makes a write of a close or a reset, even on a full disk.
+WithRoom = Callable[[Callable[[], None]], None]
 
 
 class Store:
@@ -56,7 +63,7 @@ class Store:
             disk.make_folder(folder)
         # The home itself may be new.
         disk.sync_now([".", ".."] if os.access("..", os.R_OK) else ["."])
-        reserve.refill(disk)
+        reserve.refill()
         removal.conclude_interrupted_resets(disk, CHANNELS_FOLDER)
         self.names = sorted(
             entry.name for entry in os.scandir(CHANNELS_FOLDER) if _is_channel(entry)
@@ -91,7 +98,7 @@ class Store:
         if channel is None:
             if not self.exists(name):
                 return None
-            channel = self._load(name)
+            channel = self._keep(self._load(name))
         channel.used_at = self.now
         return channel
 
@@ -111,17 +118,30 @@ class Store:
             return
         channel = self._load(name)
         channel.used_at = -math.inf
-        yield channel
-        if channel.is_settled:
-            self.unload(channel)
+        try:
+            yield channel
+        finally:
+            if channel.is_settled:
+                self.unload(channel)
+            else:
+                self._keep(channel)
 
     def _load(self, name: str) -> Channel:
         folder = f"{CHANNELS_FOLDER}/{name}"
         self._disk.make_folder(folder)
-        channel = Channel(self._disk, self._settings, name, folder, self.spent_ids(name))
+        channel = Channel(self._disk, self._settings, name, folder)
         channel.used_at = self.now
         self.loaded[name] = channel
-        self.backlogs.pop(name, None)
+        return channel
+
+    def _keep(self, channel: Channel) -> Channel:
+        """Finish loading a channel that stays in memory. A mere visit need not read its cursors."""
+        self.backlogs.pop(channel.name, None)
+        try:
+            channel.skip_ids_read()
+        except Exception:
+            self.unload(channel)
+            raise
         return channel
 
     def _create(self, name: str) -> Channel:
@@ -142,7 +162,7 @@ class Store:
                 os.rmdir(folder)
             raise
         insort(self.names, name)
-        return self._load(name)
+        return self._keep(self._load(name))
 
     def unload(self, channel: Channel) -> None:
         if channel.is_loaded:
@@ -150,52 +170,61 @@ class Store:
             del self.loaded[channel.name]
             if channel.used_at > -math.inf:  # a mere visit moves neither the head nor a cursor
                 self.glances.pop(channel.name, None)
-            with suppress(OSError, HubbubError):
+            if channel.has_read_cursors:
                 self.backlogs[channel.name] = all_backlogs(channel)
-            self._expiry_schedule.set(channel.name, next(channel.expiry_times(), math.inf))
+            self._expiry_schedule.set(channel.name, min(channel.expiry_times(), default=math.inf))
 
     def spent_ids(self, name: str) -> Loss | None:
         """The ids that a name used up before it was last closed or reset."""
-        saved = Journal(self._disk, f"{SPENT_IDS_FOLDER}/{name}").values
-        return Loss(1, saved["last_id"], saved["reason"]) if saved else None
+        return spent.load_ids(self._disk, name)
+
+    def ledger(self, name: str) -> Ledger:
+        """A channel's ledger. That of a missing channel has the keys from before it was closed."""
+        channel = self.find(name)
+        return channel.ledger if channel else Ledger(packed_keys=spent.load_keys(self._disk, name))
 
     def spent_upto(self, name: str) -> int:
-        spent = self.spent_ids(name)
-        return spent.last if spent else 0
+        ids = self.spent_ids(name)
+        return ids.last if ids else 0
 
     def close_channel(self, channel: Channel, *, purge: bool) -> str | None:
         """Take a channel out of the home. Return where its folder now is, unless it is purged."""
-        self._spend_ids(channel, "closed")
-        return self._move_to_trash(channel, purge=purge)
+        with_room = partial(removal.with_room, self._disk, channel, "closed" if purge else None)
+        self._spend(channel, "closed", with_room)
+        return self._move_to_trash(channel, with_room, purge=purge)
 
     def reset(self, channel: Channel, *, purge: bool) -> str | None:
         """As `close_channel`, but leave an empty channel with the same settings and readers."""
         self._disk.check_sound()
-        self._spend_ids(channel, "reset")
+        with_room = partial(removal.with_room, self._disk, channel, "reset" if purge else None)
+        self._spend(channel, "reset", with_room)
         try:
-            removal.prepare_reset(self._disk, channel)
-            return self._move_to_trash(channel, purge=purge)
+            with_room(partial(removal.prepare_reset, self._disk, channel))
+            snapshot = self._move_to_trash(channel, with_room, purge=purge)
         finally:
             try:
                 removal.conclude_reset(self._disk, channel.folder)
             finally:
                 if os.path.exists(channel.folder) and not self.exists(channel.name):
                     insort(self.names, channel.name)
+        removal.keep_cursors(self._disk, channel)
+        return snapshot
 
-    def _spend_ids(self, channel: Channel, reason: str) -> None:
-        if channel.head:
-            # The record is written twice, because there is no other copy to fall back on.
-            data = FILE_HEADER + 2 * seal({"last_id": channel.head, "reason": reason})
-            path = f"{SPENT_IDS_FOLDER}/{channel.name}"
-            reserve.write_even_if_full(self._disk, lambda: self._disk.replace(path, data))
+    def _spend(self, channel: Channel, reason: str, with_room: WithRoom) -> None:
+        with_room(partial(spent.save_ids, self._disk, channel.name, channel.head, reason))
+        channel.ledger.pack_keys()
+        with unless_full():  # keys that do not fit must not stop what would make room
+            with_room(
+                partial(spent.save_keys, self._disk, channel.name, channel.ledger.packed_keys)
+            )
 
-    def _move_to_trash(self, channel: Channel, *, purge: bool) -> str | None:
-        self._disk.make_folder(TRASH_FOLDER)  # a person may have removed it
+    def _move_to_trash(self, channel: Channel, with_room: WithRoom, *, purge: bool) -> str | None:
+        with_room(partial(self._disk.make_folder, TRASH_FOLDER))  # a person may have removed it
         target = removal.trash_path(channel.name, now_ms(), purge=purge)
         self.unload(channel)
         self.backlogs.pop(channel.name, None)
         try:
-            self._disk.move(channel.folder, target)
+            with_room(partial(self._disk.move, channel.folder, target))
         finally:
             if not os.path.exists(channel.folder):
                 self.names.remove(channel.name)
@@ -211,11 +240,13 @@ class Store:
         if now >= self._sweep_at:
             self._sweep_at = now + _SWEEP_SECONDS
             self._sweep(now)
-            reserve.refill(self._disk)
+            self._disk.retry_unwritten()
+            reserve.refill()
         self._visit_due_channels()
         if now >= self._trash_sweep_at:
             self._trash_sweep_at = now + _TRASH_SWEEP_SECONDS
             removal.delete_old_trash(self._disk, now_ms())
+            spent.delete_expired_keys(self._disk)
 
     def _sweep(self, now: float) -> None:
         """Apply retention to the loaded channels, and unload the idle and least recently used."""
@@ -226,11 +257,14 @@ class Store:
                 expire(self._disk, channel, now_ms())
             except OSError as error:
                 logger.warning("cannot expire messages of %s: %s", channel.name, error)
+            if entries + channel.entry_count > MAX_LEDGER_ENTRIES:
+                channel.ledger.pack_keys_if_due()
             entries += channel.entry_count
-            has_room = rank < MAX_LOADED and entries <= MAX_LEDGER_ENTRIES
-            if has_room and now - channel.used_at < _IDLE_SECONDS:
+            idle_limit = _IDLE_SECONDS if entries <= MAX_LEDGER_ENTRIES else _IN_USE_SECONDS
+            if rank < MAX_LOADED and now - channel.used_at < idle_limit:
                 channel.checkpoints.save_if_due()
             elif channel.is_settled:
+                channel.tidy_journals()
                 self.unload(channel)
             else:
                 channel.settle()
@@ -250,8 +284,10 @@ class Store:
     def close(self) -> None:
         """Leave everything durable, and quick to open again."""
         try:
+            self._disk.retry_unwritten()
             self._disk.sync_all()  # lets a checkpoint that is under way finish
             for channel in self.loaded.values():
+                channel.tidy_journals()
                 if not channel.is_settled:
                     channel.settle()
             self._disk.sync_all()

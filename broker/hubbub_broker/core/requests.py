@@ -7,7 +7,6 @@ and MAX_ID, other numbers are not negative, and `channel` is a valid name in low
 
 from __future__ import annotations
 
-import errno
 import inspect
 import logging
 import os
@@ -26,6 +25,7 @@ from hubbub.wire import MAX_BATCH_BYTES, MAX_ID, PROTOCOL
 from hubbub.wire.names import fold_name
 from hubbub.wire.values import TRUSTED_BYTES, unpack_long
 from hubbub_broker.core.peers import Peer
+from hubbub_broker.files.disk import is_full
 
 logger = logging.getLogger(__name__)
 
@@ -230,7 +230,7 @@ def _unsupported(what: str) -> Refused:
 
 
 def storage_error(error: OSError) -> Refused:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_full(error):
         return Refused("disk_full", f"the disk that holds {os.getcwd()} is full; free some space")
     return Refused("storage", f"the broker cannot use its disk: {error}")
 

@@ -13,10 +13,10 @@ import math
 import os
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hubbub_broker.files.lease import Lease
 
@@ -28,6 +28,7 @@ SYNC_INTERVAL_SECONDS = 0.5
 # A file system can serve overlapping fsyncs together, so a long round is split among threads.
 _SYNC_THREADS = 8
 _PATHS_WORTH_A_THREAD = 8
+_FULL_LATELY_SECONDS = 5.0
 _REWRITE_BYTES = 1 << 20
 _SLOW_TO_FREE_BYTES = 1 << 20
 # The position noted for a path that needs an fsync but has no changed bytes, such as a folder.
@@ -38,6 +39,27 @@ _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL, err
 
 def parent_of(path: str) -> str:
     return os.path.dirname(path) or "."
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextlib.contextmanager
+def unless_full() -> Iterator[None]:
+    """Give up the block without an error if the disk has no room for it."""
+    try:
+        yield
+    except OSError as error:
+        if not is_full(error):
+            raise
+
+
+class Unwritten(NamedTuple):
+    """Changes to a journal that are in memory only, because the disk refused them."""
+
+    changes: dict[str, Any]
+    write: Callable[[], None]
 
 
 class _Round(NamedTuple):
@@ -66,6 +88,9 @@ class Disk:
         # Set from a failed fsync until one succeeds. No message may be accepted meanwhile.
         self.failure: OSError | None = None
         self._repairing: OSError | None = None  # the failure that ends if this round succeeds
+        # By a journal's path. They are kept here so that they outlive the unloading of a channel.
+        self.unwritten: dict[str, Unwritten] = {}
+        self._full_at = -math.inf
         self._lease: Lease | None = None
         self._lease_ends = math.inf
         self._detached: set[str] = set()  # the files that a predecessor cannot have open
@@ -92,6 +117,20 @@ class Disk:
             self.replace(path, self.read_all(path)[:end])
             self._detached.add(path)
         return self._descriptor(path, create=True)
+
+    def was_full_lately(self) -> bool:
+        return monotonic() - self._full_at < _FULL_LATELY_SECONDS
+
+    def retry_unwritten(self) -> None:
+        for unwritten in list(self.unwritten.values()):
+            with contextlib.suppress(OSError):
+                unwritten.write()
+
+    def _forget_under(self, path: str) -> None:
+        """Forget what is open or unwritten at or under a path that is gone or about to go."""
+        self._close_under(path)
+        for name in [each for each in self.unwritten if f"{each}/".startswith(f"{path}/")]:
+            del self.unwritten[name]
 
     def check_sound(self) -> None:
         """Raise if fsync is failing, since nothing written now could be promised to last."""
@@ -140,7 +179,9 @@ class Disk:
             written = os.pwrite(descriptor, data, end)
             while written < len(data):
                 written += os.pwrite(descriptor, data[written:], end + written)
-        except OSError:
+        except OSError as error:
+            if is_full(error):
+                self._full_at = monotonic()
             self.truncate(path, end)
             raise
 
@@ -180,9 +221,9 @@ class Disk:
             self.note_unsynced(parent_of(path))
 
     def move(self, source: str, target: str) -> None:
-        self._close_under(source)
         self._check_lease()
         os.rename(source, target)
+        self._forget_under(source)
         # Paths that await an fsync are noted anew, since their old names no longer find them.
         for paths in (self.unsynced, self._round.paths if self._round else {}):
             for path in [each for each in paths if f"{each}/".startswith(f"{source}/")]:
@@ -190,7 +231,7 @@ class Disk:
         self.sync_now({parent_of(source), parent_of(target)})
 
     def remove(self, path: str) -> None:
-        self._close_under(path)
+        self._forget_under(path)
         self._check_lease()
         with contextlib.suppress(FileNotFoundError):
             # Space is freed by the last close, which for a large file would stall the loop.

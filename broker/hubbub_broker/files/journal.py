@@ -3,17 +3,20 @@
 A record is written whole or not at all, so the changes of one `update` are atomic.
 """
 
+import contextlib
 import logging
 from typing import Any
 
 from hubbub.wire.records import FILE_HEADER, bodies, seal
 from hubbub.wire.scan import scan
 from hubbub_broker.files.damage import set_aside
-from hubbub_broker.files.disk import Disk, parent_of
+from hubbub_broker.files.disk import Disk, Unwritten, parent_of, unless_full
 
 logger = logging.getLogger(__name__)
 
 COMPACT_BYTES = 2 << 20
+# `tidy` leaves this much history alone: it is read in under a millisecond.
+_UNTIDY_BYTES = 16 << 10
 # Damage to one record of a compacted file costs this many keys at most.
 _KEYS_PER_RECORD = 64
 
@@ -26,7 +29,7 @@ class Journal:
         self.path = path
         self.values: dict[str, Any] = {}
         self.get = self.values.get
-        self._has_written = False
+        self._is_ready = False  # whether `update` can go straight to its append
         data = disk.read_all(path)
         found = scan(data, path)
         for changes in bodies(found.records):
@@ -34,15 +37,19 @@ class Journal:
                 self._apply(changes)
         self._size = len(data) - found.torn_bytes
         self._compact_at = COMPACT_BYTES
-        if found.damage:
-            set_aside(disk, path, data, found.damage)
-            self._compact()
-        elif found.torn_bytes:
+        self.was_damaged = bool(found.damage)
+        if found.torn_bytes:
             disk.truncate(path, self._size)
+        if found.damage:
+            with unless_full():  # the damage then stays in the file, and is passed over again
+                set_aside(disk, path, data, found.damage)
+                self._compact()
+        if unwritten := disk.unwritten.get(path):
+            self._remember(unwritten.changes)
 
     def update(self, changes: dict[str, Any]) -> None:
         """Store the changes. If that fails, nothing changes in memory either."""
-        if self._size > self._compact_at or not self._has_written or self._disk.failure:
+        if self._size > self._compact_at or not self._is_ready or self._disk.failure:
             self._prepare_to_write()
         size = self._size
         record = seal(changes) if size else FILE_HEADER + seal(changes)
@@ -53,15 +60,22 @@ class Journal:
     def _prepare_to_write(self) -> None:
         self._disk.check_sound()
         if self._size > self._compact_at:
-            self._compact()
-        if not self._has_written:
+            self._compact_at = self._size + COMPACT_BYTES // 8  # in case there is no room now
+            with unless_full():
+                self._compact()
+        if not self._is_ready:
             # The process that wrote the file so far may have died before its fsync.
             self._disk.note_unsynced(self.path, 0)
             self._disk.note_unsynced(parent_of(self.path))
-            self._has_written = True
+            if unwritten := self._disk.unwritten.get(self.path):
+                record = (b"" if self._size else FILE_HEADER) + seal(unwritten.changes)
+                self._disk.append(self.path, record, self._size)
+                self._size += len(record)
+                del self._disk.unwritten[self.path]
+            self._is_ready = True
 
     def update_or_remember(self, changes: dict[str, Any]) -> None:
-        """As `update`, but if the disk fails, keep the changes in memory only.
+        """As `update`, but if the disk fails, keep the changes in memory until it works again.
 
         It is for changes whose loss does no harm, so that reads go on when the disk is full.
         """
@@ -69,7 +83,21 @@ class Journal:
             self.update(changes)
         except OSError as error:
             logger.debug("%s was not updated: %s", self.path, error)
-            self._apply(changes)
+            self._remember(changes)
+
+    def _remember(self, changes: dict[str, Any]) -> None:
+        self._apply(changes)
+        earlier = self._disk.unwritten.get(self.path)
+        unwritten = earlier.changes | changes if earlier else dict(changes)
+        self._disk.unwritten[self.path] = Unwritten(unwritten, self._prepare_to_write)
+        self._is_ready = False
+
+    def tidy(self) -> None:
+        """Rewrite the file if it is mostly history, so that the next opening is quick."""
+        if self._size > _UNTIDY_BYTES and self._size > _UNTIDY_BYTES + 2 * len(self._compacted()):
+            with contextlib.suppress(OSError):
+                self._disk.check_sound()
+                self._compact()
 
     def _apply(self, changes: dict[str, Any]) -> None:
         for key, value in changes.items():
@@ -78,14 +106,16 @@ class Journal:
             else:
                 self.values[key] = value
 
-    def _compact(self) -> None:
+    def _compacted(self) -> bytes:
         items = list(self.values.items())
-        data = FILE_HEADER + b"".join(
+        return FILE_HEADER + b"".join(
             seal(dict(items[start : start + _KEYS_PER_RECORD]))
             for start in range(0, len(items), _KEYS_PER_RECORD)
         )
+
+    def _compact(self) -> None:
         try:
-            self._disk.replace(self.path, data)
+            self._disk.replace(self.path, self._compacted())
         finally:
             # The swap may have happened even if the fsync after it failed.
             self._size = self._disk.size(self.path)

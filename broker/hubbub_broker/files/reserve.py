@@ -1,29 +1,32 @@
-"""A file that holds some disk space back, because freeing space takes a small write first."""
+"""A file that holds some disk space back, for the small writes that freeing space may take."""
 
 import contextlib
-import errno
 import os
 from collections.abc import Callable
 
 from hubbub.home import RESERVE_FILE
-from hubbub_broker.files.disk import Disk
+from hubbub_broker.files.disk import Disk, is_full
 
 _BYTES = 64 << 10
 
 
-def refill(disk: Disk) -> None:
-    if not os.path.exists(RESERVE_FILE):
-        with contextlib.suppress(OSError):
+def refill() -> None:
+    """Take back as much of the reserve as there is room for."""
+    with contextlib.suppress(OSError), open(RESERVE_FILE, "ab", buffering=0) as file:
+        if (missing := _BYTES - file.tell()) > 0:
             # Random, so that a file system that compresses still sets the space aside.
-            disk.replace(RESERVE_FILE, os.urandom(_BYTES), durable=False)
+            file.write(os.urandom(missing))
 
 
 def write_even_if_full(disk: Disk, write: Callable[[], None]) -> None:
-    """Call `write`. If the disk is full, give up the reserve and call it once more."""
+    """Call `write`. If the disk is full, lend it the reserve and call it once more."""
     try:
         write()
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_full(error):
             raise
         disk.remove(RESERVE_FILE)
-        write()
+        try:
+            write()
+        finally:
+            refill()  # at once, or the next sender would take what is left

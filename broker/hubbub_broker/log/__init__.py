@@ -1,14 +1,20 @@
 """A channel's log: a folder of segments, whose batches have rising ids.
 
 Ids may skip, and the log does not know why. Only the newest segment is written to.
+
+Segments are normally deleted after their ids have been recorded elsewhere. A full disk has no room
+for that record, so there the last of them becomes a *tombstone*: an empty file, named for its last
+id and the reason. A rename needs no room.
 """
 
+import contextlib
 import logging
 import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from operator import attrgetter
+from typing import NamedTuple
 
 from hubbub.wire.records import first_id_of
 from hubbub_broker.files.disk import Disk
@@ -18,7 +24,13 @@ logger = logging.getLogger(__name__)
 
 _SEGMENT_NAME = re.compile(r"[0-9]{20}\.log")
 _INDEX_NAME = re.compile(r"[0-9]{20}\.idx")
+_TOMBSTONE_NAME = re.compile(r"([0-9]{20})\.(retention|reset|closed)")
 _last_id_of = attrgetter("index.last_id")
+
+
+class Tombstone(NamedTuple):
+    last_id: int
+    reason: str
 
 
 class Log:
@@ -34,6 +46,10 @@ class Log:
             if (segment := name.replace(".idx", ".log")) not in files:
                 logger.error("%s/%s is missing", folder, segment)
                 disk.remove(f"{folder}/{name}")
+        matches = filter(None, map(_TOMBSTONE_NAME.fullmatch, files))
+        self.tombstone = max((Tombstone(int(each[1]), each[2]) for each in matches), default=None)
+        if self.tombstone and disk.size(path := self._path_of(self.tombstone)):
+            disk.truncate(path, 0)  # a crash interrupted `discard`
         names = sorted(filter(_SEGMENT_NAME.fullmatch, files))
         self.segments = [
             Segment.open(disk, f"{folder}/{name}", newest=name == names[-1]) for name in names
@@ -49,6 +65,30 @@ class Log:
                 segment.remove()
         finally:
             self.segments = [each for each in self.segments if each.index.count]
+
+    def discard(self, segments: list[Segment], reason: str) -> None:
+        """Delete segments without writing a byte. Their space is free when this returns."""
+        paths = [segment.path for segment in segments]
+        earlier, tombstone = self.tombstone, Tombstone(segments[-1].index.last_id, reason)
+        if earlier is None or tombstone.last_id > earlier.last_id:
+            paths[-1] = self._path_of(tombstone)
+            self._disk.move(segments[-1].path, paths[-1])
+            self.tombstone = tombstone
+            if earlier is not None:
+                self._disk.remove(self._path_of(earlier))
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                self._disk.truncate(path, 0)
+        if segments[-1] is self.segments[-1]:
+            self.roll()
+        self.drop(segments)
+
+    def _path_of(self, tombstone: Tombstone) -> str:
+        return f"{self._folder}/{tombstone.last_id:020}.{tombstone.reason}"
+
+    def find_latest_ts(self, segment: Segment) -> None:
+        segment.find_latest_ts()
+        self._drop_empty_segments()  # the read may have found damage
 
     def limit_segments(self, segment_bytes: int) -> None:
         self._segment_bytes = segment_bytes

@@ -22,6 +22,9 @@ class Index:
         self.count = 0
         self.last_id = 0
         self.first_ts = self.last_ts = 0
+        # Imports and changes of the clock put times out of order, so the latest may be anywhere.
+        self.latest_ts = 0
+        self.knows_latest_ts = True  # an index file of version 0.1 gives only a lower bound
         # The first id and the position of each block. A block is some whole batches.
         self._ids = array("Q")
         self._positions = array("Q")
@@ -50,6 +53,8 @@ class Index:
         self.size = position + size
         self.count += count
         self.last_id, self.last_ts = first_id + count - 1, ts
+        if ts > self.latest_ts:
+            self.latest_ts = ts
 
     def span(self, first_id: int, last_id: int | None, max_bytes: int) -> tuple[int, int, int]:
         """Choose the blocks to read. Return their start, the last one's start, and their end."""
@@ -77,6 +82,7 @@ class Index:
     def dump(self) -> dict[str, Any]:
         layout = f">{len(self._ids)}Q"
         return {name: getattr(self, name) for name in _TOTALS} | {
+            "latest_ts": self.latest_ts if self.knows_latest_ts else None,
             "ids": struct.pack(layout, *self._ids),
             "positions": struct.pack(layout, *self._positions),
         }
@@ -86,6 +92,8 @@ class Index:
         index = cls()
         for name in _TOTALS:
             setattr(index, name, saved[name])
+        index.knows_latest_ts = saved.get("latest_ts") is not None
+        index.latest_ts = saved.get("latest_ts") or max(index.first_ts, index.last_ts)
         layout = f">{len(saved['ids']) // 8}Q"
         index._ids.extend(struct.unpack(layout, saved["ids"]))
         index._positions.extend(struct.unpack(layout, saved["positions"]))

@@ -1,8 +1,9 @@
 """Which segments of a log have expired, and when the next will. No I/O and no clock.
 
-A segment expires by age once its newest message is older than the limit, and by size once the
-segments after it hold the limit. So a channel keeps at least what its limits say. To bound how much
-more it keeps, a segment is closed when it spans a fraction of either limit.
+A segment expires by age once its latest message is older than the limit, even if an earlier segment
+has not. It expires by size once the segments after it hold the limit. So a channel keeps at least
+what its limits say. To bound how much more it keeps, a segment is closed when it spans a fraction
+of either limit.
 """
 
 import math
@@ -25,18 +26,19 @@ class Retention(NamedTuple):
 
     def is_too_old_to_extend(self, segment: Index, now_ms: int) -> bool:
         longest_span_ms = self.retain_age * 1000 / _SEGMENTS_PER_LIMIT
-        return longest_span_ms > 0 and now_ms - segment.first_ts >= longest_span_ms
+        # A message dated in the future would keep all that joined it in the segment.
+        span_ms = max(now_ms - segment.first_ts, segment.latest_ts - now_ms)
+        return 0 < longest_span_ms <= span_ms
 
     def expiry_times(self, segments: Sequence[Index]) -> Iterator[float]:
-        """When each segment expires if nothing more is written, oldest first."""
+        """When each segment expires if nothing more is written. By size, that is time 0."""
         after = sum(segment.size for segment in segments)
         for segment in segments:
             after -= segment.size
             if 0 < self.retain_bytes <= after:
                 yield 0
             elif self.retain_age:
-                # Imported messages keep their times, so the last need not be the latest.
-                yield max(segment.first_ts, segment.last_ts) + self.retain_age * 1000
+                yield segment.latest_ts + self.retain_age * 1000
             else:
                 yield math.inf
 

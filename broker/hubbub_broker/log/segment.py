@@ -135,6 +135,15 @@ class Segment:
         except FileNotFoundError:
             return b""
 
+    def find_latest_ts(self) -> None:
+        """Read the whole segment, for an index that does not know its latest time."""
+        index = self.index
+        if found := self.read(index.first_id, None, index.size):
+            batches, _ = found
+            index.latest_ts = max(ts for _, _, _, ts in batch_heads(batches))
+            index.knows_latest_ts = True
+            self.saved_bytes = 0
+
     def prepare_index_save(self) -> Callable[[], None]:
         """Return an action that saves the index as it is now, to call once that much is durable."""
         index, size = self.index, self.index.size

@@ -8,6 +8,7 @@ from hubbub.errors import HubbubError, Refused
 from hubbub.wire.fields import Extra, check_batch
 from hubbub.wire.names import alias_key
 from hubbub_broker.channels.channel import Channel
+from hubbub_broker.channels.expiry import set_limits
 from hubbub_broker.channels.meta import Changes
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
@@ -96,8 +97,10 @@ def open_channel(
         changes["retain_age"] = retain_age or None
     if retain_bytes is not None:
         changes["retain_bytes"] = retain_bytes or None
-    if changes:
-        target.meta.update(**changes)
+    if changes and not set_limits(broker.disk, target, changes):
+        outcome["warning"] = (
+            "the disk is full: these limits apply, and are stored once there is room"
+        )
     if max_turns is not None:
         _limit_turns(target, max_turns)
     if topic and target.ledger.topic is None:

@@ -30,12 +30,3 @@ def resolve_mentions(channel: Channel, texts: list[str], extras: Extras) -> None
                     extra["mentions"] = names
         if extras and not extra:
             extras[index] = None
-
-
-def without_mentions(extras: Extras) -> Extras:
-    """What two tries of one send have in common, though the channel learnt an alias in between."""
-    rest = [
-        {field: value for field, value in (extra or {}).items() if field != "mentions"} or None
-        for extra in extras or ()
-    ]
-    return rest if any(rest) else None

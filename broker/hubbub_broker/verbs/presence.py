@@ -13,7 +13,7 @@ from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.presence import Listener, Roster
 from hubbub_broker.core.requests import Request, verb
 from hubbub_broker.verbs import hints
-from hubbub_broker.verbs.read import checked_since, resolve_since
+from hubbub_broker.verbs.read import checked_since, resolve_since, stored_start
 from hubbub_broker.verbs.workers import workers_of
 
 _MAX_READERS_SHOWN = 1000
@@ -173,10 +173,10 @@ def _start(
     record = channel.cursors.get(alias)
     cursor = record.cursor if commit is None else record.moved_to(commit, head)
     if since == "stored":
-        state: dict[str, Any] = {"since": min(cursor, head)}
+        state = stored_start(channel, alias, cursor)
         if is_new and listener.reader is not None:
             if warning := hints.shared_alias(broker, channel, alias, listener.reader):
-                state["warning"] = warning
+                state.setdefault("warning", warning)
             channel.cursors.save(alias, cursor, record.followed, listener.reader)
             if record.reader != listener.reader:
                 _alert_reader(broker, record.reader)

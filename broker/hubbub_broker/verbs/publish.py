@@ -97,6 +97,5 @@ def _resume(broker: Broker, run_id: PublishRunId) -> PublishRun:
 
 def _seq_in_ledger(broker: Broker, run_id: PublishRunId) -> int:
     channel_name, sender_key, key = run_id
-    channel = broker.store.find(channel_name)
-    last_send = channel.ledger.last_send(sender_key, key) if channel else None
+    last_send = broker.store.ledger(channel_name).last_send(sender_key, key)
     return last_send.seq if last_send else 0

@@ -40,7 +40,17 @@ def resolve_since(
     if since != "stored":
         cutoff = now_ms() - parse_seconds(since) * 1000
         return {"since": _last_id_before(channel, cutoff) if channel else head}
-    return {"since": min(channel.cursors.get(alias).cursor, head) if channel and alias else 0}
+    if channel is None or not alias:
+        return {"since": 0}
+    return stored_start(channel, alias, channel.cursors.get(alias).cursor)
+
+
+def stored_start(channel: Channel, alias: str, cursor: int) -> dict[str, Any]:
+    """Where a read by stored cursor starts, with a `warning` if damage may have set that back."""
+    start: dict[str, Any] = {"since": min(cursor, channel.head)}
+    if warning := channel.cursor_warning(alias):
+        start["warning"] = warning
+    return start
 
 
 def _last_id_before(channel: Channel, ts: float) -> int:

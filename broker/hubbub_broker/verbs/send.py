@@ -2,20 +2,19 @@
 
 from typing import Any
 
-import msgpack
-
 from hubbub.errors import Refused, bad_request
 from hubbub.wire.fields import Extra, Extras, SendKey, check_batch
 from hubbub.wire.names import alias_key
 from hubbub.wire.records import decode_batches
 from hubbub_broker.channels.channel import Channel
-from hubbub_broker.channels.ledger import turns_after
+from hubbub_broker.channels.ledger import Ledger, turns_after
+from hubbub_broker.channels.send_keys import digest_of
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.sharing.copier import SharedBatch
 from hubbub_broker.verbs import hints, relaying
-from hubbub_broker.verbs.mentions import resolve_mentions, without_mentions
+from hubbub_broker.verbs.mentions import resolve_mentions
 
 # The sender of what the broker itself writes.
 BROKER_ALIAS = "hubbub"
@@ -39,13 +38,18 @@ def send(
 ) -> dict[str, Any] | Park:
     sender_key = alias_key(alias)
     check_batch(request.size, texts, extras, key)
-    target = find_target(broker, channel, extras, create=create and not if_last)
     first_id = None
-    earlier = None if key is None else target.ledger.last_send(sender_key, key)
-    if key is not None and earlier and seq <= earlier.seq:
+    if key is not None and _is_used(broker.store.ledger(channel), sender_key, key, seq):
         broker.write_staged()  # the first attempt may still be staged, and may yet fail
-        target = broker.store.get(channel)
-        first_id = _first_attempt(target, sender_key, key, seq, texts, extras)
+        ledger, found = broker.store.ledger(channel), broker.store.find(channel)
+        if request.progress is None:  # otherwise it is this request's own, back from a stream
+            ledger.forget_if_expired(sender_key, key, now_ms())
+        first_id, is_gone = _first_attempt(ledger, found, sender_key, key, seq, texts, extras)
+        if is_gone:
+            warning = f"nothing was stored: this repeats message {first_id}, which has been removed"
+            gone = {"id": first_id, "subscribers": 0, "recipients": 0, "warning": warning}
+            return gone | {"aliases": []} if verbose else gone
+    target = find_target(broker, channel, extras, create=create and not if_last)
     if first_id is None:
         if if_caught_up or if_last is not None:
             target.check_writable()
@@ -130,31 +134,36 @@ def _check_read(channel: Channel, alias: str, if_last: int | None, if_caught_up:
         )
 
 
+def _is_used(ledger: Ledger, sender_key: str, key: SendKey, seq: int) -> bool:
+    earlier = ledger.last_send(sender_key, key)
+    return earlier is not None and seq <= earlier.seq
+
+
 def _first_attempt(
-    channel: Channel, sender_key: str, key: SendKey, seq: int, texts: list[str], extras: Extras
-) -> int | None:
-    """If this send is a repeat, return the id that it got the first time."""
-    earlier = channel.ledger.last_send(sender_key, key)
+    ledger: Ledger,
+    channel: Channel | None,
+    sender_key: str,
+    key: SendKey,
+    seq: int,
+    texts: list[str],
+    extras: Extras,
+) -> tuple[int | None, bool]:
+    """If this send is a repeat, return the id that it first got, and whether that is gone."""
+    earlier = ledger.last_send(sender_key, key)
     if earlier is None or seq > earlier.seq:
-        return None
-    if seq != earlier.seq or not _has_same_content(channel, earlier.first_id, texts, extras):
+        return None, False
+    stored = channel.batch_with(earlier.first_id) if channel else None
+    digest = earlier.digest
+    # A batch that was restored from a snapshot has no key, and may be grouped differently.
+    if stored and not digest and (batch := decode_batches(stored)[0]).key == key:
+        digest = digest_of(batch.texts, batch.extras)
+    if seq != earlier.seq or digest not in (0, digest_of(texts, extras)):
         raise Refused(
             "key_conflict",
             f"the key {key!r} was used for message {earlier.first_id}, which differs from this one",
             id=earlier.first_id,
         )
-    return earlier.first_id
-
-
-def _has_same_content(channel: Channel, first_id: int, texts: list[str], extras: Extras) -> bool:
-    """Compare with a stored batch. One that is gone is taken to have been the same."""
-    stored = channel.batch_with(first_id)
-    if stored is None:
-        return True
-    batch = decode_batches(stored)[0]
-    # Packed forms are compared because NaN does not equal itself.
-    first, repeat = [batch.texts, without_mentions(batch.extras)], [texts, without_mentions(extras)]
-    return msgpack.packb(first) == msgpack.packb(repeat)
+    return earlier.first_id, stored is None
 
 
 def receipt(

@@ -4,7 +4,7 @@ import pytest
 
 from hubbub import Refused
 from hubbub.wire import KEY_WINDOW_SECONDS
-from hubbub_broker.channels import ledger, store
+from hubbub_broker.channels import ledger, send_keys, store
 from hubbub_broker.files import journal
 from tests.broker.rig import DAY
 from tests.support import until
@@ -161,13 +161,16 @@ def test_a_home_in_steady_use_stops_growing(rig, home, monkeypatch):
 
 
 def test_send_keys_and_senders_are_bounded_in_time_and_number(monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_KEYS", 5)
+    monkeypatch.setattr(send_keys, "MAX_KEYS", 5)
     monkeypatch.setattr(ledger, "MAX_SENDERS", 3)
     book = ledger.Ledger()
     for id in range(1, 21):
         book.record(id, 0, f"agent {id}", "key", 0, ["text"], None)
+    book.pack_keys()
     assert (book.key_count, len(book.senders)) == (5, 3)
+    assert [id for id in range(1, 21) if book.last_send(f"agent {id}", "key")] == [*range(16, 21)]
     book.record(21, KEY_WINDOW_SECONDS * 1000 + 1, "ada", "key", 0, ["text"], None)
+    book.pack_keys()
     assert book.key_count == 1
 
 

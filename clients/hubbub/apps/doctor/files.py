@@ -14,6 +14,7 @@ from hubbub.home import (
     KEYRING_FILE,
     SHARED_FILE,
     SPENT_IDS_FOLDER,
+    SPENT_KEYS_FOLDER,
     TRASH_FOLDER,
     Home,
 )
@@ -21,7 +22,7 @@ from hubbub.wire.records import bodies, check_format
 from hubbub.wire.scan import scan
 
 # These hold records with checksums, which `verify` can check.
-_SEALED_FOLDERS = (CHANNELS_FOLDER, SPENT_IDS_FOLDER, TRASH_FOLDER)
+_SEALED_FOLDERS = (CHANNELS_FOLDER, SPENT_IDS_FOLDER, SPENT_KEYS_FOLDER, TRASH_FOLDER)
 _SEALED_FILES = (KEYRING_FILE, SHARED_FILE)
 _DRAFT_SUFFIX = "~"
 

@@ -14,6 +14,8 @@ from hubbub.wire.names import alias_key, channel_name
 
 # What tells apart the files of one channel in Grapevine's `archive/`: a dash and a time.
 _ARCHIVE_STAMP_LENGTH = 14
+# In seconds these are the years 1973 to 2286, and in milliseconds the first months of 1970.
+_LIKELY_SECONDS = range(10**8, 10**10)
 
 
 class Source:
@@ -24,7 +26,22 @@ class Source:
         self.archived: set[str] = set()
         self.alias: str | None = None
         self.warnings: list[str] = []
-        self.entries = self._read(path, None if into is None else channel_name(into))
+        self.entries = self._check_times(
+            self._read(path, None if into is None else channel_name(into))
+        )
+
+    def _check_times(self, entries: Iterator[Entry]) -> Iterator[Entry]:
+        """Warn of the first time that looks like seconds, which retention would take for 1970."""
+        for entry in entries:
+            yield entry
+            if entry.record.ts in _LIKELY_SECONDS:
+                self.warnings.append(
+                    f"message {entry.record.id} of {entry.channel!r} has ts {entry.record.ts}, "
+                    "which looks like seconds; ts is in milliseconds, so such messages are dated "
+                    "1970, and a retention age deletes them"
+                )
+                break
+        yield from entries
 
     def _read(self, path: Path, into: str | None) -> Iterator[Entry]:
         try:

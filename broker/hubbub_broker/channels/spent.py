@@ -1,0 +1,45 @@
+"""What a channel's name keeps through a close or a reset: its used ids, and for a time its keys."""
+
+import contextlib
+import os
+import time
+
+from hubbub.home import SPENT_IDS_FOLDER, SPENT_KEYS_FOLDER
+from hubbub.wire import KEY_WINDOW_SECONDS
+from hubbub.wire.records import FILE_HEADER, seal
+from hubbub_broker.channels.meta import Loss
+from hubbub_broker.files import record_file
+from hubbub_broker.files.disk import Disk
+from hubbub_broker.files.journal import Journal
+
+
+def save_ids(disk: Disk, name: str, last_id: int, reason: str) -> None:
+    if last_id:
+        # The record is written twice, because there is no other copy to fall back on.
+        data = FILE_HEADER + 2 * seal({"last_id": last_id, "reason": reason})
+        disk.replace(f"{SPENT_IDS_FOLDER}/{name}", data)
+
+
+def load_ids(disk: Disk, name: str) -> Loss | None:
+    saved = Journal(disk, f"{SPENT_IDS_FOLDER}/{name}").values
+    return Loss(1, saved["last_id"], saved["reason"]) if saved else None
+
+
+def save_keys(disk: Disk, name: str, packed_keys: bytes) -> None:
+    if packed_keys:
+        path = f"{SPENT_KEYS_FOLDER}/{name}"
+        disk.make_folder(SPENT_KEYS_FOLDER)
+        disk.replace(path, record_file.encode(packed_keys), durable=False)
+        disk.note_unsynced(path, 0)
+        disk.note_unsynced(SPENT_KEYS_FOLDER)
+
+
+def load_keys(disk: Disk, name: str) -> bytes:
+    return record_file.load(disk, f"{SPENT_KEYS_FOLDER}/{name}") or b""
+
+
+def delete_expired_keys(disk: Disk) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        for entry in list(os.scandir(SPENT_KEYS_FOLDER)):
+            if entry.is_file() and time.time() - entry.stat().st_mtime > KEY_WINDOW_SECONDS:
+                disk.remove(entry.path)
