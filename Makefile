@@ -1,15 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Where test-runtimes installs the agent runtimes.
+RUNTIMES ?= .runtimes
 # Without cached bytecode, each of the many processes below would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench soak clean
+.PHONY: demo test test-runtimes lint bench soak clean
 
 demo: .venv/.installed
 	$(BIN)/hubbub demo
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 3 $(ARGS)
+
+# unshare ends whatever the tests leave running, and bwrap leaves them no network but loopback.
+test-runtimes: .venv/.installed-dev $(RUNTIMES)/.installed
+	RUNTIMES=$(RUNTIMES) unshare --map-current-user --pid --mount-proc --kill-child \
+		bwrap --dev-bind / / --unshare-net $(BIN)/pytest tests/runtimes $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -24,7 +31,7 @@ soak: .venv/.installed-dev
 	$(BIN)/python -m tests.soak $(ARGS)
 
 clean:
-	rm -rf .venv .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv .runtimes .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -35,4 +42,10 @@ $(BIN)/python:
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+$(RUNTIMES)/.installed: tests/runtimes/package.json
+	mkdir -p $(RUNTIMES)
+	cp $< $(RUNTIMES)
+	npm install --prefix $(RUNTIMES) --ignore-scripts --no-audit --no-fund
 	touch $@

@@ -23,6 +23,9 @@ def home(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("HUBBUB_", "GRAPEVINE_", "COMM_DIR", "CLAUDE_CODE_", "CODEX_")):
             monkeypatch.delenv(name)
+    # `doctor` and `setup` look at runtimes' settings, which must not be those of a real person.
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
     path = tmp_path / "home"
     monkeypatch.setenv("HUBBUB_HOME", str(path))
     yield path

@@ -1,7 +1,9 @@
 """A home's `config.json`: the alias under which the human joins, and a limit on wakes."""
 
+import contextlib
 import json
 import os
+import stat
 import tempfile
 from typing import Any
 
@@ -35,13 +37,21 @@ def save_alias(home: Home, alias: str) -> None:
     alias_key(alias)
     text = json.dumps(_load(home) | {"alias": alias}, ensure_ascii=False, indent=2)
     home.create()
-    descriptor, draft = tempfile.mkstemp(prefix=f"{CONFIG_FILE}.", dir=home.path)
+    replace_file(home.file(CONFIG_FILE), f"{text}\n".encode())
+
+
+def replace_file(path: str, content: bytes) -> None:
+    """A reader sees the old file or the new one. A file keeps its mode; a new one is private."""
+    folder, name = os.path.split(path)
+    descriptor, draft = tempfile.mkstemp(prefix=f"{name}.", dir=folder)
     try:
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text + "\n")
+        with open(descriptor, "wb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                os.fchmod(descriptor, stat.S_IMODE(os.stat(path).st_mode))
+            file.write(content)
             file.flush()
             os.fsync(descriptor)
-        os.replace(draft, home.file(CONFIG_FILE))
+        os.replace(draft, path)
     except BaseException:
         os.unlink(draft)
         raise

@@ -118,8 +118,7 @@ def access_error(error: OSError, action: str) -> Unavailable:
     return Unavailable(
         "denied",
         f"not allowed to {action}: {error.strerror}. If this shell is sandboxed, use the MCP "
-        "server (`hubbub mcp`), or allow Unix sockets and writes to the home in the runtime's "
-        "sandbox settings (Claude Code: sandbox.network.allowAllUnixSockets and "
-        "sandbox.filesystem.allowWrite; Codex: network_access and writable_roots in "
-        "[sandbox_workspace_write])",
+        "tools (`hubbub mcp`), or have your user run `hubbub setup RUNTIME` in a terminal. Its "
+        "rules admit the commands of `hubbub skill` when they stand alone, with no pipe, heredoc "
+        "or backtick, as in: hubbub send --text 'hello' CHANNEL --as NAME",
     )

@@ -52,6 +52,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "alias": ("alias",),
         "mcp": ("mcp",),
         "hook": ("hook",),
+        "setup": ("setup",),
         "skill": ("skill",),
         "remote": ("invite", "revoke", "share"),
     },

@@ -66,6 +66,8 @@ def _as_text(report: dict[str, Any]) -> str:
         standing += f", {share['lag']} behind" if share["lag"] else ""
         rows.append(("Shared", f"{name}: {share['url']}, {standing}"))
     rows.append(("Free disk", f"{report['disk']['free_bytes'] / (1 << 30):,.1f} GiB"))
+    set_up = [each for each in report["runtimes"] if each["state"] != "absent"]
+    rows += [("Runtime", f"{each['runtime']}, {each['state']}") for each in set_up]
     if verified := report.get("verify"):
         rows.append(("Verified", f"{verified['files']:,} files, {verified['bytes']:,} bytes"))
         rows += [("Damaged", each["path"]) for each in verified["damaged"]]

@@ -54,6 +54,7 @@ def _parameters(callback: Callback) -> Callback:
     cls=TextCommand,
     epilog=examples(
         'hubbub send advice --as ada "look at db/ first"',
+        "hubbub send --text 'look at db/ first' advice --as ada",
         "git diff | hubbub send advice --as ada --to tycho --summary 'the fix'",
     ),
 )
@@ -64,6 +65,8 @@ def send(**options: Any) -> int:
     """Send a message.
 
     With no TEXT, piped input is the text. With --text and no CHANNEL, the channel is lobby.
+
+    In an agent's sandbox, begin with --text: that is the form which `hubbub setup` allows.
     """
     return _send(**options)
 

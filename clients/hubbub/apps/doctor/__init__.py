@@ -6,6 +6,7 @@ from typing import Any
 
 from hubbub.apps.doctor import brokers, files
 from hubbub.apps.doctor.advice import advise
+from hubbub.apps.setup import survey
 from hubbub.home import Home
 from hubbub.transport.launch import settings_mistake
 from hubbub.version import VERSION
@@ -25,6 +26,7 @@ def examine(
     if mistake := settings_mistake(home, held):
         report["settings_error"] = mistake
     report["other_brokers"] = brokers.others(home)
+    report["runtimes"] = survey()
     hints = list(advise(report))
     healthy = not any(hint.is_problem for hint in hints)
     return {"healthy": healthy, **report, "hints": [hint.text for hint in hints]}

@@ -20,6 +20,7 @@ class Hint(NamedTuple):
 def advise(report: Report) -> Iterator[Hint]:
     yield from _on_broker(report)
     yield from _on_files(report)
+    yield from _on_runtimes(report)
     for name, share in report.get("shared", {}).items():
         if not share["connected"]:
             cause = f" ({share['error']})" if share.get("error") else ""
@@ -98,3 +99,13 @@ def _on_files(report: Report) -> Iterator[Hint]:
             "trims it when it next opens the channel",
             is_problem=False,
         )
+
+
+def _on_runtimes(report: Report) -> Iterator[Hint]:
+    for each in report["runtimes"]:
+        if each["state"] in ("stale", "broken"):
+            name = each["runtime"]
+            yield Hint(
+                f"the set-up of {name} is {each['state']}, and needs `hubbub setup {name}`: "
+                f"{each['problem']}"
+            )

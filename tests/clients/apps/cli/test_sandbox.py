@@ -22,7 +22,7 @@ def confined(rule, *arguments):
 
 def assert_denied(done):
     assert done.returncode == 1, (done.stdout, done.stderr)
-    for advice in ("sandbox", "hubbub mcp", "allowAllUnixSockets", "network_access"):
+    for advice in ("sandbox", "hubbub mcp", "hubbub setup", "send --text"):
         assert advice in done.stderr
     assert not done.stdout or json.loads(done.stdout)["error"] == "denied"
 

@@ -5,6 +5,7 @@ import subprocess
 
 import yaml
 
+from hubbub.apps.setup import allowed
 from tests.support import DEADLINE, HUBBUB, until
 
 RECEIVES = ("wait", "pull", "listen")
@@ -13,16 +14,27 @@ RECEIVES = ("wait", "pull", "listen")
 def test_it_is_a_short_skill_file(cli):
     skill = cli.run("skill").stdout
     header = yaml.safe_load(skill.split("---\n")[1])
-    assert len(skill.encode()) <= 5000
+    assert len(skill.encode()) < 6000
     assert header["name"] == "hubbub" and 0 < len(header["description"]) <= 1024
+
+
+def commands_in(skill):
+    blocks = re.findall(r"```sh\n(.*?)```", skill, re.DOTALL)
+    return [each for block in blocks for each in re.split(r"(?m)^(?=hubbub )", block) if each]
+
+
+def test_the_allow_rules_admit_its_commands(cli):
+    admitted = re.compile("(" + "|".join(allowed.COMMANDS) + r")\s")
+    others = [each for each in commands_in(cli.run("skill").stdout) if not admitted.match(each)]
+    assert others == ["hubbub listen advice --as ada\n"]
 
 
 def test_its_commands_work_as_it_says(cli, connect):
     """A shell runs each command, while the test plays the peer."""
-    blocks = re.findall(r"```sh\n(.*?)```", cli.run("skill").stdout, re.DOTALL)
-    commands = [each for block in blocks for each in re.split(r"(?m)^(?=hubbub )", block) if each]
+    commands = commands_in(cli.run("skill").stdout)
     tycho, last = connect("tycho"), {}
     tycho.send("builds", "build it")
+    tycho.send("advice", "old news of the cache")
     path = os.path.dirname(HUBBUB) + os.pathsep + os.environ["PATH"]
 
     for command in commands:
@@ -45,7 +57,7 @@ def test_its_commands_work_as_it_says(cli, connect):
                 shell.kill()
 
     said = [each for each in tycho.pull("advice", since=0).messages if each.sender == "ada"]
-    assert """`evict()` ignores $TTL. Isn't that a "bug"?""" in [each.text for each in said]
+    assert """evict() ignores $TTL.\nIsn't that a "bug"?""" in [each.text for each in said]
     assert said[-1].done
     assert "for listen" in (cli.folder / "inbox.ada.md").read_text()
     assert tycho.jobs("builds", group="workers")["counts"]["done"] == 1
@@ -68,6 +80,7 @@ def play_peer(tycho, verb, command, shell, last):
     output = shell.communicate(timeout=DEADLINE)[0]
     assert shell.returncode == 0, command
     assert expected in output and '"timed_out":true' not in output
+    assert ("old news" in output) == (verb in ("context", "grep", "read"))
     if verb == "claim":
         job = json.loads(output)
         last.update(ID=job["message"]["id"], TOKEN=job["token"])

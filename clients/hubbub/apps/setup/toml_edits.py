@@ -1,0 +1,77 @@
+"""Edits TOML in place with tomlkit, which keeps comments, order and spacing."""
+
+import contextlib
+import tomllib
+from difflib import SequenceMatcher
+from functools import reduce
+from itertools import takewhile
+from operator import getitem
+from typing import Any
+
+import tomlkit
+
+from hubbub.apps.setup.json_edits import Keys
+
+
+class TomlDocument:
+    """Raises ValueError, naming the line, if the text is not TOML."""
+
+    def __init__(self, text: str) -> None:
+        tomllib.loads(text)  # tomlkit names no line for some mistakes, such as a repeated key
+        # tomlkit ends the lines that it adds with LF, so it is given a text that does the same.
+        self._newline = "\r\n" if 0 < text.count("\n") == text.count("\r\n") else "\n"
+        self._text = text.replace(self._newline, "\n")
+        self._ending = self._text[len(self._text.rstrip()) :] if text else "\n"
+
+    def text(self) -> str:
+        # The file ends as it did, so the blank line before a last table leaves with that table.
+        text = self._text.rstrip()
+        return (text and text + self._ending).replace("\n", self._newline)
+
+    def data(self) -> Any:
+        return tomllib.loads(self._text)
+
+    def put(self, keys: Keys, value: Any) -> None:
+        """Replace the value at `keys`, or add it."""
+        if isinstance(value, dict) and self._append_table(keys, value):
+            return
+        document, holder = self._parse(keys[:-1])
+        if isinstance(keys[-1], int):
+            holder.insert(keys[-1], value)
+        else:
+            holder[keys[-1]] = value
+        self._text = document.as_string()
+
+    def delete(self, keys: Keys) -> None:
+        document, holder = self._parse(keys[:-1])
+        del holder[keys[-1]]
+        self._text = _restore_comments(self._text, document.as_string())
+
+    def _append_table(self, keys: Keys, table: dict[str, Any]) -> bool:
+        """Put a new table at the end, where it parts no comment from its subject, if TOML lets."""
+        for key in reversed(keys):
+            table = {str(key): table}
+        text = f"{self._text.rstrip()}\n\n" * bool(self._text.strip()) + tomlkit.dumps(table)
+        with contextlib.suppress(tomllib.TOMLDecodeError):  # its parent is an inline table
+            tomllib.loads(text)
+            self._text = text
+        return self._text is text
+
+    def _parse(self, keys: Keys) -> tuple[tomlkit.TOMLDocument, Any]:
+        document = tomlkit.parse(self._text)
+        root: Any = document
+        return document, reduce(getitem, keys, root)
+
+
+def _restore_comments(before: str, after: str) -> str:
+    """tomlkit deletes with a table the comments below it, which belong to whatever comes next."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    lines = []
+    changes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    for change, old_start, old_end, new_start, new_end in changes:
+        lines += new[new_start:new_end]
+        if change == "delete":
+            upwards = reversed(old[old_start:old_end])
+            below = takewhile(lambda line: line.strip()[:1] in ("", "#"), upwards)
+            lines.append("".join(reversed(list(below))).lstrip("\n"))
+    return "".join(lines)
