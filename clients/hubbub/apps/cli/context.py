@@ -39,6 +39,7 @@ summarizer_option = click.option(
     show_default=True,
     help="Every word, an excerpt of each message, a model's summary, or nothing.",
 )
+@click.option("--compact", is_flag=True, help="--fidelity compact, which no later flag can undo.")
 @budget_option
 @click.option("--upto", type=ID, metavar="ID", help="Stop after this message.")
 @summarizer_option
@@ -61,6 +62,7 @@ summarizer_option = click.option(
 def context(
     channel: str,
     fidelity: str,
+    compact: bool,
     budget: int,
     upto: int | None,
     summarizer: str | None,
@@ -76,6 +78,11 @@ def context(
     """
     from hubbub.verbs.context import views
 
+    if compact:
+        # The allow rules of `hubbub setup` rely on this to keep a summarizer from running.
+        if fidelity == "summary":
+            raise click.UsageError("Give --compact or --fidelity summary, not both.")
+        fidelity = "compact"
     session = connect(alias)
     result = run(
         views.context(

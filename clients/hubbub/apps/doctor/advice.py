@@ -102,7 +102,7 @@ def _on_files(report: Report) -> Iterator[Hint]:
 
 
 def _on_runtimes(report: Report) -> Iterator[Hint]:
-    for each in report["runtimes"]:
+    for each in report.get("runtimes", ()):
         if each["state"] in ("stale", "broken"):
             name = each["runtime"]
             yield Hint(

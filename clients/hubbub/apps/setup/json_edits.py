@@ -164,7 +164,7 @@ def _find(entries: list[_Entry], key: str | int) -> _Entry | None:
 
 
 def _blank_comments(text: str) -> str:
+    tokens = JsonLexer().get_tokens_unprocessed(text)  # type: ignore[no-untyped-call]
     return "".join(
-        re.sub(r"[^\n]", " ", piece) if kind in Comment else piece
-        for _, kind, piece in JsonLexer().get_tokens_unprocessed(text)
+        re.sub(r"[^\n]", " ", piece) if kind in Comment else piece for _, kind, piece in tokens
     )
