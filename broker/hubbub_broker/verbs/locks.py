@@ -41,7 +41,7 @@ def lock(
 ) -> dict[str, int] | Park:
     """A request that must wait is first given a `place`. It waits when it comes back with that."""
     alias_key(alias)
-    wish = Wish(lock_names(names), alias, _request_bytes(key, seq), reentrant)
+    wish = Wish(lock_names(names), alias, request_bytes(key, seq), reentrant)
     length, now = lease_ms(lease), now_ms()
     target = broker.store.get_or_create(channel) if place is None else broker.store.find(channel)
     if target is None:
@@ -67,11 +67,11 @@ def lock(
         state.line.waiters.pop(place, None)
     # A grant that nobody hears of is undone, unless the alias held some of it already.
     if not any(each.lease_ends > now for each in overlapping.values()):
-        request.undo = partial(_take_back, broker, channel, wish, token)
+        request.undo = partial(take_back, broker, channel, wish, token)
     return {"token": token, "lease_ends": now + length}
 
 
-def _request_bytes(key: bytes | None, seq: int) -> bytes:
+def request_bytes(key: bytes | None, seq: int) -> bytes:
     return key + seq.to_bytes(8) if key is not None and request_id(key, seq) else b""
 
 
@@ -80,7 +80,7 @@ def _token_of_repeat(wish: Wish, overlapping: Found, now: int) -> int:
     return next((each.token for each in live if wish.is_repeat_of(each)), 0)
 
 
-def _take_back(broker: Broker, name: str, wish: Wish, token: int, _: HubbubError | None) -> None:
+def take_back(broker: Broker, name: str, wish: Wish, token: int, _: HubbubError | None) -> None:
     channel, now = broker.store.get(name), now_ms()
     channel.state.locks.release(
         channel.state.locks.of_grant(wish.names, wish.alias, token, now), None, now
@@ -227,7 +227,7 @@ def withdraw(
 ) -> None:
     """Undo the `lock` that had this `key` and `seq`, for a caller who has stopped waiting."""
     target, now = broker.store.get(channel), now_ms()
-    state, wish = target.state, Wish([], alias, _request_bytes(key, seq), False)
+    state, wish = target.state, Wish([], alias, request_bytes(key, seq), False)
     for place, waiter in list(state.line.waiters.items()):
         if (waiter.wish.request, waiter.wish.alias) == (wish.request, alias):
             del state.line.waiters[place]

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from time import monotonic, time
 from typing import Any, TypeVar
 
-from hubbub.core.arguments import name_list
+from hubbub.core.arguments import as_list
 from hubbub.core.feed import deadline_after
 from hubbub.core.renewer import Renewer
 from hubbub.core.retry import KEYED_WRITE, LISTEN_BRIEFLY, Retry
@@ -21,7 +21,7 @@ from hubbub.errors import HubbubError, Refused
 from hubbub.steps import Steps
 from hubbub.verbs.state import wait_round
 from hubbub.wire.names import channel_name
-from hubbub.wire.state import lock_names
+from hubbub.wire.state import lock_name, lock_names
 
 Name = str | os.PathLike[str]
 Names = Name | Iterable[Name]
@@ -179,7 +179,10 @@ class Attempt:
 
 def _checked(name: Names) -> list[str]:
     """The names in their plain form, without repeats."""
-    given: list[Any] = [name] if isinstance(name, str | os.PathLike) else name_list("name", name)  # type: ignore[arg-type]
+    if isinstance(name, str):
+        return [lock_name(name).name]
+    expected = "a name or a list of names"
+    given: list[Any] = [name] if isinstance(name, os.PathLike) else as_list("name", name, expected)
     texts = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in given]
     return [each.name for each in lock_names(texts)]
 

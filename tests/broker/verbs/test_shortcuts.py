@@ -45,7 +45,7 @@ class Swarm:
     def __init__(self, rig, seed):
         self.rig, self.random = rig, random.Random(seed)
         self.heard = []
-        self.seq = self.head = self.cursor = 0
+        self.seq = self.head = self.cursor = self.version = self.grant = 0
         self.token = None
         self.is_waiting = False
         rig.broker.gates = [self]
@@ -96,14 +96,29 @@ class Swarm:
         claim = {"alias": "w", "lease": 30.0, "create": False, "key": b"w", "seq": self.seq}
         self.token = (self.request("claim", **queue, **claim, **ack) or {}).get("token")
 
+    def share(self):
+        choice = self.random.choice
+        self.seq += choice([1] * 9 + [0])
+        keyed = {"channel": choice(CHANNELS), "key": b"s", "seq": self.seq}
+        held = {"names": choice([["x/y"]] * 15 + [["x"], ["./z", "x/"]]), "alias": "ada", **keyed}
+        if (roll := self.random.random()) < 0.3:
+            version = choice([self.version, self.version, None, 0])
+            reply = self.request("put", name="n", value=b"\x01", if_version=version, **keyed)
+            self.version = (reply or {}).get("version", self.version)
+        elif roll < 0.6:
+            reply = self.request("lock", lease=0.2, timeout=choice([0] * 30 + [9.0]), **held)
+            self.grant = (reply or {}).get("token", self.grant)
+        else:
+            self.request("unlock", token=self.grant, **held)
+
     def meddle(self):
         verb, arguments = self.random.choice(SETTINGS)
         self.request(verb, channel="a", **arguments)
         self.rig.wait(self.random.choice([0, 0, 0.25, 40]))
 
     def play(self):
-        acts = [self.send, self.read, self.work, self.meddle]
-        for act in self.random.choices(acts, [10, 8, 8, 1], k=500):
+        acts = [self.send, self.read, self.work, self.share, self.meddle]
+        for act in self.random.choices(acts, [10, 8, 8, 8, 1], k=650):
             act()
 
 
@@ -142,4 +157,5 @@ def test_shortcuts_give_the_same_replies_and_store_the_same_bytes(tmp_path):
             assert got == wanted, f"seed {seed}, step {step}"
         assert len(heard) == len(expected)
         assert files == expected_files
-    assert min(taken[verb] for verb in ("send", "commit", "wait", "claim")) > 50, taken
+    verbs = ("send", "commit", "wait", "claim", "lock", "unlock", "put")
+    assert min(taken[verb] for verb in verbs) > 50, taken
