@@ -27,6 +27,9 @@ def wait_in_background(
             os.dup2(nowhere, stream)
         if notice := notices.wait(conversation, phase, lambda: processes.is_running(codex)):
             command = [program, "queue", f"--thread={thread}", f"--message={notice}"]
-            subprocess.run(command, timeout=_QUEUE_SECONDS, check=False)
+            try:
+                subprocess.run(command, timeout=_QUEUE_SECONDS, check=True)
+            except (OSError, subprocess.SubprocessError):
+                conversation.forget_told()
     finally:
         os._exit(0)

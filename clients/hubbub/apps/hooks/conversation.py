@@ -9,7 +9,7 @@ import fcntl
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TypedDict
 
 from hubbub.home import CONVERSATIONS_FOLDER, Home
@@ -73,6 +73,17 @@ class Conversation:
         with self.edit() as state:
             if state["alias"] is None or replace:
                 state["alias"], state["told"] = alias, {}
+
+    def note_told(self, upto: Mapping[str, int]) -> None:
+        """Record that the agent needs no notice of these channels' messages, up to these ids."""
+        with contextlib.suppress(OSError), self.edit() as state:
+            for channel, id in upto.items():
+                state["told"][channel] = max(id, state["told"].get(channel, 0))
+
+    def forget_told(self) -> None:
+        """Something has not reached the agent, so its next notice must cover all that is unread."""
+        with contextlib.suppress(OSError), self.edit() as state:
+            state["told"] = {}
 
     def _delete_old_files(self) -> None:
         for entry in os.scandir(self._folder):

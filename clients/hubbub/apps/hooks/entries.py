@@ -21,6 +21,7 @@ _OPTIONS_BY_EVENT: dict[str, dict[str, dict[str, Any]]] = {
         "UserPromptSubmit": _QUICK,
         "PreToolUse": _QUICK,
         "PostToolUse": _QUICK,
+        "PostToolUseFailure": _QUICK,
         "Stop": _WAITS,
         "SessionEnd": {},  # the runtimes allow this event less time than the others
     },

@@ -63,7 +63,7 @@ def _handle(runtime: str, event: Event) -> int:
         notices.begin_turn(conversation, event.get("prompt") or "")
     elif name == "SessionEnd":
         notices.next_phase(conversation)
-    elif name == "PostToolUse":
+    elif name in ("PostToolUse", "PostToolUseFailure"):
         if notice := notices.check(conversation, wakes=False):
             _answer(event, additionalContext=notice)
     elif name == "Stop" or (name == "SessionStart" and event.get("source") == "resume"):

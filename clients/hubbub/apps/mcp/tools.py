@@ -46,6 +46,10 @@ def _names(to: Aliases) -> list[str] | None:
     return split_names(to) if isinstance(to, str) else to
 
 
+def _forget_told(conversation: Conversation) -> Steps[None]:
+    yield conversation.forget_told
+
+
 class Tools:
     """Each public method is a tool, and returns what the command of the same name prints.
 
@@ -148,7 +152,13 @@ class Tools:
             # this result is known to have been received.
             shown = self._session.shown.take()
             delivery.if_received = partial(self._mark_read, shown, result["messages"])
-            return result
+        conversation = self._conversation
+        is_shown = shown and result["messages"] and not delivery.is_cancelled
+        if is_shown and conversation and conversation.read()["alias"] == self._session.alias:
+            # The hook that follows this call may run before the cursors have moved.
+            conversation.note_told(shown)
+            delivery.if_lost = partial(_forget_told, conversation)
+        return result
 
     def _mark_read(self, shown: dict[str, int], messages: Sequence[Result]) -> Steps[None]:
         self._agent.last_shown |= {x["channel"]: x["id"] for x in messages if x["channel"] in shown}

@@ -98,7 +98,7 @@ def test_a_busy_agent_is_told_once_of_each_message_and_never_its_text(start, con
     assert claude.answer("PostToolUse") == {"additionalContext": notice("2 on c")}
     assert claude("PostToolUse") == NOTHING
     bo.send("c", "more")
-    assert claude.answer("PostToolUse") == {"additionalContext": notice("1 on c")}
+    assert claude.answer("PostToolUseFailure") == {"additionalContext": notice("1 on c")}
     assert len(connect("ada").pull("c").messages) == 3
 
 
@@ -142,6 +142,11 @@ def test_codex_is_woken_through_its_queue_by_a_waiter_that_ends_with_it(start, c
     connect("bo").send("c", "hello", to="ada")
     until(lambda: queued.exists() and queued.read_text())
     assert queued.read_text() == repr(["--thread=s1", f"--message={notice('1 on c')}"])
+    assert codex("Stop") == NOTHING
+    connect("bo").send("c", "the queue fails this time, since its file exists")
+    until(lambda: not codex.conversation.read()["told"])
+    assert codex.answer("PostToolUse") == {"additionalContext": notice("2 on c")}
+    until(lambda: not hooks_running(tmp_path))
     assert codex("Stop") == NOTHING
     waiter = until(lambda: hooks_running(tmp_path))[0]
     codex.process.kill()

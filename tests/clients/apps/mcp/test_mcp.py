@@ -226,6 +226,7 @@ def test_conversations_that_share_a_server_have_their_own_aliases_and_cursors(co
         assert (await call("pull", meta=one, channel="c", **{"as": "ada"}))["messages"]
         unnamed = await call("pull", meta=two, channel="c")
         assert unnamed["messages"] and unnamed["as"].startswith("codex-")
+        assert Conversation("codex-1").read()["told"] == {"c": 1}  # so no hook announces it again
         assert (await call("send", meta=one, channel="c", text="hi"))["as"] == "ada"
         [heard] = (await call("wait", meta=two, channel="c", **{"as": ""}))["messages"]
         assert heard["from"] == "ada"
@@ -267,6 +268,7 @@ def test_a_result_that_nobody_read_can_be_noticed_and_fetched(connect):
         notices.next_phase(Conversation("codex-t"))
         bo.send("c", "too late")
         assert (await waiting)["messages"] == (await call("pull", channel="c"))["messages"] != []
+        assert Conversation("codex-t").read()["told"] == {}
 
     with_server(scenario)
 
