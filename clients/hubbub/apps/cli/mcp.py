@@ -29,6 +29,10 @@ def mcp(alias: str | None, max_wait: float) -> None:
     # Importing the SDK makes a great many objects, all of which last. Collecting them is futile.
     gc.disable()
     try:
+        import pydantic
+
+        # The SDK defines hundreds of models and a server uses few, so build each on first use.
+        pydantic.BaseModel.model_config["defer_build"] = True
         from hubbub.apps.mcp.server import serve
     except ImportError as error:
         raise HubbubError(
