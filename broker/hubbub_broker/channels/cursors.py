@@ -63,6 +63,8 @@ class Cursors:
         changes: dict[str, Any] = {}
         if key not in saved and len(saved) >= MAX_READERS:
             changes[self._pop_idlest()] = None
+        if f"@{key}" in saved:  # see `get`
+            changes[f"@{key}"] = None
         changes[key] = (alias, cursor, followed, reader, now_ms())
         self.journal.update_or_remember(changes)
 

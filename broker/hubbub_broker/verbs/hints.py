@@ -25,18 +25,14 @@ def _likeness(words: list[str], others: list[str]) -> float:
     A slip changes the separators or misspells one word. Names that differ in a number or in a
     whole word, such as `run.41` and `run.42`, are different on purpose.
     """
+    if not words or [*filter(str.isdecimal, words)] != [*filter(str.isdecimal, others)]:
+        return 0.0
     if "".join(words) == "".join(others):
-        return (
-            1.0
-            if words and [*filter(str.isdecimal, words)] == [*filter(str.isdecimal, others)]
-            else 0.0
-        )
+        return 1.0
     if len(words) != len(others):
         return 0.0
     changed = [pair for pair in zip(words, others, strict=True) if pair[0] != pair[1]]
-    if len(changed) > 1 or any(map(str.isdecimal, changed[0])):
-        return 0.0
-    return SequenceMatcher(None, *changed[0]).ratio()
+    return SequenceMatcher(None, *changed[0]).ratio() if len(changed) == 1 else 0.0
 
 
 def _did_you_mean(name: str, candidates: Iterable[str]) -> str:
@@ -77,17 +73,12 @@ def shared_alias(broker: Broker, channel: Channel, alias: str, reader: bytes | N
 
 def unknown_addressees(channel: Channel, roster: Roster, extras: list[Extra | None]) -> list[str]:
     """A warning for each of the first few addressees that the channel has never seen."""
-    addressed = {
-        alias_key(alias): alias
-        for extra in extras
-        if extra
-        for alias in (*extra.get("to", ()), *extra.get("mentions", ()))
-    }
-    if not addressed:
-        return []
-    unknown = [alias for key, alias in addressed.items() if not channel.knows(key)]
-    if unknown:  # a listener to a pattern is present without the channel's knowing it
-        unknown = [alias for alias in unknown if alias_key(alias) not in roster.count_of]
+    unknown = {}
+    for extra in extras:
+        if extra:
+            for alias in (*extra.get("to", ()), *extra.get("mentions", ())):
+                if not channel.knows(key := alias_key(alias)):
+                    unknown[key] = alias
     if not unknown:
         return []
     known = [
@@ -97,5 +88,5 @@ def unknown_addressees(channel: Channel, roster: Roster, extras: list[Extra | No
     ]
     return [
         f"{alias!r} has never been seen on this channel" + _did_you_mean(alias, known)
-        for alias in unknown[:_MOST_ADDRESSEE_WARNINGS]
+        for alias in islice(unknown.values(), _MOST_ADDRESSEE_WARNINGS)
     ]

@@ -1,6 +1,6 @@
 """Corrects a new message's mentions, using the aliases that its channel knows."""
 
-from hubbub.wire.fields import Extras
+from hubbub.wire.fields import Extra, Extras
 from hubbub.wire.mentions import count_signs, find_mentions
 from hubbub.wire.names import alias_key
 from hubbub_broker.channels.channel import Channel
@@ -13,20 +13,28 @@ _CHARACTERS_PER_SIGN = 1000
 
 def resolve_mentions(channel: Channel, texts: list[str], extras: Extras) -> None:
     """Change `extras` in place. A map that is left empty becomes None."""
-    senders, allowance = channel.ledger.senders, _MOST_CHARACTERS
-    for index, extra in enumerate(extras or ()):
-        if extra is None:
-            continue
+    if not extras:
+        return
+    allowance = _MOST_CHARACTERS
+    for index, extra in enumerate(extras):
         text = texts[index]
-        if (signs := count_signs(text)) and allowance > 0 and extra.get("kind") != "topic":
-            readers = channel.cursors.journal.values
-            found = map(alias_key, extra.get("mentions", ()))
-            is_settled = signs == sum(key in senders or key in readers for key in found)
-            # Even a known `Mary` may be only the start of a known `Mary Ann`.
-            allowance -= len(senders) + len(readers)
-            if not is_settled or " " in "".join(senders) or " " in "".join(readers):
-                allowance -= len(text) + signs * _CHARACTERS_PER_SIGN
-                if allowance > 0 and (names := find_mentions(text, channel.knows)):
-                    extra["mentions"] = names
-        if extras and not extra:
+        if extra is not None and ("@" in text or "\uff20" in text) and allowance > 0:
+            allowance -= _search(channel, text, extra, allowance)
+        if not extra:
             extras[index] = None
+
+
+def _search(channel: Channel, text: str, extra: Extra, allowance: int) -> int:
+    """Set one message's mentions, unless that would cost too much. Return the cost."""
+    senders, readers = channel.ledger.senders, channel.cursors.journal.values
+    signs = unexplained = count_signs(text)
+    for name in extra.get("mentions", ()):
+        unexplained -= channel.knows(alias_key(name))
+    cost = len(senders) + len(readers)
+    # Even a known `Mary` may be only the start of a known `Mary Ann`.
+    if unexplained or " " in "".join(senders) or " " in "".join(readers):
+        cost += len(text) + signs * _CHARACTERS_PER_SIGN
+        is_wanted = cost <= allowance and extra.get("kind") != "topic"
+        if is_wanted and (names := find_mentions(text, channel.knows)):
+            extra["mentions"] = names
+    return cost

@@ -166,8 +166,8 @@ def message_page(message: Message, offset: int, max_bytes: int) -> Fields:
     del fields["text"]
     rest = to_json(fields) if fields else ""
     length = len(text) + len(rest)
-    if offset > length:
-        raise bad_request(f"the offset {offset} is past the message's end, which is at {length}")
+    if not 0 <= offset <= length:
+        raise bad_request(f"the offset must be from 0 to the message's end, {length}, not {offset}")
     if offset <= len(text):
         last = {"ok": True, "message": message.to_dict() | {"text": text[offset:]}}
         if json_bytes(last) < max_bytes:

@@ -104,3 +104,11 @@ def test_broker_toml_gives_a_default_turn_limit(rig, tmp_path):
     assert rig("describe", channel="talk")["max_turns"] == 2
     rig("open", channel="talk", max_turns=0)
     rig.restart().send("talk", "3", "4", "5")
+
+
+def test_a_cursor_that_was_stored_with_its_at_sign_is_kept(rig):
+    rig.send("c", "1", "2", "3")
+    rig.broker.store.get("c").cursors.journal.update({"@bob": ("@bob", 2, 0, None, 1)})
+    assert rig.restart().cursor("c", "@bob") == 2
+    rig("commit", channel="c", alias="@bob", cursor=3)
+    assert rig("channel_stats")["channels"][0]["lag"] == {"@bob": 0}

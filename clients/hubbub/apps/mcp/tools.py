@@ -11,7 +11,13 @@ from hubbub.apps.hooks.conversation import Conversation
 from hubbub.apps.job_output import ShownClaim
 from hubbub.apps.mcp.agents import Agent
 from hubbub.apps.mcp.deliveries import Deliveries, Delivery
-from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, json_bytes, page_result
+from hubbub.apps.output_limit import (
+    DEFAULT_MAX_BYTES,
+    fit_listing,
+    json_bytes,
+    message_page,
+    page_result,
+)
 from hubbub.apps.reply_output import ask_result
 from hubbub.core import cursors
 from hubbub.core.retry import LISTEN
@@ -34,7 +40,8 @@ Channels = Annotated[
 Aliases = str | list[str] | None
 Data = Annotated[dict[str, Any] | None, Field(description="JSON to carry beside the text")]
 Since = Annotated[
-    int | None, Field(description="Read after this id instead, and mark nothing as read")
+    int | str | None,
+    Field(description="Read after this id or age (10m) instead, and mark nothing as read"),
 ]
 Seconds = Annotated[float, Field(description="Seconds to wait; 0 polls")]
 Paths = Annotated[list[str], Field(description="Relative paths; a folder covers all in it")]
@@ -165,17 +172,23 @@ class Tools:
         for channel, cursor in shown.items():
             yield from cursors.store_cursor(self._session, channel, cursor, LISTEN)
 
-    async def read(self, channel: str, id: int) -> Result:
-        """Return one message whole. Use it when a message came with a `truncation_hint`."""
-        return {"message": (await run(read.read(self._session, channel, id))).to_dict()}
+    async def read(self, channel: str, id: int, offset: int | None = None) -> Result:
+        """Return a message that came with a `truncation_hint`. Pass `offset` 0, and then each
+        `next_offset`, to get it in pages that fit. With no `offset` it comes whole."""
+        message = await run(read.read(self._session, channel, id))
+        if offset is None:
+            return {"message": message.to_dict()}
+        return message_page(message, offset, DEFAULT_MAX_BYTES)
 
     async def who(self, channel: str | None = None) -> Result:
         """Say who is listening to a channel at this moment, or to every channel."""
-        return await run(channels.who(self._session, channel))
+        roster = await run(channels.who(self._session, channel))
+        return fit_listing(self.heading | roster, DEFAULT_MAX_BYTES)
 
     async def list(self) -> Result:
         """List the channels, with their topics and message counts."""
-        return {"channels": await run(channels.list_channels(self._session))}
+        found = await run(channels.list_channels(self._session))
+        return fit_listing(self.heading | {"channels": found}, DEFAULT_MAX_BYTES)
 
     async def context(
         self,

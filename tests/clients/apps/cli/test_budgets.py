@@ -31,7 +31,7 @@ def test_read_is_whole_unless_asked_and_warns_of_its_size(command, call, join, c
     _, output, errors = command("read", channel, 1, "--text", "--offset", 0)
     assert len(output) <= 24_000 and not errors
     assert output.endswith(f"-- more: --offset {output.count('x')}\n")
-    assert "past the message's end" in call("read", channel, 1, "--offset", 30_001)["message"]
+    assert "end, 30000, not" in call("read", channel, 1, "--offset", 30_001)["message"]
     assert "--offset 0" in call("pull", channel, "--as", "bob")["messages"][0]["truncation_hint"]
 
 

@@ -62,6 +62,10 @@ def test_a_conversation_a_question_and_a_job(connect, home):
         [clipped] = (await call("pull", channel="c"))["messages"]
         assert "truncation_hint" in clipped and len(clipped["text"]) < 24_000
         assert len((await call("read", channel="c", id=3))["message"]["text"]) == 100_000
+        page = await call("read", channel="#c", id="#3", offset=0)
+        assert 20_000 < len(page["message"]["text"]) == page["next_offset"] < 24_000
+        recent = await call("wait", channel="c", since="10m", timeout="5s")
+        assert recent["messages"][0]["text"] == "hello"
         assert "hello" in (await call("context", channel="c", fidelity="compact"))["text"]
         assert [each["name"] for each in (await call("list"))["channels"]] == ["c"]
 
