@@ -64,6 +64,7 @@ def test_each_setting_comes_from_the_narrowest_table_that_has_it(load):
         ("retain_bytes = true", "retain_bytes: True is not a size"),
         ('listen = "127.0.0.1:7700"', "listen: .* write it as tcp://HOST:PORT"),
         ("listen = 7700", "listen: .* write it as tcp://HOST:PORT"),
+        ("max_turns = -1", "max_turns: it must be a whole number from 0 up"),
         ("channels = 3", r"as in \[channels.builds\]"),
         ('[channels]\nretain_age = "1d"', r"as in \[channels.builds\]"),
         ('[channel.a]\nretain_age = "1d"', "try channels"),
@@ -89,3 +90,8 @@ def test_durations(written, seconds):
 @pytest.mark.parametrize(("written", "size"), [(7, 7), ("64K", 65_536), ("2 MB", 2 << 20)])
 def test_sizes(written, size):
     assert parse_bytes(written) == size
+
+
+def test_a_channel_s_turn_limit_wins_over_the_default(load):
+    settings = load('max_turns = "50"\n[channels.jobs]\nmax_turns = 0\n')
+    assert (settings.turn_limit("talk"), settings.turn_limit("jobs")) == (50, 0)
