@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Where test-runtimes installs the agent runtimes.
-RUNTIMES ?= .runtimes
+RUNTIMES ?= .runtimes clients/hubbub/*.so
 # Without cached bytecode, each of the many processes below would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -31,16 +31,20 @@ soak: .venv/.installed-dev
 	$(BIN)/python -m tests.soak $(ARGS)
 
 clean:
+<<<<<<< HEAD
 	rm -rf .venv .runtimes .hypothesis .mypy_cache .pytest_cache .ruff_cache
+=======
+	rm -rf .venv .hypothesis .mypy_cache .pytest_cache .ruff_cache clients/hubbub/*.so
+>>>>>>> b0c98f9 (Compile the two inner loops of a replay where a C compiler is at hand)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | $(BIN)/python
+.venv/.installed: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/python
+.venv/.installed-dev: $(BUILT_FROM) | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
 

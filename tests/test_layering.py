@@ -30,7 +30,7 @@ LAYERS = {
         message
         wire
         home units spinning
-        cores dicts errors jsontext memory version
+        cores dicts errors inner_loops jsontext memory version
     """,
     "hubbub_broker": """
         __main__

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from hubbub.inner_loops import of_batch, of_singles
 from hubbub.wire.names import alias_key
 from hubbub.wire.records import batch_head, unpack
 
@@ -109,23 +109,14 @@ def decode_batches(
         since = first_id + count - 1
         if skip_sender is not None and alias_key(sender) == skip_sender:
             continue
-        if count == 1:
-            row = (first_id, channel, sender, texts[0], ts, extras and extras[0])
-            messages.append(new_tuple(Message, row))
-        else:
-            ids, extras = range(first_id, since + 1), extras or repeat(None)
-            rows = zip(ids, repeat(channel), repeat(sender), texts, repeat(ts), extras)
-            messages += map(new_tuple, repeat(Message), rows)
+        messages += of_batch(Message, first_id, channel, sender, texts, ts, extras)
     return messages, missing, since
 
 
 def _decode_singles(channel: str, batches: bytes, skip_sender: str | None) -> list[Message] | None:
     """The quick way through batches of one message each, none of which is to be passed over."""
     try:
-        messages = [
-            new_tuple(Message, (id, channel, sender, text, ts, extras and extras[0]))
-            for _, (id, _, ts, sender, _, _, (text,), extras), _ in unpack(batches)
-        ]
+        messages = of_singles(Message, channel, unpack(batches))
     except ValueError:  # a batch has several texts
         return None
     senders = {alias_key(sender) for sender in set(map(_sender_of, messages))}

@@ -94,3 +94,16 @@ def test_both_sides_of_a_fork_go_on(join, transport, python, shared_home, channe
     write_backlog(join("ada"), channel)
     output_of(python(FORKS_IN_THE_MIDDLE, shared_home, channel, HALF))
     assert len(join().pull(f"{channel}.after").messages) == 2 * HALF
+
+
+def test_iterating_a_backlog_agrees_with_recv_cursor_and_close(join, channel):
+    ada = join("ada")
+    for _ in range(8):
+        ada.send_many(channel, ["x" * 500] * 100)
+    with join("bob").subscribe(channel, since=0) as subscription:
+        messages = iter(subscription)
+        for id in range(1, 700, 2):
+            assert (next(messages).id, subscription.cursor) == (id, id)
+            assert subscription.recv().id == id + 1
+    assert list(messages) == []
+    assert subscription.cursor == 700
