@@ -46,6 +46,7 @@ from hubbub.verbs import send as sending
 from hubbub.verbs import unread as counting
 from hubbub.verbs import wait as waiting
 from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, SUMMARY_TIMEOUT_SECONDS, Context, views
+from hubbub.verbs.steady_work import Stop, work_loop
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
 from hubbub.verbs.transfer import exporting, importing
 from hubbub.verbs.work import WorkLoop
@@ -647,20 +648,22 @@ class Client:
 
     async def work(
         self,
-        channel: str,
+        channel: str | Sequence[str],
         *,
         group: str,
         lease: float = DEFAULT_LEASE_SECONDS,
         timeout: float | None = None,
         max_attempts: int | None = None,
         backoff: float | None = None,
+        renew: bool = False,
+        stop: Stop | None = None,
     ) -> AsyncGenerator[Job, None]:
         """Return an iterator that claims job after job.
 
         It ends when `timeout` passes with no job, or when the channel or the client is closed.
         Otherwise it raises what `claim` raises.
         """
-        loop = WorkLoop(self._session, channel, group, lease, max_attempts, backoff)
+        loop = work_loop(self._session, channel, group, lease, max_attempts, backoff, renew, stop)
         self._work_loops.add(loop)
         try:
             while job := loop.take_spare(Job) or await run(loop.take(Job, timeout)):

@@ -40,6 +40,7 @@ from hubbub.verbs import send as sending
 from hubbub.verbs import unread as counting
 from hubbub.verbs import wait as waiting
 from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, SUMMARY_TIMEOUT_SECONDS, Context, views
+from hubbub.verbs.steady_work import Stop, work_loop
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
 from hubbub.verbs.transfer import exporting, importing
 from hubbub.verbs.work import WorkLoop
@@ -627,20 +628,25 @@ class Client:
 
     def work(
         self,
-        channel: str,
+        channel: str | Sequence[str],
         *,
         group: str,
         lease: float = DEFAULT_LEASE_SECONDS,
         timeout: float | None = None,
         max_attempts: int | None = None,
         backoff: float | None = None,
+        renew: bool = False,
+        stop: Stop | None = None,
     ) -> Iterator[Job]:
         """Return an iterator that claims job after job.
 
         It ends when `timeout` passes with no job, or when the channel or the client is closed.
         Otherwise it raises what `claim` raises.
+
+        `renew` keeps each job's lease until the loop goes on, so a short lease is safe. Once the
+        event `stop` is set, the current job is the last.
         """
-        loop = WorkLoop(self._session, channel, group, lease, max_attempts, backoff)
+        loop = work_loop(self._session, channel, group, lease, max_attempts, backoff, renew, stop)
         self._work_loops.add(loop)
         try:
             while job := loop.take_spare(Job) or run(loop.take(Job, timeout)):

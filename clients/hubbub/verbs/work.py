@@ -106,6 +106,7 @@ class WorkLoop(Claims):
                 except BaseException:
                     session.drop(connection)
                     self._unwanted.append(claim)
+                    run(self.hand_back())  # now, since the loop may be left without being closed
                     raise
             if reply is None:
                 # Perhaps only the claim is refused, so a plain ack is tried below.

@@ -40,6 +40,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "Work": {
         "queues": ("claim", "ack", "nack", "extend", "jobs", "cancel", "retry"),
+        "work": ("work",),
         "context": ("context",),
         "run": ("run",),
     },
@@ -72,7 +73,19 @@ MODULE_OF = {
     for verb in verbs
 }
 # These print text or JSON Lines, so a JSON line about a failure could be mistaken for content.
-_STREAMS = {"hook", "tail", "listen", "export", "context", "run", "mcp", "skill", "serve", "demo"}
+_STREAMS = {
+    "work",
+    "hook",
+    "tail",
+    "listen",
+    "export",
+    "context",
+    "run",
+    "mcp",
+    "skill",
+    "serve",
+    "demo",
+}
 _TEXT_FLAGS = {"--pretty", "--prometheus"}
 
 
