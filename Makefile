@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Where test-runtimes installs the agent runtimes.
-RUNTIMES ?= .runtimes clients/hubbub/*.so
+RUNTIMES ?= .runtimes
+BUILT_FROM := pyproject.toml hatch_build.py $(wildcard clients/hubbub/inner_loops.p*)
 # Without cached bytecode, each of the many processes below would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -31,11 +32,8 @@ soak: .venv/.installed-dev
 	$(BIN)/python -m tests.soak $(ARGS)
 
 clean:
-<<<<<<< HEAD
 	rm -rf .venv .runtimes .hypothesis .mypy_cache .pytest_cache .ruff_cache
-=======
-	rm -rf .venv .hypothesis .mypy_cache .pytest_cache .ruff_cache clients/hubbub/*.so
->>>>>>> b0c98f9 (Compile the two inner loops of a replay where a C compiler is at hand)
+	rm -f clients/hubbub/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
