@@ -80,7 +80,7 @@ class DirectGate:
     def _gather(self, prefix: bytes, body: bytes) -> None:
         """Send to a crowd, which costs a system call and a wake-up for each member.
 
-        A lone commit goes at once. Those that follow it closely go together, since the crowd is
+        A lone write goes at once. Those that follow it closely go together, since the crowd is
         still busy with the first. The time allowed is a multiple of what the sending took.
         """
         earlier = self._gathered.get(prefix, b"")
