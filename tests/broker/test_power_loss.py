@@ -32,6 +32,7 @@ class Facts:
     texts: dict = field(default_factory=dict)
     cursor: int = 0
     jobs_done: int = 0
+    version: int = 0  # of its one shared value
     meta: dict = field(default_factory=dict)
     discarded: set = field(default_factory=set)  # the reasons for which a user allowed a gap
 
@@ -84,6 +85,11 @@ class History:
         self.told[channel].jobs_done += 1
         self._acknowledged()
 
+    def put(self, channel):
+        reply = self.rig("put", channel=channel, name="n", value=b"\x01")
+        self.told[channel].version = reply["version"]
+        self._acknowledged()
+
     def open(self, channel, **settings):
         self.told[channel].discarded |= {"retention"} if "retain_age" in settings else set()
         self.rig("open", channel=channel, **settings)
@@ -116,6 +122,8 @@ def live(history):
     history.commit("a")
     history.finish_job("a")
     history.send("b")
+    history.put("state")
+    history.put("b")
     history.rig.restart()  # killed, with all of that perhaps in memory only
     history.wait()
     history.close("b")
@@ -147,6 +155,10 @@ def check(rig, home, fsync, told, promised):
         assert rig.cursor(channel, "bob") >= kept.cursor
         if kept.jobs_done and not facts.discarded:
             assert rig("jobs", channel=channel, group="g")["counts"]["done"] >= kept.jobs_done
+        if facts.version:
+            found = rig("get", channel=channel, name="n")["version"]
+            assert found >= kept.version or facts.discarded
+            assert rig("put", channel=channel, name="n", value=b"\x01")["version"] > facts.version
         if kept.meta:
             assert rig("describe", channel=channel).items() >= kept.meta.items()
         assert rig.send(channel, "new") > max(facts.texts, default=0)
@@ -175,6 +187,8 @@ def test_every_promise_holds_wherever_the_power_is_cut(rig, tmp_path, fsync):
         ".*/meta",
         ".*/cursors",
         ".*/jobs",
+        "channels/state/state",
+        "versions~",
         "channels/a",
         "channels",
         "channels/a~",

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.soak import state
 from tests.soak.history import Attempt, Stored, check_log, check_reader
 
 BATCH = Attempt("ada", "c", range(1, 3), atomic=True, acknowledged=True, first_id=1)
@@ -60,3 +61,20 @@ def test_faults_of_a_reader(lives, stored_cursor, expected):
 def test_a_reader_that_got_another_text_disagrees():
     faults = check_reader("r", [[[(1, 7)]]], log_of([1]), stored_cursor=False)
     assert kinds(faults) == {"disagrees"}
+
+
+@pytest.mark.parametrize(
+    ("holds", "count", "expected"),
+    [
+        ([(0, 1, 1), (2, 3, 2)], 2, set()),
+        ([], 3, set()),
+        ([(0, 2, 1), (1, 3, 2)], 2, {"two holders"}),
+        ([(0, 1, 2), (2, 3, 1)], 2, {"token"}),
+        ([(0, 1, 8)], 2, {"reused"}),
+        ([], 1, {"miscounted"}),
+        ([], 4, {"miscounted"}),
+    ],
+)
+def test_faults_of_locks_and_state(holds, count, expected):
+    faults = state.check([state.Hold(*each) for each in holds], {"ada": [7, 8]}, {"ada": count})
+    assert kinds(faults) == expected

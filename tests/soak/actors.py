@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import hubbub
-from tests.soak import families, recording
+from tests.soak import families, recording, state
 from tests.soak.recording import digest, record, text_of
 
 HUBBUB = str(Path(sys.executable).with_name("hubbub"))
@@ -199,7 +199,13 @@ FAMILY = {
     families.SUBSCRIBER: Role(families.subscribe, families.PATTERN, "zmq"),
     families.WAITER: Role(families.wait, families.PATTERN, stored_cursor=True),
 }
-ROLES = SENDERS | READERS | FAMILY
+STATE = {
+    "add": Role(state.add, state.CHANNEL),
+    "add-zmq": Role(state.add, state.CHANNEL, "zmq"),
+    "lock-zmq": Role(state.lock, state.CHANNEL, "zmq"),
+    "lock-async": Role(state.lock_async, state.CHANNEL),
+}
+ROLES = SENDERS | READERS | FAMILY | STATE
 
 
 def main(folder, name, number, seed):

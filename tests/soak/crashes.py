@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import hubbub
-from tests.soak import families, history, recording
+from tests.soak import families, history, recording, state
 from tests.soak.actors import CHANNELS, READERS, ROLES, SENDERS
 from tests.support import DEADLINE, broker_pid, end_broker, is_alive, kill_broker, until
 
@@ -184,25 +184,29 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
         try:
             storm.rage(kills, messages)
             until(lambda: all(_has_acknowledgement(folder, name) for name in senders))
+            until(lambda: state.has_begun(folder))
         except (AssertionError, hubbub.HubbubError) as error:
             storm.faults.append(f"stalled: {error}")  # the clients' last output may say why
-        storm.kill_clients(senders)
+        storm.kill_clients([*senders, *state.ADDERS, *state.LOCKERS])
         kill_broker(home)  # so that nothing is still on its way when the log is read
         storm.counts["broker_kills"] += 1
         with hubbub.connect(home=home) as hub:
             logs = {channel: _read_log(hub, channel) for channel in CHANNELS}
             family = families.read_logs(hub)
+            counts = hub.get(state.CHANNEL, "counts")
         _await_readers(folder, logs)
         families.await_readers(folder, family)
     finally:
         storm.kill_clients(ROLES)
         end_broker(home)
     ended = storm.counts["broker_kills"] + storm.counts["broker_stops"]
+    holds, additions = state.holds(folder), state.additions(folder)
     found = itertools.chain(
         storm.faults,
         _check_brokers(home, ended),
         check(folder, logs),
         families.check(folder, family),
+        state.check(holds, additions, counts.value if counts else {}),
     )
     faults = list(itertools.islice(found, _MOST_FAULTS))
     acknowledged = {
@@ -214,6 +218,8 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
         "stored": sum(map(len, logs.values())),
         "acknowledged": sum(len(numbers) for _, numbers in acknowledged),
         "family_channels": len(family),
+        "locks_held": len(holds),
+        "conditional_puts": sum(map(len, additions.values())),
         "segments": len(list(home.glob("channels/*/*.log"))),
     }
     return figures, faults, logs

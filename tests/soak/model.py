@@ -20,6 +20,7 @@ aliases = st.sampled_from(ALIASES)
 places = st.sampled_from([0, 0, 0, 1])  # mostly one channel, so that its states get deep
 texts = st.sampled_from(["", "a", "b"]) | st.text(max_size=8)
 ids = st.integers(0, 8)
+paths = st.sampled_from(["a/", "a/b/", "a/c/", "d/"])
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Channel:
     messages: list = field(default_factory=list)  # (id, sender, text)
     keys: dict = field(default_factory=dict)
     cursors: dict = field(default_factory=dict)
+    values: dict = field(default_factory=dict)  # entries by key
+    locks: dict = field(default_factory=dict)  # holders by path
 
     def append(self, alias, *texts):
         self.exists = True
@@ -44,6 +47,7 @@ class Channel:
         return [message for message in self.messages if message[0] > since]
 
     def empty(self, reason):
+        self.values, self.locks = {}, {}
         self.gap = (self.head, reason) if self.head else None
         self.messages, self.topic, self.archived = [], None, False
 
@@ -72,6 +76,7 @@ class Verbs(RuleBasedStateMachine):
         self.channels = [Channel(f"{family}.{name}") for name in "ab"]
         self.pattern = f"{family}.*"
         self.has_restarted = False
+        self.version = 0  # the newest version or token
         counts["examples"] += 1
 
     def teardown(self):
@@ -218,6 +223,57 @@ class Verbs(RuleBasedStateMachine):
         earlier = [row for row in channel.messages if row[0] < id]
         assert _rows(self.hub.history(channel.name, last=last, before=id)) == earlier[-last:]
 
+    def _note_version(self, channel, version):
+        assert version > self.version
+        self.version, channel.exists = version, True
+
+    @rule(place=places, key=st.sampled_from("kl"), value=st.none() | texts, guess=ids)
+    def put_or_delete(self, place, key, value, guess):
+        channel = self.channels[place]
+        entry = channel.values.get(key)
+        present = entry.version if entry else 0
+        wanted = {0: 0, 1: self.version, 2: None}.get(guess, present)
+
+        def change():
+            if value is None:
+                return self.hub.delete(channel.name, key, if_version=wanted)
+            return self.hub.put(channel.name, key, value, if_version=wanted)
+
+        if channel.archived:
+            _refused("archived", change)
+        elif wanted not in (None, present):
+            _refused("conflict", change)
+        elif value is None:
+            assert change() == bool(channel.values.pop(key, None))
+        else:
+            self._note_version(channel, change().version)
+            channel.values[key] = hubbub.Entry(key, value, self.version)
+
+    @rule(place=places, alias=aliases, names=st.lists(paths, min_size=1, max_size=2))
+    def lock(self, place, alias, names):
+        channel = self.channels[place]
+
+        def lock():
+            return self.hubs[alias].lock(channel.name, names, lease=3600, timeout=0)
+
+        if channel.archived:
+            _refused("archived", lock)
+        elif any(a.startswith(b) or b.startswith(a) for a in names for b in channel.locks):
+            _refused("locked", lock)
+        else:
+            self._note_version(channel, lock().token)
+            channel.locks |= dict.fromkeys(names, alias)
+
+    @rule(place=places, alias=aliases, name=paths)
+    def unlock(self, place, alias, name):
+        channel, hub = self.channels[place], self.hubs[alias]
+        own = [x for x, holder in channel.locks.items() if holder == alias and x.startswith(name)]
+        if name in channel.locks and not own:
+            _refused("locked", lambda: hub.unlock(channel.name, name))
+        else:
+            assert hub.unlock(channel.name, name) == len(own)
+            channel.locks = {x: holder for x, holder in channel.locks.items() if x not in own}
+
     @rule(place=places, verb=st.sampled_from(["archive", "unarchive", "reset", "close_channel"]))
     def change_state(self, place, verb):
         channel = self.channels[place]
@@ -229,6 +285,8 @@ class Verbs(RuleBasedStateMachine):
             return _refused("not_found", change)
         if verb == "reset" and channel.archived:
             return _refused("archived", change)
+        if verb == "reset" and channel.locks:
+            return _refused("in_use", change)
         change()
         if verb == "reset":
             channel.empty("reset")
@@ -259,6 +317,9 @@ class Verbs(RuleBasedStateMachine):
             assert page.cursor == channel.head
             assert (page.warning is None) == channel.exists
             assert self.hub.topic(channel.name)["topic"] == channel.topic
+            keys = self.hub.keys(channel.name)
+            assert {key: self.hub.get(channel.name, key) for key in keys} == channel.values
+            assert {x["name"]: x["holder"] for x in self.hub.locks(channel.name)} == channel.locks
 
 
 def run(folder, *, examples, seed):

@@ -52,6 +52,11 @@ def _entries(path, order=iter):
         yield from map(json.loads, order(data.split(b"\n")[:-1]))
 
 
+def entries(folder, name):
+    """For each life of a client, all that it recorded."""
+    return [list(_entries(path)) for path in _files(folder, name)]
+
+
 def attempts(folder, name, channel):
     found = []
     for path in _files(folder, name):

@@ -4,6 +4,7 @@ Messages are first *staged*: numbered and entered in the ledger. `write` then ap
 staged at once. If that fails, memory is ahead of the disk, and the channel must be loaded anew.
 """
 
+import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -56,7 +57,8 @@ class Channel:
         first_free_id = max(self.stored_upto, self._spent.last if self._spent else 0) + 1
         needs_ceiling = settings.fsync != "always" and not self.meta.shared
         self.ids = Ids(disk, folder, self.meta, first_free_id, needs_ceiling=needs_ceiling)
-        if not self.ids.is_at_rest:
+        # Ids at rest show that the log is durable, but locks and state change without using any.
+        if not self.ids.is_at_rest or os.path.exists(f"{folder}/state"):
             recovery.note_unsynced(disk, folder, self.log)
         spent_keys = spent.load_keys(disk, name) if self._spent else b""
         self.checkpoints = Checkpoints(disk, folder, self.meta, self.log, spent_keys)
@@ -133,11 +135,7 @@ class Channel:
 
     @cached_property
     def state(self) -> State:
-        journal = self.journal("state")
-        if journal.values:  # a killed broker may not have synced what is about to be read
-            self._disk.note_unsynced(journal.path, 0)
-            self._disk.note_unsynced(self.folder)
-        return State(journal)
+        return State(self.journal("state"))
 
     @property
     def entry_count(self) -> int:
