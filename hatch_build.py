@@ -22,9 +22,7 @@ class CompileHook(BuildHookInterface):
         self._folder = tempfile.TemporaryDirectory()
         compiled = compile_module(package, Path(self._folder.name))
         if compiled is None:
-            self.app.display_warning(
-                f"{MODULE}.py was not compiled, so replays are slower"
-            )
+            self.app.display_warning(f"{MODULE}.py was not compiled, so replays are slower")
         elif version == "editable":
             shutil.copy(compiled, package)
         else:

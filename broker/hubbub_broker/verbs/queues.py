@@ -1,17 +1,14 @@
 """The verbs by which workers take and finish jobs. `queues.group` makes the decisions."""
 
-import math
 from bisect import bisect_right
 from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
 from hubbub.errors import HubbubError, Refused, bad_request, too_large
-from hubbub.wire import MAX_KEY_LENGTH
 from hubbub.wire.jobs import (
     DEFAULT_LEASE_SECONDS,
     MAX_CHANNELS_PER_CLAIM,
-    MAX_LEASE_SECONDS,
     delay_ms,
     due_at,
 )
@@ -20,9 +17,10 @@ from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, verb
-from hubbub_broker.queues.entries import CANCELLED, DELAYED, HELD, ROUND, RequestId
+from hubbub_broker.queues.entries import CANCELLED, DELAYED, HELD, ROUND
 from hubbub_broker.queues.group import Group, bad_token
 from hubbub_broker.queues.job_cache import JobCache, Row
+from hubbub_broker.verbs import arguments
 
 _NOTHING_WAITING = {"caught_up": True}
 _STILL_LOOKING = {"caught_up": False}
@@ -47,7 +45,11 @@ def claim(
     seq: int = 0,
 ) -> dict[str, Any] | Park:
     """`also` names channels to try after `channel`. `ack` is the token of a job to finish first."""
-    name, lease_ms, request_id = group_name(group), _lease_ms(lease), _request_id(key, seq)
+    name, lease_ms, request_id = (
+        group_name(group),
+        arguments.lease_ms(lease),
+        arguments.request_id(key, seq),
+    )
     backoff_ms = None if backoff is None else delay_ms("backoff", backoff)
     if alias is not None:
         alias_key(alias)
@@ -233,7 +235,7 @@ def nack(
 ) -> dict[str, Any]:
     queue = _group_of(broker, channel, group, token)
     wait_ms = None if delay is None else delay_ms("delay", delay)
-    id, is_dead = queue.nack(token, now_ms(), _request_id(key, seq), wait_ms)
+    id, is_dead = queue.nack(token, now_ms(), arguments.request_id(key, seq), wait_ms)
     broker.wake_channel(channel)
     result = {"id": id, "dead": is_dead}
     if entry := queue.by_state[DELAYED].get(id):
@@ -253,7 +255,7 @@ def extend(
     token: str,
     lease: float | None = None,
 ) -> dict[str, Any]:
-    lease_ms = None if lease is None else _lease_ms(lease)
+    lease_ms = None if lease is None else arguments.lease_ms(lease)
     id, lease_ends = _group_of(broker, channel, group, token).extend(token, now_ms(), lease_ms)
     return {"id": id, "lease_ends": lease_ends}
 
@@ -267,19 +269,3 @@ def _group_of(broker: Broker, channel: str, group: str, token: str) -> Group:
 
 def group_name(group: str) -> str:
     return channel_name(group, "group name")
-
-
-def _lease_ms(seconds: float) -> int:
-    if not 0 < seconds <= MAX_LEASE_SECONDS:
-        raise bad_request(
-            f"a lease is more than 0 and at most {MAX_LEASE_SECONDS:,} seconds, not {seconds:g}"
-        )
-    return math.ceil(seconds * 1000)
-
-
-def _request_id(key: bytes | None, seq: int) -> RequestId | None:
-    if key is None:
-        return None
-    if len(key) > MAX_KEY_LENGTH:
-        raise bad_request(f"key has {len(key)} bytes; the limit is {MAX_KEY_LENGTH}")
-    return key, seq
