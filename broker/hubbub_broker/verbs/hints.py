@@ -77,7 +77,8 @@ def unknown_addressees(channel: Channel, roster: Roster, extras: list[Extra | No
     for extra in extras:
         if extra:
             for alias in (*extra.get("to", ()), *extra.get("mentions", ())):
-                if not channel.knows(key := alias_key(alias)):
+                # A listener to a pattern is present without the channel's knowing it.
+                if not channel.knows(key := alias_key(alias)) and key not in roster.count_of:
                     unknown[key] = alias
     if not unknown:
         return []
