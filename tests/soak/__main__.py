@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.soak import bad_clients, crashes, fuzz, load, model
+from tests.soak import bad_clients, crashes, full_disk, fuzz, load, model
 
 
 def _crashes(folder, options):
@@ -22,6 +22,10 @@ def _load(folder, options):
     return load.run(folder, kinds=options.kinds, rounds=options.rounds, seed=options.seed)
 
 
+def _full_disk(folder, options):
+    return full_disk.run(folder, rounds=options.fills, seed=options.seed)
+
+
 def _model(folder, options):
     return model.run(folder, examples=options.examples, seed=options.seed)
 
@@ -30,7 +34,7 @@ def _fuzz(folder, options):
     return fuzz.run(folder, seconds=options.fuzz_seconds, seed=options.seed)
 
 
-PARTS = {"crashes": _crashes, "load": _load, "model": _model, "fuzz": _fuzz}
+PARTS = {"crashes": _crashes, "load": _load, "disk": _full_disk, "model": _model, "fuzz": _fuzz}
 
 
 def _positive(text):
@@ -54,6 +58,7 @@ def _parse_options():
     kinds = [*bad_clients.KINDS, load.MIXED]
     add("--kinds", nargs="+", choices=kinds, default=kinds, metavar="KIND", help="load: of client")
     add("--rounds", type=_positive, default=50, help="load: how long each bad client goes on")
+    add("--fills", type=_positive, default=120, help="disk: how often it is filled and freed")
     add("--examples", type=_positive, default=500, help="model: runs of the state machine")
     add("--fuzz-seconds", type=_positive, default=60, help="fuzz: for each parser")
     return parser.parse_args()

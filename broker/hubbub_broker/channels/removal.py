@@ -12,11 +12,12 @@ import logging
 import os
 from collections.abc import Callable
 
+from hubbub.errors import Refused
 from hubbub.home import TRASH_FOLDER
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.meta import Meta
 from hubbub_broker.files import reserve
-from hubbub_broker.files.disk import UNFINISHED, Disk, is_full, parent_of
+from hubbub_broker.files.disk import UNFINISHED, Disk, is_full, parent_of, unless_full
 from hubbub_broker.files.journal import Journal
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,16 @@ def with_room(
             raise
         if purge_reason is not None:
             channel.discard(channel.log.segments, purge_reason)
-        reserve.write_even_if_full(disk, write)
+        with unless_full():
+            reserve.write_even_if_full(disk, write)
+            return
+        if purge_reason is None:
+            raise
+        raise Refused(
+            "disk_full",
+            f"the messages were deleted from {channel.name!r}, but the disk is still too full to "
+            "finish; run this again",
+        ) from None
 
 
 def prepare_reset(disk: Disk, old: Channel) -> None:

@@ -213,7 +213,10 @@ class Store:
     def _spend(self, channel: Channel, reason: str, with_room: WithRoom) -> None:
         with_room(partial(spent.save_ids, self._disk, channel.name, channel.head, reason))
         channel.ledger.pack_keys()
-        with unless_full():  # keys that do not fit must not stop what would make room
+        with (
+            unless_full(),
+            suppress(Refused),
+        ):  # keys that do not fit must not stop what would make room
             with_room(
                 partial(spent.save_keys, self._disk, channel.name, channel.ledger.packed_keys)
             )

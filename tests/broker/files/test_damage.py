@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -196,3 +197,25 @@ def test_the_ids_of_a_burst_that_a_stop_ends_stay_spent(rig, home):
     os.truncate(segment, before_burst)
     [(_, receipt)] = rig.restart().drain()
     assert (receipt["id"], rig.send("a", "next")) == (2, 3)
+
+
+@pytest.mark.parametrize("verb", ["pull", "wait"])
+def test_a_reader_is_told_once_that_damage_may_have_set_its_cursor_back(rig, home, verb):
+    def warning(alias):
+        if verb == "pull":
+            return rig("pull", channel="a", alias=alias, since="stored").get("warning")
+        rig.broker.presence.tokens["t"] = rig.gate = SimpleNamespace(is_remote=False)
+        return rig("wait", token="t", channels={"a": "stored"}, alias=alias)["a"].get("warning")
+
+    rig.start(home).send("a", "one", "two")
+    for alias in ("bob", "eve"):
+        rig("commit", channel="a", alias=alias, cursor=2)
+    rig.stop()
+    cursors = home / "channels/a/cursors"
+    cursors.write_bytes(cursors.read_bytes().replace(b"bob", b"bxb"))
+    rig.restart()("channel_stats")  # the damage is found and repaired before its reader comes
+    rig.restart().wait()
+    assert "already have read the messages up to id 2" in warning("bob")
+    assert warning("eve") is None
+    rig("commit", channel="a", alias="bob", cursor=1)
+    assert warning("bob") is None

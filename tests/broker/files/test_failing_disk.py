@@ -234,3 +234,65 @@ def test_the_fsyncs_of_many_files_overlap_and_each_counts(tmp_path, monkeypatch,
             disk.sync_all()
     assert sorted(flushed) == sorted([".", *map(str, range(100))])
     assert bool(done) != one_fails
+
+
+@pytest.fixture
+def no_room(monkeypatch):
+    """While its block lasts, no file may grow, however much is deleted."""
+
+    def refuse(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    @contextlib.contextmanager
+    def block():
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "pwrite", refuse)
+            patch.setattr(Disk, "replace", refuse)
+            yield
+
+    return block
+
+
+@pytest.mark.parametrize("how", ["closed", "reset", "retention"])
+def test_space_is_freed_with_no_write_and_no_id_is_reused(rig, home, no_room, how):
+    rig.start(home, fsync="always", segment_bytes=1).send("a", "one")
+    rig.send("a", "two", "three")
+    with no_room():
+        if how == "retention":
+            assert "disk is full" in rig("open", channel="a", retain_age=1)["warning"]
+            rig.wait()
+        else:
+            with pytest.raises(Refused, match="messages were deleted"):
+                rig({"closed": "close"}.get(how, how), channel="a", purge=True)
+        assert not rig.segments("a")
+        rig.reboot()
+    (home / "channels/a/mark").unlink()
+    assert rig.restart().send("a", "four") == 4
+    assert rig.read("a") == ({4: "four"}, [(1, 3, how)])
+
+
+def test_cursors_outlive_refused_sends_and_idleness_and_are_stored_later(rig, home, no_room):
+    rig.start(home).send("a", "one", "two")
+    with no_room():
+        rig("commit", channel="a", alias="bob", cursor=1)
+        with pytest.raises(Refused, match="is full"):
+            rig.send("a", "refused")
+        assert rig.cursor("a", "bob") == 1
+        rig("commit", channel="a", alias="eve", cursor=2)
+        rig.wait(700)
+        assert not rig.broker.store.loaded
+    rig.wait()
+    rig.restart()
+    assert [rig.cursor("a", alias) for alias in ("bob", "eve")] == [1, 2]
+
+
+def test_a_damaged_journal_does_not_close_its_channel_on_a_full_disk(rig, home, no_room):
+    rig.start(home).send("a", "one")
+    rig("commit", channel="a", alias="bob", cursor=1)
+    rig("commit", channel="a", alias="eve", cursor=1)
+    rig.stop()
+    cursors = home / "channels/a/cursors"
+    cursors.write_bytes(cursors.read_bytes().replace(b"bob", b"bxb"))
+    with no_room():
+        assert rig.restart().read("a") == ({1: "one"}, [])
+        assert rig.cursor("a", "eve") == 1

@@ -5,7 +5,8 @@ import pytest
 from hubbub import Refused
 from hubbub.wire import KEY_WINDOW_SECONDS
 from hubbub_broker.channels import ledger, send_keys, store
-from hubbub_broker.files import journal
+from hubbub_broker.clock import now_ms
+from hubbub_broker.files import journal, record_file
 from tests.broker.rig import DAY
 from tests.support import until
 
@@ -91,6 +92,64 @@ def test_a_message_sent_while_its_channel_expires_is_kept(rig, home):
     del rig.disk.tick
     rig.wait(1)
     assert rig.read("a") == ({2: "new"}, [(1, 1, "retention")])
+
+
+def import_dated(rig, id, days_from_now):
+    ts = now_ms() + days_from_now * DAY * 1000
+    rig("import", channel="a", records=[[id, ts, "ada", f"day {days_from_now}", None]])
+
+
+@pytest.mark.parametrize("index", ["in memory", "saved", "of version 0.1"])
+def test_a_young_message_between_old_ones_is_kept_for_its_time(rig, home, index):
+    rig.start(home)
+    import_dated(rig, 1, -60)
+    rig.send("a", "x" * 70_000)
+    import_dated(rig, 3, -59)
+    if index != "in memory":
+        rig.stop()
+        [path] = home.glob("channels/a/*.idx")
+        if index == "of version 0.1":
+            saved = record_file.load(rig.disk, str(path))
+            del saved["latest_ts"]
+            path.write_bytes(record_file.encode(saved))
+        rig.restart()
+    rig("open", channel="a", retain_age=30 * DAY)
+    rig.wait()
+    rig.wait(29 * DAY)
+    assert 2 in rig.read("a")[0]
+    rig.wait(2 * DAY)
+    assert rig.read("a") == ({}, [(1, 3, "retention")])
+
+
+def test_a_message_from_the_future_holds_up_no_other(rig, home):
+    rig.start(home, retain_age=DAY)
+    import_dated(rig, 1, 365)
+    rig.wait()
+    for last in (2, 3):
+        assert rig.send("a", "tick") == last
+        rig.wait(2 * DAY)
+        rig.reboot()
+        assert rig.restart().read("a") == ({1: "day 365"}, [(2, last, "retention")])
+    assert rig("claim", channel="a", group="g")["message"][0] == 1
+    rig.wait(365 * DAY)
+    assert rig.read("a") == ({}, [(1, 3, "retention")])
+
+
+@pytest.mark.parametrize("end", ["stop", "kill", "idle"])
+def test_a_long_cursor_journal_is_shortened_and_listing_does_not_read_it(rig, home, end):
+    rig.start(home).send("a", *["x"] * 1000)
+    for cursor in range(1, 1001):
+        rig("commit", channel="a", alias="bob", cursor=cursor)
+    cursors = home / "channels/a/cursors"
+    assert cursors.stat().st_size > 30_000
+    {"stop": rig.stop, "kill": lambda: rig.restart().wait(), "idle": lambda: rig.wait(700)}[end]()
+    assert cursors.stat().st_size < 100
+    assert rig.restart().cursor("a", "bob") == 1000
+    rig.stop()
+    cursors.unlink()
+    cursors.mkdir()  # reading it would now fail
+    [listed] = rig.restart()("list")["channels"]
+    assert listed["message_count"] == 1000
 
 
 def test_open_wins_over_a_channels_table_and_that_over_the_default(rig, home):

@@ -193,3 +193,10 @@ def test_progress_is_shown_on_a_terminal_and_nowhere_else(long_log, cli):
     assert b"Storing" in shown and b"3500/3500" in shown
     assert parse(process.stdout.read())[0]["imported"] == 3500
     assert cli.run("import", long_log).stderr == ""
+
+
+def test_times_that_look_like_seconds_get_one_warning(tmp_path, connect):
+    hub, in_seconds = connect(), [record(id, ts=1_700_000_000) for id in (2, 3)]
+    assert "warning" not in hub.import_log(write_log(tmp_path / "a.jsonl", [record(1)]))
+    result = hub.import_log(write_log(tmp_path / "b.jsonl", in_seconds))
+    assert (result["imported"], result["warning"].count("looks like seconds")) == (2, 1)

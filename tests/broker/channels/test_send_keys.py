@@ -1,0 +1,80 @@
+"""A send key holds for an hour, whatever becomes of its message, and no longer."""
+
+import os
+
+import pytest
+
+from hubbub.wire import KEY_WINDOW_SECONDS
+from hubbub_broker.channels import store
+from tests.harness import fails
+
+
+def remove(rig, how):
+    if how == "retention":
+        rig("open", channel="a", retain_age=1)
+        rig.wait(10)
+    elif how != "nothing":
+        rig(how, channel="a")
+
+
+@pytest.mark.parametrize("how", ["nothing", "retention", "reset", "close"])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_key_holds_for_its_hour_and_no_longer(rig, home, how, is_packed):
+    rig.start(home).send("a", "backup done", key="backup")
+    if is_packed:
+        rig.broker.store.get("a").ledger.pack_keys()
+    remove(rig, how)
+    rig.wait(KEY_WINDOW_SECONDS - 60)
+    for _ in ("as it is", "after a kill"):
+        receipt = rig("send", channel="a", alias="ADA", texts=["backup done"], key="backup")
+        assert receipt["id"] == 1
+        assert ("has been removed" in receipt["warning"]) == (how != "nothing")
+        with fails("key_conflict"):
+            rig.send("a", "backup failed", key="backup")
+        assert rig.broker.store.exists("a") == (how != "close")
+        rig.restart()
+    rig.wait(120)
+    assert [rig.send("a", "backup done", key="backup") for _ in range(2)] == [2, 2]
+
+
+def test_keys_pass_through_one_removal_after_another(rig, home):
+    rig.start(home)
+    for id, how in enumerate(["close", "reset", "reset", "close"], 1):
+        rig.send("a", "text", key=f"key {id}")
+        remove(rig, how)
+    assert [rig.send("a", "text", key=f"key {id}") for id in range(1, 6)] == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("how", ["reset", "close"])
+def test_a_publish_run_is_still_known_to_be_stored(rig, home, how):
+    rig.start(home).send("a", "text", key=b"run", seq=3)
+    remove(rig, how)
+    flushed = rig.restart()("flush", channel="a", alias="ada", key=b"run", seq=3, timeout=0)
+    assert flushed == {"stored": 3}
+
+
+def test_the_keys_of_a_closed_channel_are_deleted_in_time(rig, home):
+    rig.start(home)
+    for name in ("old", "new"):
+        rig.send(name, "text", key="k")
+        rig("close", channel=name)
+    os.utime(home / "send-keys/old", (0, 0))
+    rig.restart()
+    assert os.listdir(home / "send-keys") == ["new"]
+
+
+def test_channels_with_many_keys_stay_in_memory_and_keep_them(rig, home, monkeypatch):
+    monkeypatch.setattr(store, "MAX_LEDGER_ENTRIES", 1500)
+    rig.start(home)
+    for name in "abc":
+        for number in range(1100):
+            rig.queue("send", channel=name, alias="ada", texts=["x"], key=f"key {number}")
+        rig.drain()
+    loaded = dict(rig.broker.store.loaded)
+    rig.wait(60)
+    assert rig.broker.store.loaded == loaded
+    for _ in ("packed in memory", "loaded from a checkpoint"):
+        for name in "abc":
+            assert [rig.send(name, "x", key=f"key {n}") for n in (0, 555, 1099)] == [1, 556, 1100]
+        rig.stop()
+        rig.restart()
