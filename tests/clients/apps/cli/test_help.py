@@ -25,7 +25,7 @@ def test_every_verb_has_help_with_an_example_that_uses_real_flags(verb, capfd, h
     assert examples
     flags = {flag for parameter in command_of(verb).params for flag in parameter.opts}
     for example in examples:
-        assert {word for word in shlex.split(example) if word.startswith("--")} <= flags
+        assert {word for word in shlex.split(example) if word.startswith("--")} <= {*flags, "--"}
     assert not home.exists()
 
 
