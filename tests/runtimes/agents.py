@@ -10,11 +10,8 @@ import psutil
 
 from tests.runtimes.dialects import Call
 from tests.runtimes.model import Model
-from tests.runtimes.terminal import Terminal
-from tests.support import HUBBUB, until
-
-# Starting a runtime on a busy machine can take this long.
-PATIENCE = 60
+from tests.runtimes.terminal import PATIENCE, Terminal
+from tests.support import HUBBUB
 
 
 class Agent:
@@ -23,7 +20,7 @@ class Agent:
     name = ""
     headless = ""  # the command that reads a prompt on stdin, answers and ends
     prompt_sign = ""  # what its screen shows once a person can type
-    questions = ()  # what its screen may ask before that, and the keys that answer
+    questions = ()  # what its screen asks at the first start, and the key that answers
 
     def __init__(self, home, path, hubbub_home):
         self.home, self.model = home, Model()
@@ -85,7 +82,9 @@ class Agent:
         terminal = Terminal(self.home / f"tmux{len(self._terminals)}", self.env)
         self._terminals.append(terminal)
         terminal.start(self.name, self.project)
-        terminal.answer_until(self.prompt_sign, dict(self.questions), PATIENCE)
+        for question, key in self.questions if len(self._terminals) == 1 else ():
+            terminal.press(key, on=question)
+        terminal.wait_for(self.prompt_sign)
         return terminal
 
     def converse(self, terminal, *steps):
@@ -93,7 +92,7 @@ class Agent:
         serial = len(self.model.turns)
         self.model.script(*steps, f"Answer {serial} ends.")
         terminal.say(f"Prompt {serial}")
-        until(lambda: f"Answer {serial} ends." in terminal.screen(), PATIENCE)
+        terminal.wait_for(f"Answer {serial} ends.")
 
     def processes(self):
         """Every process that runs with this agent's home."""
@@ -115,7 +114,7 @@ class Claude(Agent):
     name = "claude"
     headless = "claude -p"
     prompt_sign = "for shortcuts"
-    questions = (("Make auto mode your default", ["Escape"]),)
+    questions = (("❯ Yes, set auto mode", "Down"), ("❯ No, keep manual mode", "Enter"))
 
     def configure(self):
         self.env |= {
@@ -146,7 +145,7 @@ class Codex(Agent):
     name = "codex"
     headless = "codex exec --skip-git-repo-check"
     prompt_sign = "for shortcuts"
-    questions = (("Trust all", ["Down", "Enter"]),)
+    questions = (("› 1. Review hooks", "Down"), ("› 2. Trust all", "Enter"))
 
     def configure(self):
         self.env["SCRIPTED_KEY"] = "dummy"

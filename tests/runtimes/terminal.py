@@ -1,8 +1,12 @@
 """A person's terminal, played by a tmux server of its own."""
 
+import contextlib
 import subprocess
 
 from tests.support import until
+
+# Starting a runtime on a busy machine can take this long.
+PATIENCE = 40
 
 
 class Terminal:
@@ -19,17 +23,21 @@ class Terminal:
     def screen(self):
         return self._tmux("capture-pane", "-p")
 
-    def answer_until(self, sign, questions, timeout):
-        """Wait for `sign`. If one of `questions` shows first, press the keys that answer it."""
-        while True:
-            shown = until(lambda: [x for x in (*questions, sign) if x in self.screen()], timeout)
-            if shown[0] == sign:
-                return
-            self._tmux("send-keys", *questions.pop(shown[0]))
+    def wait_for(self, text):
+        until(lambda: text in self.screen(), PATIENCE)
+
+    def press(self, key, *, on):
+        """Press a key once the screen shows `on`. A dialog that has just opened may ignore it."""
+        self.wait_for(on)
+        for _ in range(10):
+            self._tmux("send-keys", key)
+            with contextlib.suppress(AssertionError):
+                return until(lambda: on not in self.screen(), 3)
+        raise AssertionError(f"{key} has no effect on {on!r}")
 
     def say(self, text):
         self._tmux("send-keys", "-l", text)
-        until(lambda: text in self.screen())
+        self.wait_for(text)
         # Enter alone may be taken for part of a paste, and another key ends a paste.
         self._tmux("send-keys", "End")
         self._tmux("send-keys", "Enter")

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from tests.runtimes.agents import PATIENCE
 from tests.support import until
 
 NOTICE = "Hubbub: new messages for"
@@ -54,14 +53,14 @@ def test_a_message_wakes_an_idle_agent(install, peer, name):
         agent.model.script(agent.tool("pull", channel="advice"), f"I have the {text}.")
         sent = time.monotonic()
         peer.send("advice", f"the {text} message")
-        until(lambda text=text: f"I have the {text}." in terminal.screen())
+        terminal.wait_for(f"I have the {text}.")
         woken, read = agent.model.turns[turns:]
         assert NOTICE in woken.news and f"the {text} message" in read.news
         print(f"{name} woke in {woken.time - sent:.2f} s")
 
     until(lambda: waiters(agent))
     terminal.close()
-    until(lambda: not waiters(agent), PATIENCE)
+    until(lambda: not waiters(agent))
 
 
 def test_gemini_goes_on_if_a_message_comes_as_its_turn_ends(install, peer):
@@ -107,7 +106,7 @@ def test_claude_and_codex_talk_with_nobody_typing(install, peer):
         "We agree.",
     )
     terminal.say("Ask the reviewer")
-    until(lambda: "We agree." in terminal.screen(), PATIENCE)
+    terminal.wait_for("We agree.")
     assert codex.model.told("How to evict?") and claude.model.told("Evict by age.")
     assert [(each.sender, each.text) for each in peer.history("advice")] == [
         ("author", "How to evict?"),
