@@ -96,7 +96,7 @@ class Agent:
 
     def processes(self):
         """Every process that runs with this agent's home."""
-        found = psutil.process_iter(["environ"])
+        found = psutil.process_iter(["environ", "cmdline"])
         return [x for x in found if (x.info["environ"] or {}).get("HOME") == str(self.home)]
 
     def close(self):

@@ -17,7 +17,7 @@ def joining(agent, alias, way="mcp"):
 
 
 def waiters(agent):
-    found = [each.as_dict(["cmdline"])["cmdline"] or [] for each in agent.processes()]
+    found = [each.info["cmdline"] or [] for each in agent.processes()]
     return [command for command in found if command[-2:] == ["hook", agent.name]]
 
 
