@@ -204,6 +204,8 @@ def take(
     result = {"channel": arguments["channel"], "names": arguments["names"], **reply}
     if any(each.startswith("/") for each in result["names"]):
         result["warning"] = "an absolute path does not exclude the same file under a relative name"
+    elif any("*" in each for each in result["names"]):
+        result["warning"] = "a * matches nothing but itself; lock the folder, or name each file"
     return result
 
 

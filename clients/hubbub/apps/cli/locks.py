@@ -39,10 +39,15 @@ def lock(
         steps = locking.take(connect(alias), channel, names, lease=lease, timeout=timeout)
         succeed(run_while_read(steps))
     except Refused as refusal:
-        if refusal.code != "locked":
-            raise
-        return fail(refusal, refusal.details)
+        return _report(refusal)
     return 0
+
+
+def _report(refusal: Refused) -> int:
+    """Print `locked` with the name, its holder and the end of the lease. Raise anything else."""
+    if refusal.code != "locked":
+        raise refusal
+    return fail(refusal, refusal.details)
 
 
 @click.command(
@@ -51,13 +56,17 @@ def lock(
 @click.argument("channel")
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @alias_option
-def unlock(channel: str, names: tuple[str, ...], alias: str | None) -> None:
+def unlock(channel: str, names: tuple[str, ...], alias: str | None) -> int:
     """Release your locks at or under the names, or all of them."""
-    count = run(locking.unlock(connect(alias), channel, names or "."))
+    try:
+        count = run(locking.unlock(connect(alias), channel, names or "."))
+    except Refused as refusal:
+        return _report(refusal)
     if names and not count:
         succeed({"unlocked": 0, "warning": "you held no such lock; its lease may have ended"})
     else:
         succeed({"unlocked": count})
+    return 0
 
 
 @click.command(epilog=examples("hubbub locks repo --pretty"))

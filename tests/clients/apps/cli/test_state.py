@@ -8,6 +8,7 @@ def test_two_agents_share_a_repository(cli, connect):
     refusal = cli.fails("lock", "repo", "docs/", "src/db/pool.py", "--as", "bob")
     assert (refusal["error"], refusal["holder"]) == ("locked", "ada")
     assert refusal["lease_ends"] == held["lease_ends"]
+    assert cli.fails("unlock", "repo", "src/db", "--as", "bob")["holder"] == "ada"
     renewed = cli("lock", "repo", "src/db/", "--as", "ada", "--lease", "1h")
     assert renewed["lease_ends"] > held["lease_ends"] + 40 * 60_000
     assert [each["name"] for each in cli("locks", "repo")["locks"]] == ["README.md", "src/db/"]
@@ -19,6 +20,11 @@ def test_two_agents_share_a_repository(cli, connect):
     assert outcome(waiting)["token"] > renewed["token"]
     assert "no such lock" in cli("unlock", "repo", "README.md", "--as", "ada")["warning"]
     assert cli.run("locks", "repo", "--pretty").stdout.split()[3:5] == ["src/", "bob"]
+
+
+def test_a_name_that_would_not_exclude_what_it_seems_to_gets_a_warning(cli):
+    assert "absolute" in cli("lock", "repo", "/repo/src", "--as", "ada")["warning"]
+    assert "lock the folder" in cli("lock", "repo", "src/*.py", "--as", "ada")["warning"]
 
 
 def test_values_are_text_or_json_and_a_conflict_shows_the_present_one(cli, connect):
