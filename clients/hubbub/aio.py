@@ -864,7 +864,7 @@ class Client:
         """Empty a channel, and return the `snapshot` path of its old log.
 
         Raises Refused with `not_found` if it is missing, and with `in_use` if someone is connected
-        and `force` is off.
+        or holds a lock, and `force` is off.
         """
         steps = channel_verbs.reset(self._session, channel, force=force, purge=purge)
         return cast(dicts.Cleared, await self._request(steps))

@@ -752,7 +752,8 @@ class Client:
         Raises Refused with `archived` if the channel is read-only.
 
         `topic` applies only if there is none, and 0 removes a limit. `fresh` empties the channel
-        first, unless someone is connected. The result then has the old log's `snapshot` path.
+        first, unless someone is connected or holds a lock. The result then has the old log's
+        `snapshot` path.
         """
         steps = channel_verbs.open_channel(
             self._session,
@@ -838,7 +839,7 @@ class Client:
         """Empty a channel, and return the `snapshot` path of its old log.
 
         Raises Refused with `not_found` if it is missing, and with `in_use` if someone is connected
-        and `force` is off.
+        or holds a lock, and `force` is off.
 
         Ids go on rising. The old log is kept as `close_channel` keeps it.
         """

@@ -32,7 +32,7 @@ def open_channel(
     """Create a channel if it is missing, apply the settings given, and describe it.
 
     `topic` applies only if there is none. 0 removes a limit. `fresh` empties the channel first,
-    unless someone is connected; the result then has the old log's `snapshot` path.
+    unless someone is connected or holds a lock; the result then has the old log's `snapshot` path.
     """
     if isinstance(retain_bytes, float) and retain_bytes.is_integer():  # such as 1e9
         retain_bytes = int(retain_bytes)
@@ -147,7 +147,7 @@ def reset(
 ) -> Steps[Info]:
     """Empty a channel, keeping its log as `close_channel` does. Ids go on rising.
 
-    Refused while someone is connected, unless `force` is set.
+    Refused while someone is connected or holds a lock, unless `force` is set.
     """
     return _change(session, "reset", channel, {"force": force, "purge": purge}, WRITE_ONCE)
 

@@ -19,7 +19,7 @@ from hubbub.verbs.channels import Info
 @click.argument("channel")
 @alias_option
 @click.option("--topic", help="Set the topic, if there is none.")
-@click.option("--fresh", is_flag=True, help="Empty it first, unless someone is connected.")
+@click.option("--fresh", is_flag=True, help="Empty it first, unless it is in use.")
 @click.option("--max-turns", type=COUNT, help="Stop after N messages with no human among them.")
 @click.option("--retain-age", type=DURATION, help="Let messages older than this go, such as 7d.")
 @click.option("--retain-bytes", type=SIZE, help="Keep about this much of the log, such as 1G.")
@@ -203,7 +203,7 @@ def close(channel: str, alias: str | None, purge: bool) -> None:
 @click.command(epilog=examples("hubbub reset advice"))
 @click.argument("channel")
 @alias_option
-@click.option("--force", is_flag=True, help="Even if someone is connected.")
+@click.option("--force", is_flag=True, help="Even if someone is connected or holds a lock.")
 @_purge_option
 def reset(channel: str, alias: str | None, force: bool, purge: bool) -> None:
     """Empty a channel.
