@@ -51,6 +51,11 @@ class Step:
         """A digest of the settings from which the step's prompt is made."""
         return digest((self.source, self.persona, self.fidelity, list(self.context_from)))
 
+    @property
+    def routes(self) -> list[tuple[str, bool | None]]:
+        """Each edge's target and condition."""
+        return [(edge.target, edge.on_success) for edge in self.edges]
+
 
 class Command(NamedTuple):
     """A persona played by a shell command."""
@@ -80,7 +85,7 @@ class Pipeline:
         """A digest of the steps and their graph. A run can be resumed only while it is the same."""
         return digest(
             [
-                (step.id, step.type, step.thread, sorted(step.dependencies), _routes(step))
+                (step.id, step.type, step.thread, sorted(step.dependencies), step.routes)
                 for step in self.steps.values()
             ]
         )
@@ -98,7 +103,3 @@ class Result(NamedTuple):
 
 def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
-
-
-def _routes(step: Step) -> list[tuple[str, bool | None]]:
-    return [(edge.target, edge.on_success) for edge in step.edges]

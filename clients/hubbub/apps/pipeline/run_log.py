@@ -3,7 +3,7 @@
 Each record is a message, with its facts in `data` under PIPELINE_KEY. The run's channel has:
 
     event      text                         facts
-    run        the input                    name, shape
+    run        the input                    name, shape, outline
     prompt     the exact prompt, or script  step, visit, lap, wording, task: [start, end]
     asked      where a live agent was asked step, attempt, id
     answer     the output                   step, visit, lap, attempt, status, failure, stderr
@@ -11,6 +11,8 @@ Each record is a message, with its facts in `data` under PIPELINE_KEY. The run's
 
 An *attempt* is the id of a `prompt` record. The run's channel is the truth and is written first. A
 thread gets a copy of each task and answer, and resuming makes the copies that a crash prevented.
+
+A record that names a step also has that step's `type`.
 
 Every record also has `runner`: 1, and one more with each resume. The first `resumed` record with
 the next number takes the run over, and what any other runner writes after it is void.
@@ -208,9 +210,11 @@ class RunLog:
         facts: dict[str, Any],
         in_reply_to: int | None = None,
     ) -> Steps[int]:
-        extra: dict[str, Any] = {"data": {PIPELINE_KEY: facts}}
+        extra: dict[str, Any] = {}
         if "step" in facts:  # for people who follow the run
+            facts = facts | {"type": self._flow.steps[facts["step"]].type}
             extra["summary"] = step_label(facts)
+        extra["data"] = {PIPELINE_KEY: facts}
         if in_reply_to is not None:
             extra["in_reply_to"] = in_reply_to
         # Remote credentials may send under their own alias only.

@@ -5,6 +5,7 @@ when two start at once, or when one is suspended. The run log then decides which
 """
 
 from hubbub.apps.pipeline.model import Pipeline
+from hubbub.apps.pipeline.progress import outline
 from hubbub.apps.pipeline.run_log import attempt_of, in_use, result_of
 from hubbub.apps.pipeline.schedule import State
 from hubbub.apps.pipeline.step import RunState
@@ -21,7 +22,7 @@ def start(run_state: RunState, pipeline: Pipeline, input: str | None) -> Steps[F
     """Return the feed that keeps this runner present, as `resume` does."""
     run_state.input = pipeline.default_input if input is None else input
     yield from run_state.run_log.note(
-        "run", run_state.input, name=pipeline.name, shape=pipeline.shape
+        "run", run_state.input, name=pipeline.name, shape=pipeline.shape, outline=outline(pipeline)
     )
     return (yield from _listen(run_state))
 

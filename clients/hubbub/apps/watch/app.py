@@ -1,6 +1,6 @@
 """The routes. They belong to the page, and change with it: programs should use the library."""
 
-import asyncio
+import shlex
 from typing import Any
 
 from starlette.applications import Starlette
@@ -9,22 +9,20 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
-from hubbub.apps.watch import pages
+from hubbub.apps.watch import naming, pages, work
 from hubbub.apps.watch.assets import asset_routes
 from hubbub.apps.watch.guard import guarded
+from hubbub.apps.watch.search import search
 from hubbub.apps.watch.sessions import brief_session, new_session
 from hubbub.apps.watch.stream import Streams
-from hubbub.apps.watch.views import search_result
-from hubbub.config import save_alias
 from hubbub.errors import HubbubError, Refused, bad_request
 from hubbub.home import Home
 from hubbub.jsontext import to_json
 from hubbub.steps.eventloop import run
-from hubbub.verbs import channels, grep, send
+from hubbub.verbs import channels, jobs, send
 from hubbub.wire import MAX_ID
 from hubbub.wire.names import alias_key, channel_name
 
-_SEARCH_RESULTS = 30
 _ACTIONS = {
     "open": channels.open_channel,
     "archive": channels.archive,
@@ -74,11 +72,13 @@ class _Endpoints:
         self._session = new_session(home)
 
     async def seat(self, request: Request) -> Response:
-        body = await _body(request, channel=str, alias=str | None)
-        if body["alias"] is not None:
-            alias_key(body["alias"])
+        body = await _body(request, channel=str, alias=str | None, me=str | None)
+        for alias in (body["alias"], body["me"]):
+            if alias is not None:
+                alias_key(alias)
+        channel = channel_name(body.pop("channel"))
         stream = self._streams.find(request.path_params["stream"])
-        stream.seat(request.path_params["tab"], channel_name(body["channel"]), body["alias"])
+        stream.seat(request.path_params["tab"], channel, **body)
         return _json({})
 
     async def unseat(self, request: Request) -> Response:
@@ -87,7 +87,7 @@ class _Endpoints:
 
     async def alias(self, request: Request) -> Response:
         body = await _body(request, alias=str)
-        await asyncio.to_thread(save_alias, self._home, body["alias"])
+        await run(naming.take_name(self._session, self._home, body["alias"]))
         return _json(body)
 
     async def page(self, request: Request) -> Response:
@@ -99,6 +99,10 @@ class _Endpoints:
     async def message(self, request: Request) -> Response:
         return _json(await run(pages.whole_message(self._session, **request.path_params)))
 
+    async def text(self, request: Request) -> Response:
+        steps = pages.whole_text(self._session, **request.path_params, line=_id(request, "line"))
+        return _json({"text": await run(steps)})
+
     async def send(self, request: Request) -> Response:
         body = await _body(request, alias=str, text=str, key=str, in_reply_to=int | None)
         with brief_session(self._home, body.pop("alias")) as session:
@@ -107,24 +111,32 @@ class _Endpoints:
         return _json({"id": receipt.id, "recipients": receipt.recipients})
 
     async def search(self, request: Request) -> Response:
-        # Plain text only: a pattern that backtracks would hold up every open page.
-        text = request.query_params.get("text", "")
-        search = grep.grep(
-            self._session,
-            request.path_params["channel"],
-            text,
-            literal=True,
-            last=_SEARCH_RESULTS,
-            before=_id(request, "before"),
-        )
-        found = [search_result(message, text) for message in reversed(await run(search))]
-        return _json({"results": found, "more": len(found) == _SEARCH_RESULTS})
+        channel, text = request.path_params["channel"], request.query_params.get("text", "")
+        return _json(await run(search(self._session, channel, text, _id(request, "before"))))
+
+    async def job_states(self, request: Request) -> Response:
+        ids = (await _body(request, ids=list))["ids"]
+        return _json(await run(work.job_states(self._session, request.path_params["channel"], ids)))
+
+    async def find_job(self, request: Request) -> Response:
+        return _json(await run(work.find_job(self._session, **request.path_params)))
+
+    async def cancel(self, request: Request) -> Response:
+        return _json(await run(jobs.cancel(self._session, **request.path_params)))
+
+    async def retry(self, request: Request) -> Response:
+        channel, id = request.path_params["channel"], request.path_params["id"]
+        body = await _body(request, group=str)
+        return _json(await run(jobs.retry(self._session, channel, id, **body)))
 
     async def act(self, request: Request) -> Response:
         action = _ACTIONS.get(request.path_params["action"])
         if action is None:
             raise bad_request(f"the actions are {', '.join(_ACTIONS)}")
-        return _json(await run(action(self._session, request.path_params["channel"])))
+        result = await run(action(self._session, request.path_params["channel"]))
+        if snapshot := result.get("snapshot"):
+            result["restore"] = shlex.join(["hubbub", "import", snapshot])
+        return _json(result)
 
 
 def create_app(home: Home, secret: str, streams: Streams) -> ASGIApp:
@@ -137,7 +149,12 @@ def create_app(home: Home, secret: str, streams: Streams) -> ASGIApp:
         Route("/channels/{channel}/messages", endpoints.page),
         Route("/channels/{channel}/messages", endpoints.send, methods=["POST"]),
         Route("/channels/{channel}/messages/{id:int}", endpoints.message),
+        Route("/channels/{channel}/messages/{id:int}/text", endpoints.text),
         Route("/channels/{channel}/search", endpoints.search),
+        Route("/channels/{channel}/jobs", endpoints.job_states, methods=["POST"]),
+        Route("/channels/{channel}/jobs/{id:int}/cancel", endpoints.cancel, methods=["POST"]),
+        Route("/channels/{channel}/jobs/{id:int}/retry", endpoints.retry, methods=["POST"]),
+        Route("/channels/{channel}/groups/{group}/{state}", endpoints.find_job),
         Route("/channels/{channel}/{action}", endpoints.act, methods=["POST"]),
         *asset_routes(),
     ]

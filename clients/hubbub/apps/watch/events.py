@@ -10,7 +10,9 @@ from collections.abc import AsyncGenerator
 from time import monotonic
 from typing import Any
 
+from hubbub.apps.watch.inbox import Inbox
 from hubbub.apps.watch.views import shorten
+from hubbub.apps.watch.work import Work
 from hubbub.config import saved_alias
 from hubbub.core.feed import Feed
 from hubbub.core.session import Session
@@ -28,9 +30,13 @@ _POLL_SECONDS = 0.5
 # However many channels there are, listing them takes at most this share of the time.
 _LISTING_SHARE = 0.05
 _FRAME_SECONDS = 0.05
+# How long an inbox may read logs before a listing, and before a frame.
+_READING_SECONDS = 0.25
+_FRAME_READING_SECONDS = 0.01
 _AWAY_SECONDS = 1.0
 _TOPIC_CHARACTERS = 2000
-_LISTED = ("name", "created_at", "last_id", "message_count", "archived", "subscribers")
+_LISTED = ("name", "created_at", "last_id", "message_count", "archived", "last_activity")
+_PRESENT = ("subscribers", "humans", "anonymous", "workers", "worker_count")
 
 
 async def changes(events: Events) -> Events:
@@ -58,17 +64,20 @@ async def status(home: Home, session: Session) -> Events:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def directory(session: Session) -> Events:
-    """Every channel at first, and then those that have changed or gone."""
+async def directory(session: Session, inbox: Inbox) -> Events:
+    """Every channel with its `needs` at first, and then those that have changed or gone."""
     known: dict[str, Event] | None = None
     while True:
         started = monotonic()
         try:
             listing = await run(channels.list_channels(session))
+            # Count at most 1 ms for each channel. A slower answer means that the broker was away.
+            cost = min(monotonic() - started, len(listing) / 1000)
+            await run(inbox.read_all(session, listing, monotonic() + _READING_SECONDS))
         except HubbubError:
             await asyncio.sleep(_POLL_SECONDS)
             continue
-        found = {info["name"]: {field: info.get(field, 0) for field in _LISTED} for info in listing}
+        found = {info["name"]: _listed(info) | {"needs": inbox.needs(info)} for info in listing}
         if found != known:
             before = known or {}
             yield {
@@ -78,12 +87,14 @@ async def directory(session: Session) -> Events:
                 "gone": list(before.keys() - found.keys()),
             }
         known = found
-        # Count at most 1 ms for each channel. A slower answer means that the broker was away.
-        cost = min(monotonic() - started, len(listing) / 1000)
         await asyncio.sleep(max(_POLL_SECONDS, cost / _LISTING_SHARE))
 
 
-async def seat(session: Session, channel: str) -> Events:
+def _listed(info: channels.Info) -> Event:
+    return {field: info.get(field, 0) for field in _LISTED}
+
+
+async def seat(session: Session, channel: str, inbox: Inbox) -> Events:
     """The state of the channel that a tab shows. A session with an alias also appears in `who`.
 
     Subscribing would create a missing channel, so the seat waits for someone else to.
@@ -94,9 +105,10 @@ async def seat(session: Session, channel: str) -> Events:
             opening = open_feed(
                 session, channel, include_own=True, human=True, lurk=session.alias is None
             )
+            work = Work(session, channel)
             with contextlib.closing(await run(opening)) as feed:
                 while True:
-                    yield await _state(session, channel)
+                    yield await _state(session, channel, inbox, work)
                     await _await_messages(feed)
         except HubbubError as error:
             if error.code in ("not_found", "closed"):
@@ -106,13 +118,16 @@ async def seat(session: Session, channel: str) -> Events:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _state(session: Session, channel: str) -> Event:
+async def _state(session: Session, channel: str, inbox: Inbox, work: Work) -> Event:
     info = await run(channels.describe(session, channel))
     roster = await run(channels.who(session, channel))
+    await run(inbox.read(session, info, monotonic() + _FRAME_READING_SECONDS))
     return {
         "type": "seat",
-        **{field: info[field] for field in _LISTED},
-        **{field: roster[field] for field in ("subscribers", "humans", "anonymous")},
+        **_listed(info),
+        "questions": inbox.questions(info),
+        **{field: roster[field] for field in _PRESENT if field in roster},
+        **await run(work.state(roster)),
         "topic": shorten(info["topic"] or "", _TOPIC_CHARACTERS),
     }
 

@@ -1,41 +1,79 @@
-"""Markdown to HTML. This is the only HTML that the page takes from the server."""
+"""Markdown to HTML. This is the only HTML that the page takes from the server.
 
-from collections.abc import Sequence
-from functools import cache
+Every letter and digit of the text is in view, in order. A block that would lose one, such as a
+table with a cell too many, is shown as it was written.
+"""
 
-import pygments
-from markdown_it import MarkdownIt
-from markdown_it.common.utils import escapeHtml
+import re
+from collections.abc import Iterator, Sequence
+from html import escape, unescape
+from itertools import pairwise
+
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
-from pygments.formatters import HtmlFormatter
-from pygments.lexer import Lexer
-from pygments.lexers import get_all_lexers, get_lexer_by_name
 
-# A lexer is regular expressions, and one that backtracks would hold up the whole process. So only
-# much-used lexers run, and only on blocks of an ordinary size.
-_LANGUAGES = {
-    *("Bash", "Bash Session", "CSS", "Diff", "Docker", "Go", "HTML", "JavaScript", "JSON"),
-    *("Python", "Ruby", "Rust", "SQL", "TOML", "TypeScript", "YAML"),
-}
-_MOST_HIGHLIGHTED_CHARACTERS = 8000
-_FORMATTER = HtmlFormatter(nowrap=True)
+from hubbub.apps.watch.dialect import Dialect
+from hubbub.apps.watch.highlighting import highlight
+
+Tokens = Sequence[Token]
+
+_LINE_END = re.compile(r"\r\n?|\n")
+_TAG = re.compile(r"<[^>]*>")
+_NO_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+_CODE_BLOCKS = ("fence", "code_block")
 
 
-class _Parser(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return url.lower().startswith(("http://", "https://", "mailto:"))
+def _span(kind: str, text: str) -> str:
+    return f'<span class="{kind}">{escape(text)}</span>' if text else ""
+
+
+def _kept_mark(token: Token) -> str:
+    """`*cache*` may be a glob and `__init__` a name, so only the marks of `**bold**` are hidden."""
+    return token.markup if token.tag in ("em", "strong") and token.markup != "**" else ""
 
 
 class _Renderer(RendererHTML):
-    def image(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
-        """Render an image as a link, since loading it would tell its host who reads what."""
-        source = str(tokens[idx].attrs["src"])
-        label = escapeHtml(tokens[idx].content or source)
-        return f'<a class="image" href="{escapeHtml(source)}">{label}</a>'
+    def em_open(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        mark, tag = _span("mark", _kept_mark(tokens[idx])), tokens[idx].tag
+        return f"{mark}<{tag}>" if tokens[idx].nesting > 0 else f"</{tag}>{mark}"
 
-    def th_open(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
+    em_close = strong_open = strong_close = em_open
+
+    def list_item_open(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        """Show the item's own marker, which may be a diff's sign or a number that matters."""
+        return f"<li>{_span('marker', tokens[idx].info + tokens[idx].markup)} <div>"
+
+    def list_item_close(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        return "</div></li>\n"
+
+    def fence(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        """The block says on which line it begins, so that the page can ask `code_at` for it."""
+        token = tokens[idx]
+        info = token.info.strip()
+        code = highlight(token.content, info.partition(" ")[0])
+        return (
+            f'<div class="code" data-line="{_first_line(token)}">'
+            f"{_span('info', info)}<pre><code>{code}</code></pre></div>\n"
+        )
+
+    code_block = fence
+
+    def link_open(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        is_bare = tokens[idx].info == "auto"
+        env["target"] = "" if is_bare else f" ({tokens[idx].attrs['href']})"
+        return self.renderToken(tokens, idx, options, env)
+
+    def link_close(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        return "</a>" + _span("target", env.pop("target", ""))
+
+    def image(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        """Render an image as a link, since loading it would tell its host who reads what."""
+        source, label = str(tokens[idx].attrs["src"]), escape(tokens[idx].content)
+        target = _span("target", f" ({source})")
+        return f'<a class="image" href="{escape(source)}">{label}</a>{target}'
+
+    def th_open(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
         """Alignment as a class, since the page's security policy forbids inline styles."""
         if style := tokens[idx].attrs.pop("style", None):
             tokens[idx].attrs["class"] = str(style).removeprefix("text-align:")
@@ -44,40 +82,62 @@ class _Renderer(RendererHTML):
     td_open = th_open
 
 
-@cache
-def _lexers() -> dict[str, Lexer]:
-    known = (names for title, names, *_ in get_all_lexers(plugins=False) if title in _LANGUAGES)
-    return {name: get_lexer_by_name(name, stripnl=False) for names in known for name in names}
-
-
-def _highlight(code: str, language: str, _attributes: str) -> str:
-    """An empty result leaves the block plain."""
-    lexer = _lexers().get(language.lower())
-    if lexer is None or len(code) > _MOST_HIGHLIGHTED_CHARACTERS:
-        return ""
-    return pygments.highlight(code, lexer, _FORMATTER)
-
-
-_PARSER = _Parser(
-    "js-default",
-    {"html": False, "breaks": True, "linkify": True, "highlight": _highlight},
-    renderer_cls=_Renderer,
-)
-# Agents list their sources as `[1]: https://…`, and Markdown would hide such a line.
-_PARSER.disable("reference")
-assert _PARSER.linkify is not None
-# Otherwise setup.py and README.md, whose endings are also countries, would be links.
-_PARSER.linkify.set({"fuzzy_link": False, "fuzzy_email": False})
+_PARSER = Dialect()
+_RENDERER = _Renderer()
+_BLOCK_PARSER = Dialect().disable(["inline", "linkify"])
 
 
 def to_html(text: str) -> str:
-    return str(_PARSER.render(text))
+    pieces = []
+    for source, tokens in _blocks(text):
+        html = _RENDERER.render(tokens, _PARSER.options, {})
+        pieces.append(html if _shows_all(html, source) else preformatted(source.rstrip("\n")))
+    return "".join(pieces)
+
+
+def preformatted(text: str) -> str:
+    # A browser drops a line break that comes straight after the tag.
+    padding = "\n" if text.startswith(("\r", "\n")) else ""
+    return f"<pre>{padding}{escape(text)}</pre>" if text else ""
 
 
 def to_words(text: str) -> str:
-    """The text on one line, without its Markdown marks."""
+    """The text on one line, without the marks that the page hides."""
     pieces = []
     for block in _PARSER.parse(text):
-        inline = (" " if "break" in each.type else each.content for each in block.children or ())
+        if block.type == "list_item_open":
+            pieces.append(block.info + block.markup)
+        inline = (
+            " " if "break" in each.type else each.content or _kept_mark(each)
+            for each in block.children or ()
+        )
         pieces.append("".join(inline) or block.content)
     return " ".join(" ".join(pieces).split())
+
+
+def code_at(text: str, line: int) -> str | None:
+    """The content of the code block that begins on a line, counted from 0."""
+    blocks = (token for token in _BLOCK_PARSER.parse(text) if token.type in _CODE_BLOCKS)
+    return next((token.content for token in blocks if _first_line(token) == line), None)
+
+
+def _first_line(token: Token) -> int:
+    assert token.map is not None
+    return token.map[0]
+
+
+def _blocks(text: str) -> Iterator[tuple[str, Tokens]]:
+    """Each outermost block's source, up to where the next begins, and its tokens."""
+    lines, tokens = _LINE_END.split(text), _PARSER.parse(text)
+    starts = [
+        (_first_line(token), index)
+        for index, token in enumerate(tokens)
+        if token.level == 0 and token.nesting >= 0
+    ]
+    for (line, index), (next_line, next_index) in pairwise([*starts, (len(lines), len(tokens))]):
+        yield "\n".join(lines[line:next_line]), tokens[index:next_index]
+
+
+def _shows_all(html: str, source: str) -> bool:
+    shown = iter(unescape(_TAG.sub("", html)))
+    return all(character in shown for character in _NO_LETTER_OR_DIGIT.sub("", source))

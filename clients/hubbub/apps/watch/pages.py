@@ -4,6 +4,7 @@ A page accounts for every id after its `since` up to its `upto`, as a message or
 pages that meet end to end have no hole and no repeat, whatever became of connections in between.
 """
 
+from hubbub.apps.watch.markup import code_at
 from hubbub.apps.watch.views import View, quote, view
 from hubbub.core import log
 from hubbub.core.log import LogSpan
@@ -36,6 +37,17 @@ def page_after(session: Session, channel: str, since: int) -> Steps[View]:
 def whole_message(session: Session, channel: str, id: int) -> Steps[View]:
     message = yield from log.read(session, channel, id)
     return (yield from _views(session, [message], [], whole=True))[0]
+
+
+def whole_text(session: Session, channel: str, id: int, line: int | None) -> Steps[str]:
+    """A message's text as it was sent or, given a line, the code block that begins there."""
+    text = (yield from log.read(session, channel, id)).text
+    if line is None:
+        return text
+    code: str | None = yield lambda: code_at(text, line)
+    if code is None:
+        raise Refused("not_found", f"no code block of message {id} begins on line {line}")
+    return code
 
 
 def _page(

@@ -7,6 +7,7 @@ under which it has joined. The person is present until the tab leaves or the str
 
 import asyncio
 import contextlib
+import functools
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable
@@ -16,6 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from hubbub.apps.watch import events
 from hubbub.apps.watch.events import Event, Events
+from hubbub.apps.watch.inbox import Inbox
 from hubbub.apps.watch.sessions import brief_session
 from hubbub.core.session import Session
 from hubbub.errors import Refused
@@ -25,28 +27,37 @@ from hubbub.jsontext import to_json
 logger = logging.getLogger(__name__)
 
 _QUEUED_EVENTS = 64
+_KEPT_INBOXES = 8
 
 
 class Stream:
     """One browser's events, and the tasks that produce them. `Streams` owns it."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, inbox_of: Callable[[str | None], Inbox]) -> None:
         self.id = secrets.token_hex(8)
         self._home = home
+        self._inbox_of = inbox_of
+        self._inbox: Inbox | None = None
         self._events: asyncio.Queue[Event | None] = asyncio.Queue(_QUEUED_EVENTS)
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
-    def seat(self, tab: str, channel: str, alias: str | None) -> None:
-        """Seat a tab, in place of any seat it had. With no alias it lurks."""
+    def seat(self, tab: str, channel: str, alias: str | None, me: str | None) -> None:
+        """Seat a tab, in place of any seat it had. With no alias it lurks.
+
+        `me` is the person's name in this browser, joined or not.
+        """
+        inbox = self._inbox_of(me)
+        self._list_channels(inbox)
         label = {"tab": tab, "channel": channel, "alias": alias}
-        self._start(f"tab {tab}", lambda session: events.seat(session, channel), label, alias)
+        source = functools.partial(events.seat, channel=channel, inbox=inbox)
+        self._start(f"tab {tab}", source, label, alias)
 
     def unseat(self, tab: str) -> None:
         self._stop(f"tab {tab}")
 
     async def read(self) -> AsyncIterator[Event]:
         self._start("status", lambda session: events.status(self._home, session), {})
-        self._start("directory", events.directory, {})
+        self._list_channels(self._inbox_of(None))
         yield {"type": "hello", "stream": self.id}
         while (event := await self._events.get()) is not None:
             yield event
@@ -57,6 +68,11 @@ class Stream:
         while not self._events.empty():
             self._events.get_nowait()
         self._events.put_nowait(None)
+
+    def _list_channels(self, inbox: Inbox) -> None:
+        if inbox is not self._inbox:
+            self._inbox = inbox
+            self._start("directory", lambda session: events.directory(session, inbox), {})
 
     def _start(
         self, name: str, source: Callable[[Session], Events], label: Event, alias: str | None = None
@@ -85,10 +101,12 @@ class Streams:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._open: dict[str, Stream] = {}
+        # An inbox outlasts its stream, so that reloading the page does not read every log again.
+        self._inbox_of = functools.lru_cache(_KEPT_INBOXES)(Inbox)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Answer a request with a new stream, which ends when the browser hangs up."""
-        stream = Stream(self._home)
+        stream = Stream(self._home, self._inbox_of)
         self._open[stream.id] = stream
         lines = (f"data: {to_json(event)}\n\n" async for event in stream.read())
         try:

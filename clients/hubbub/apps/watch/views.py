@@ -1,55 +1,48 @@
 """Messages in the shape that the page draws. Every field but `html` is plain text."""
 
 import json
-from html import escape
 from typing import Any
 
-from hubbub.apps.watch.markup import to_html, to_words
+from hubbub.apps.watch.markup import preformatted, to_html, to_words
 from hubbub.jsontext import to_json
 from hubbub.message import Message
 from hubbub.verbs.context.entries import step_facts, step_label
+from hubbub.wire.jobs import is_job
 
 View = dict[str, Any]
 
+EXCERPT_CHARACTERS = 200
 # A page carries this much of each message; the rest is fetched when someone asks for it.
 _PAGE_CHARACTERS = 12_000
 # Parsing more than this as Markdown can take many seconds.
 _MARKDOWN_CHARACTERS = 200_000
-_EXCERPT_CHARACTERS = 200
-_LEAD_CHARACTERS = 40
 _PASSED_ON = ("in_reply_to", "to", "mentions", "done", "ask", "human")
+_DATA_ENCODER = json.JSONEncoder(indent=2, ensure_ascii=False)
 
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit] + "…"
 
 
-def _byline(message: Message) -> View:
+def byline(message: Message) -> View:
     return {"id": message.id, "from": message.sender, "ts": message.ts}
 
 
 def quote(message: Message) -> View:
-    """How a message begins, to show above a reply to it."""
-    words = to_words((message.text or message.summary or "")[: 2 * _EXCERPT_CHARACTERS])
-    return _byline(message) | {"excerpt": shorten(words, _EXCERPT_CHARACTERS)}
-
-
-def search_result(message: Message, wanted: str) -> View:
-    """The part of a message around what was searched for, from the start of a word if possible."""
-    text = message.text
-    found = text.lower().find(wanted.lower())
-    start = 0
-    if found > _LEAD_CHARACTERS:
-        start = text.find(" ", found - _LEAD_CHARACTERS, found) + 1 or found - _LEAD_CHARACTERS
-    line = " ".join(text[start : start + 2 * _EXCERPT_CHARACTERS].split())
-    lead = "…" if start else ""
-    return _byline(message) | {"excerpt": lead + shorten(line, _EXCERPT_CHARACTERS)}
+    """How a message begins, to show above a reply to it or in a list."""
+    start = (message.text or message.summary or "")[: 2 * EXCERPT_CHARACTERS]
+    words = " ".join(start.split()) if _is_from_a_shell(message) else to_words(start)
+    return byline(message) | {"excerpt": shorten(words, EXCERPT_CHARACTERS)}
 
 
 def view(message: Message, *, whole: bool = False) -> View:
     extra = message.extra or {}
     texts = {"text": message.text}
-    fields = _byline(message) | {"kind": message.kind}
+    fields = byline(message) | {
+        "channel": message.channel,
+        "kind": message.kind,
+        "job": is_job(extra),
+    }
     if facts := step_facts(message):
         # A pipeline's record keeps bookkeeping in its summary and data, so show a label instead.
         if "step" in facts:
@@ -62,19 +55,27 @@ def view(message: Message, *, whole: bool = False) -> View:
         if message.summary is not None:
             texts["summary"] = message.summary
         if "data" in extra:
-            texts["data"] = _data_text(message.data)
+            texts["data"] = _data_text(message.data, whole)
     fields |= {name: extra[name] for name in _PASSED_ON if name in extra}
     if not whole and max(map(len, texts.values())) > _PAGE_CHARACTERS:
         texts = {name: shorten(text, _PAGE_CHARACTERS) for name, text in texts.items()}
         fields["clipped"] = True
-    text = texts.pop("text")
-    html = to_html(text) if len(text) <= _MARKDOWN_CHARACTERS else f"<pre>{escape(text)}</pre>"
-    return fields | texts | {"html": html}
+    text = texts["text"]
+    is_markdown = len(text) <= _MARKDOWN_CHARACTERS and not _is_from_a_shell(message)
+    return fields | texts | {"html": to_html(text) if is_markdown else preformatted(text)}
 
 
-def _data_text(data: Any) -> str:
+def _is_from_a_shell(message: Message) -> bool:
+    """Whether this is the script or the output of a pipeline's command step."""
+    return step_facts(message).get("type") == "command"
+
+
+def _data_text(data: Any, whole: bool) -> str:
     """Format `data` on the server, because JavaScript would round large integers."""
-    compact = to_json(data)
-    if len(compact) > _MARKDOWN_CHARACTERS:
-        return compact
-    return json.dumps(json.loads(compact), indent=2, ensure_ascii=False)
+    pieces, length = [], 0
+    for piece in _DATA_ENCODER.iterencode(json.loads(to_json(data))):
+        pieces.append(piece)
+        length += len(piece)
+        if length > _PAGE_CHARACTERS and not whole:
+            break
+    return "".join(pieces)

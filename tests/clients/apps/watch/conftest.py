@@ -1,19 +1,49 @@
+"""The tests of the page share one broker and one server, whose channels each test removes.
+
+A test that stops either of them asks for `own_server`, and gets both to itself.
+"""
+
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
+import hubbub
 from hubbub.apps.watch.control import ensure_server, stop_server
-from hubbub.home import Home
-from tests.programs import require
-from tests.support import DEADLINE
+from hubbub.home import CONFIG_FILE, Home
+from tests.support import end_broker
 
 
-@pytest.fixture(autouse=True)
-def no_server_left(home):
+def end_server(home):
     """Ends the server before the broker, which an open page would start again."""
-    yield
     stop_server(Home(home))
+    end_broker(home)
     if (log := home / "watch" / "log").exists():
         assert "Traceback" not in log.read_text()
+
+
+@pytest.fixture(scope="session")
+def page_home(tmp_path_factory):
+    path = tmp_path_factory.mktemp("the page")  # with a space, which a command must quote
+    yield path
+    end_server(path)
+
+
+@pytest.fixture
+def own_server():
+    """Asking for this is all that counts."""
+
+
+@pytest.fixture
+def home(request, home, monkeypatch):
+    if "own_server" in request.fixturenames:
+        yield home
+        end_server(home)
+        return
+    shared = request.getfixturevalue("page_home")
+    monkeypatch.setenv("HUBBUB_HOME", str(shared))
+    yield shared
+    (shared / CONFIG_FILE).unlink(missing_ok=True)
+    with hubbub.connect() as hub:
+        for channel in hub.list():
+            hub.close_channel(channel["name"], purge=True)
 
 
 @pytest.fixture
@@ -24,34 +54,3 @@ def hub(connect):
 @pytest.fixture
 def address(home, hub):
     return ensure_server(Home(home))
-
-
-# Not for the whole session: while Playwright runs, no other test in the thread can use asyncio.
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=DEADLINE * 1000)
-    path = require("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def context(browser):
-    with browser.new_context(viewport={"width": 1200, "height": 700}, locale="en-GB") as context:
-        errors = []
-        context.on("weberror", lambda failure: errors.append(failure.error))
-        yield context
-    assert errors == []
-
-
-@pytest.fixture
-def visit(context, address):
-    """Opens a channel in a new tab, and returns the page once it is live."""
-
-    def visit(channel):
-        page = context.new_page()
-        page.goto(address.url(channel))
-        expect(page.locator("#liveness")).to_have_text("Live")
-        return page
-
-    return visit

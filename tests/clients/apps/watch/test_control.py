@@ -9,10 +9,13 @@ import stat
 from urllib.parse import urlsplit
 
 import psutil
+import pytest
 
 from hubbub.apps.watch.control import ensure_server, stop_server
 from hubbub.home import Home
 from tests.support import broker_pid, end_broker, is_alive, until
+
+pytestmark = pytest.mark.usefixtures("own_server")
 
 
 def server_pid(home):

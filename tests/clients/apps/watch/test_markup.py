@@ -1,12 +1,13 @@
 from html.parser import HTMLParser
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hubbub import Message
-from hubbub.apps.watch.markup import to_html, to_words
+from hubbub.apps.watch.markup import code_at, to_html, to_words
 from hubbub.apps.watch.views import view
+from tests.clients.apps.watch.texts import VERBATIM, lost, markdown
 
 PIECES = [
     *("<script>", "<img src=x onerror=f()>", "[a](", "![b](", ")", "<", ">", '"', " ", "\n", "`"),
@@ -15,7 +16,7 @@ PIECES = [
 ]
 HARMLESS_TAGS = {
     *("p", "br", "em", "strong", "code", "pre", "span", "a", "ul", "li", "blockquote", "hr"),
-    *("table", "thead", "tbody", "tr", "th", "td"),
+    *("div", "table", "thead", "tbody", "tr", "th", "td"),
 }
 
 
@@ -23,7 +24,7 @@ class Inspector(HTMLParser):
     def handle_starttag(self, tag, attributes):
         assert tag in HARMLESS_TAGS
         for name, value in attributes:
-            assert name in ("class", "href", "title")
+            assert name in ("class", "href", "title", "data-line")
             assert name != "href" or value.startswith("http://") or not value
 
 
@@ -43,6 +44,11 @@ def test_no_text_becomes_a_script_an_image_or_a_link_other_than_to_the_web(text)
         ("[x](javascript:f())", "<p>[x](javascript:f())</p>"),
         ("![<b>](http://example.test/a)", 'href="http://example.test/a">&lt;b&gt;</a>'),
         ("|a|\n|-:|\n|1|", '<td class="right">1</td>'),
+        ("**Note:** a (**b**), ~~c~~.", "<strong>Note:</strong> a (<strong>b</strong>), <s>c</s>."),
+        ("这是**重点**内容", "<strong>重点</strong>"),
+        ("is *not* so", "<em>not</em>"),
+        ("> said\n> > before", "<blockquote>\n<p>before"),
+        ("**kept**\n\n|a|\n|-|\n|1|2|", "<strong>kept</strong></p>\n<pre>|a|"),
         ("```py\nimport os\n```", '<span class="kn">import</span>'),
         ("```unheard-of\n<b>\n```", "&lt;b&gt;\n</code>"),
     ],
@@ -60,3 +66,34 @@ def test_data_keeps_every_digit_and_very_long_text_stays_text():
     whole = view(message, whole=True)
     assert whole["data"].split() == ["[", "9223372036854775809,", '"aGk="', "]"]
     assert whole["html"] == f"<pre>{'&lt;b&gt;' * 100_000}</pre>"
+
+
+def test_large_data_is_indented_too():
+    message = Message(1, "advice", "builder", "", 0, {"data": {"rows": ["value"] * 40_000}})
+    for whole in (False, True):
+        assert view(message, whole=whole)["data"].startswith('{\n  "rows": [\n    "value",\n')
+
+
+def shown(text):
+    pieces, parser = [], HTMLParser()
+    parser.handle_data = pieces.append
+    parser.feed(to_html(text))
+    return "".join(pieces)
+
+
+@pytest.mark.parametrize("text", VERBATIM)
+def test_paths_globs_sums_signs_and_numbers_are_shown_as_sent(text):
+    assert shown(text).split() == text.split()
+    assert to_words(text).split() == text.split()
+
+
+@settings(max_examples=300)
+@given(markdown)
+def test_no_letter_or_digit_is_lost(text):
+    assert lost(text, shown(text)) == ""
+
+
+def test_a_code_block_is_found_by_its_line():
+    text = "intro\r\n\n- item\n  ```\n  one\n  ```\n\n```sh\ntwo\n```"
+    assert 'data-line="3"' in to_html(text) and 'data-line="7"' in to_html(text)
+    assert [code_at(text, line) for line in (3, 7, 0)] == ["one\n", "two\n", None]

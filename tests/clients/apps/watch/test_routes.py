@@ -16,6 +16,8 @@ ROUTES = [
     ("GET", "channels/advice/messages/1"),
     ("GET", "channels/advice/search?text=private"),
     ("POST", "channels/advice/messages"),
+    ("GET", "channels/advice/messages/1/text"),
+    ("POST", "channels/advice/jobs/1/cancel"),
     ("POST", "channels/advice/close"),
 ]
 
@@ -66,6 +68,8 @@ def test_bad_input_is_named_and_a_repeated_send_is_stored_once(hub, http):
         ("POST", "channels/advice/explode", None, "actions"),
         ("GET", "channels/a%20b/messages", None, "channel name"),
         ("GET", "channels/advice/messages?before=x", None, "before"),
+        ("POST", "channels/advice/jobs", {"ids": 1}, "ids"),
+        ("POST", "channels/advice/jobs/1/retry", {"group": 1}, "group"),
         ("PUT", "alias", {"alias": "a\nb"}, "printable"),
     ]:
         status, text, _ = http(method, path, body)
@@ -74,17 +78,17 @@ def test_bad_input_is_named_and_a_repeated_send_is_stored_once(hub, http):
     assert [(each.text, each.human) for each in hub.history("advice")] == [("hello", True)]
 
 
-def test_pages_meet_end_to_end_in_both_directions(hub, http):
-    hub.send_many("advice", ["old"] * 5)
-    hub.reset("advice")
-    hub.send_many("advice", ["batched"] * 250)
+def test_pages_meet_end_to_end_in_both_directions(hub, http, channel):
+    hub.send_many(channel, ["old"] * 5)
+    hub.reset(channel)
+    hub.send_many(channel, ["batched"] * 250)
     for _ in range(3):
-        hub.send("advice", "large " * 20_000, in_reply_to=6)
+        hub.send(channel, "large " * 20_000, in_reply_to=6)
 
     def walk(query, following):
         pages = []
         while query is not None:
-            pages.append(json.loads(http("GET", f"channels/advice/messages?{query}")[1]))
+            pages.append(json.loads(http("GET", f"channels/{channel}/messages?{query}")[1]))
             query = following(pages[-1])
         return pages
 

@@ -1,15 +1,20 @@
 // What the buttons inside a message do.
 
-import { $ } from "./dom.js";
+import { get } from "./api.js";
+import { $, copyWith } from "./dom.js";
 import { attempt } from "./notice.js";
 import { setFolded } from "./rows.js";
+import { setSource, showsSource } from "./text.js";
 
-const COPIED_MILLISECONDS = 1500;
+/** A clipped message lacks its end, so what is copied of it comes from the server. */
+async function wholeText({ channel, id }, query = {}) {
+  return (await get(channel, `messages/${id}/text`, query)).text;
+}
 
 export function handleRowActions(timeline, reply) {
   const actions = {
     reply: (row) => reply(row.message),
-    quote: (row) => timeline.jumpTo(row.message.in_reply_to),
+    quote: (row) => timeline.jumpTo({ id: row.message.in_reply_to }),
     whole: (row) => attempt("Not loaded", () => timeline.loadWhole(row)),
     fold(row) {
       const isFolded = !row.classList.contains("folded");
@@ -17,11 +22,21 @@ export function handleRowActions(timeline, reply) {
       if (isFolded) timeline.viewport.reveal(row, "nearest");
       else timeline.viewport.settle();
     },
-    copy: (_, button) =>
+    source(row) {
+      setSource(row, !showsSource(row));
+      timeline.mark(row);
+      timeline.viewport.settle();
+    },
+    copyText: ({ message }, button) =>
       attempt("Not copied", async () => {
-        await navigator.clipboard.writeText(button.previousElementSibling.textContent);
-        button.textContent = "Copied";
-        setTimeout(() => (button.textContent = "Copy"), COPIED_MILLISECONDS);
+        await copyWith(button, message.clipped ? await wholeText(message) : message.text);
+      }),
+    copyCode: ({ message }, button) =>
+      attempt("Not copied", async () => {
+        const block = button.closest(".code");
+        const shown = block.querySelector("code").textContent;
+        const { line } = block.dataset;
+        await copyWith(button, message.clipped ? await wholeText(message, { line }) : shown);
       }),
   };
   $("#rows").addEventListener("click", ({ target }) => {

@@ -6,6 +6,11 @@ const key = (alias) => alias.normalize("NFKC").toLowerCase();
 
 export const isSameAlias = (one, other) => Boolean(one && other) && key(one) === key(other);
 
+export function startsByMentioning(text, alias) {
+  const [start, mention] = [key(text.trimStart()), `@${key(alias)}`];
+  return start.startsWith(mention) && !/^[.:]?[\p{L}\p{N}_-]/u.test(start.slice(mention.length));
+}
+
 function hue(alias) {
   let hash = 2166136261; // FNV-1a
   for (const character of key(alias)) hash = Math.imul(hash ^ character.codePointAt(0), 16777619);

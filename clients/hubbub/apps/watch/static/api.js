@@ -1,15 +1,26 @@
 // Requests to the watch server. Paths are relative, so each carries the secret in the page's URL.
 
+/** A failed request. Its `code` is the broker's, or null if the server gave none. */
+class Failure extends Error {
+  constructor(message, code = null) {
+    super(message);
+    this.isOutage = code === "unavailable";
+    this.mayHaveWorked = code === null || code === "outcome_unknown";
+  }
+}
+
 export async function request(method, path, body, signal) {
-  let response;
+  let response, text;
   try {
     response = await fetch(path, { method, body: body && JSON.stringify(body), signal });
+    text = await response.text();
   } catch (error) {
-    throw signal?.aborted ? error : new Error("the watch server does not answer");
+    throw signal?.aborted ? error : new Failure("the watch server does not answer");
   }
-  if (response.ok) return response.json();
-  const isJson = response.headers.get("Content-Type") === "application/json";
-  throw new Error(isJson ? (await response.json()).message : await response.text());
+  if (response.headers.get("Content-Type") !== "application/json") throw new Failure(text);
+  const result = JSON.parse(text);
+  if (!response.ok) throw new Failure(result.message, result.error);
+  return result;
 }
 
 export function get(channel, path, query = {}, signal = undefined) {

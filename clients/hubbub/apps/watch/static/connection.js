@@ -8,10 +8,10 @@ const locked = new Promise((granted) => {
 });
 let seat = {};
 
-/** Follows a channel: visibly under an alias, or lurking if that is null. */
-export function sit(channel, alias) {
-  if (channel === seat.channel && alias === seat.alias) return;
-  seat = { channel, alias };
+/** Follows a channel: visibly under an alias, or lurking if that is null. `me` is the person. */
+export function sit(channel, alias, me) {
+  if (channel === seat.channel && alias === seat.alias && me === seat.me) return;
+  seat = { channel, alias, me };
   locked.then(() => port.postMessage({ id, seat }));
 }
 

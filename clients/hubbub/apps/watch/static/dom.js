@@ -1,5 +1,7 @@
 // Building elements. A string given as a child becomes a text node, and so can never be markup.
 
+const COPIED_MILLISECONDS = 1500;
+
 export const $ = (selector) => document.querySelector(selector);
 
 /** `element("a.quote", {href}, ...children)`. Children that are false, empty or missing are left out. */
@@ -44,4 +46,33 @@ export function highlight(text, phrases, wrap, { before = "", after = "" } = {})
   const literals = phrases.map((phrase) => phrase.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"));
   const parts = text.split(new RegExp(`${before}(${literals.join("|")})${after}`, "iu"));
   return parts.map((part, index) => (index % 2 ? wrap(part) : part));
+}
+
+/** Lets the arrow keys move the focus among a container's elements that match a selector. */
+export function handleArrows(container, selector) {
+  container.addEventListener("keydown", (event) => {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!step || event.altKey || event.isComposing || !event.target.matches(selector)) return;
+    const stops = [...container.querySelectorAll(selector)];
+    event.preventDefault();
+    stops[stops.indexOf(event.target) + step]?.focus();
+  });
+}
+
+/** Copies text, and once that has worked says so on the button for a moment. */
+export async function copyWith(button, text) {
+  await navigator.clipboard.writeText(text);
+  const label = (button.dataset.label ??= button.textContent);
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = label), COPIED_MILLISECONDS);
+}
+
+/** Rebuilds a parent's children if the facts have changed. The focus goes to its namesake. */
+export function redraw(parent, facts, build) {
+  const drawn = JSON.stringify(facts);
+  if (parent.drawn === drawn) return;
+  parent.drawn = drawn;
+  const name = parent.contains(document.activeElement) && document.activeElement.name;
+  parent.replaceChildren(...build().filter(Boolean));
+  if (name) parent.querySelector(`[name="${CSS.escape(name)}"]`)?.focus({ preventScroll: true });
 }

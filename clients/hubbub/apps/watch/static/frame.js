@@ -1,6 +1,7 @@
 // Draws what surrounds the messages: the header, the banner, and the strip at the bottom.
 
 import { $, setText, show } from "./dom.js";
+import { roughly, unreadIn } from "./sidebar.js";
 
 function trouble({ offline, away }) {
   if (offline) return ["Offline", "The watch server has stopped. Run “hubbub watch” for a new link."];
@@ -26,7 +27,6 @@ export function drawChannel(name, seat) {
   $("#archive").hidden = !exists || seat.archived;
   $("#close").hidden = !exists;
   $("#archived").hidden = !seat.archived;
-  $("#composer").hidden = !isWritable || !hasJoined;
   $("#lurking").hidden = !isWritable || hasJoined;
   $("#leave").hidden = !hasJoined;
   const invitation = exists ? "You are lurking. Nobody can see you." : "Joining creates this channel.";
@@ -34,8 +34,13 @@ export function drawChannel(name, seat) {
   $("#rows").classList.toggle("read-only", !isWritable);
 }
 
-export function drawAlias(alias) {
-  for (const input of [$("#alias"), $("#lurking input")]) input.value = alias ?? "";
+/** Counts what needs the person and what is unread, in the tab's title and on the menu button. */
+export function drawNews(name, channels, needCount) {
+  const unread = channels.reduce((sum, channel) => sum + unreadIn(channel), 0);
+  const needs = needCount ? `${roughly(needCount)} need${needCount === 1 ? "s" : ""} you · ` : "";
+  document.title = `${needs}${unread ? `(${roughly(unread)}) ` : ""}#${name} · Hubbub`;
+  show($("#menu-news"), (needCount || unread) && roughly(needCount || unread));
+  $("#menu-news").classList.toggle("urgent", needCount > 0);
 }
 
 $("#topic").addEventListener("click", ({ currentTarget: topic }) => {

@@ -1,17 +1,21 @@
-// Joins the parts of the page, and decides whether this tab lurks or has joined.
+// Joins the parts of the page.
 
 import { handleRowActions } from "./actions.js";
-import { post, request } from "./api.js";
+import { Closing } from "./closing.js";
 import { Composer } from "./composer.js";
-import { listen, sit } from "./connection.js";
+import { listen } from "./connection.js";
 import { $ } from "./dom.js";
-import { drawAlias, drawChannel, drawStatus } from "./frame.js";
+import { drawChannel, drawNews, drawStatus } from "./frame.js";
+import { Jobs } from "./jobs.js";
 import { handleKeys } from "./keyboard.js";
-import { hasJoined, setJoined } from "./memory.js";
-import { attempt, notify } from "./notice.js";
+import { lastSeen } from "./memory.js";
+import { Needs } from "./needs.js";
+import { noteBrokerIsBack, notify, openNotices, reviewNotice } from "./notice.js";
 import { uncoverMessages } from "./panels.js";
-import { handleArchiveAndClose } from "./closing.js";
+import { followAddress } from "./places.js";
+import { Presence } from "./presence.js";
 import { drawRoster } from "./roster.js";
+import { drawRun } from "./run.js";
 import { Search } from "./search.js";
 import { Sidebar } from "./sidebar.js";
 import "./theme.js";
@@ -19,113 +23,91 @@ import { Timeline } from "./timeline.js";
 
 let channel = null;
 let seat = {};
-let alias = null;
-let isJoining = false;
 
 const sidebar = new Sidebar({
   onChosen() {
     uncoverMessages();
-    $("#timeline").focus();
+    if (!$("#timeline").contains(document.activeElement)) $("#timeline").focus();
   },
 });
-const timeline = new Timeline({ onSeen: () => sidebar.draw() });
-const composer = new Composer({ onSent: () => timeline.toEnd() });
+const needs = new Needs({ onSettled: drawLists });
+const timeline = new Timeline({ onRead: drawLists });
+const presence = new Presence({
+  onJoined: () => composer.focus(),
+  onRenamed(name) {
+    timeline.setMe(name);
+    drawLists();
+  },
+});
+const composer = new Composer(presence, { onSent, onUnsent: drawLists });
+const jobs = new Jobs(timeline);
+const closing = new Closing();
 const search = new Search({
-  onChosen(id) {
+  onChosen(id, phrase) {
     uncoverMessages();
-    timeline.jumpTo(id);
+    timeline.jumpTo({ id, phrase });
   },
 });
 
-function takeSeat() {
-  sit(channel, "created_at" in seat && hasJoined(seat) ? alias : null);
+function drawLists() {
+  needs.draw(sidebar.channels, presence.name);
+  sidebar.draw();
+  drawNews(channel, sidebar.channels, needs.count);
+}
+
+/** Someone who replies while catching up keeps their place. */
+function onSent(id, source) {
+  if (!source || timeline.viewport.following || lastSeen(seat) >= id - 1) return timeline.toEnd();
+  const isTrue = (state) => lastSeen(state) < id;
+  notify("Sent. It is at the end, after what you have yet to read.", { isTrue });
 }
 
 function setSeat(state) {
   seat = state;
-  if (!seat.error) takeSeat(); // the server tries a failed seat again by itself
   if (seat.error) timeline.clear(`Cannot show this channel: ${seat.error}`);
   else if (seat.missing) timeline.clear(`There is no #${channel}. It will show here once opened.`);
   else if (seat.name) timeline.update(seat);
-  else timeline.clear();
-  composer.alias = seat.alias;
   drawChannel(channel, seat);
+  composer.update(seat);
+  presence.update(seat);
+  closing.update(channel, seat);
+  reviewNotice(seat);
+  jobs.update(seat);
+  drawRun(seat);
   drawRoster(seat, (chosen) => {
     uncoverMessages();
     composer.mention(chosen);
   });
-  if (isJoining && seat.alias) {
-    isJoining = false;
-    composer.focus();
-  }
-}
-
-function setAlias(name) {
-  if (name === alias) return;
-  alias = name;
-  timeline.setMe(alias);
-  drawAlias(alias);
-  takeSeat();
-}
-
-async function saveAlias(name) {
-  if (name !== alias) setAlias((await request("PUT", "alias", { alias: name })).alias);
-}
-
-async function join() {
-  const [name, state] = [channel, seat];
-  await saveAlias($("#lurking input").value.trim());
-  setJoined(state.missing ? await post(name, "open") : state, true);
-  isJoining = true;
-  takeSeat();
 }
 
 function reply(message) {
   if (!seat.archived) composer.replyTo(message);
 }
 
-function navigate() {
-  const name = location.hash.slice(1).toLowerCase() || "lobby";
-  if (name === channel) return;
+function navigate(name, target) {
+  if (name === channel) return target ? timeline.jumpTo(target) : timeline.toUnread();
   channel = name;
-  isJoining = false;
-  notify("");
-  for (const part of [sidebar, composer, search]) part.open(channel);
-  setSeat({});
+  openNotices(channel);
+  for (const part of [presence, sidebar, composer, search]) part.open(channel);
+  timeline.open(target);
   $("#timeline").focus();
+  setSeat({});
+  drawLists();
 }
 
-$("#lurking").addEventListener("submit", (event) => {
-  event.preventDefault();
-  attempt("Not joined", join);
-});
-$("#leave").addEventListener("click", () => {
-  setJoined(seat, false);
-  takeSeat();
-});
-$("#alias-form").addEventListener("submit", (event) => event.preventDefault());
-$("#alias").addEventListener("change", async ({ target }) => {
-  await attempt("Name not saved", () => saveAlias(target.value.trim()));
-  drawAlias(alias);
-});
-addEventListener("hashchange", navigate);
-addEventListener("storage", () => {
-  takeSeat();
-  sidebar.draw();
-});
-
+addEventListener("storage", drawLists);
 handleRowActions(timeline, reply);
 handleKeys({ sidebar, timeline, composer, reply });
-handleArchiveAndClose(() => channel);
+followAddress(navigate);
 listen({
   seat: setSeat,
   status(status) {
     drawStatus(status);
-    setAlias(status.alias ?? null);
+    presence.setSaved(status.alias ?? null);
+    if (!status.away && !status.offline) noteBrokerIsBack();
   },
   channels({ channels }) {
     sidebar.channels = channels;
-    sidebar.draw();
+    drawLists();
   },
 });
-navigate();

@@ -1,44 +1,67 @@
-// What the browser remembers. Joining and reading are shared by its tabs; a draft is one tab's.
+// What the browser remembers. All of its tabs share it, and it outlasts them and the server.
 
-function recall(storage, key) {
-  return JSON.parse(storage.getItem(key));
+const MOST_SETTLED = 1000;
+
+// Saves parsing at each redraw. A value that is too large to store lasts here until a reload.
+const cache = new Map();
+addEventListener("storage", ({ key }) => (key === null ? cache.clear() : cache.delete(key)));
+
+function recall(key) {
+  if (!cache.has(key)) cache.set(key, JSON.parse(localStorage.getItem(key)));
+  return cache.get(key);
 }
 
-function keep(storage, key, value) {
-  if (value === null) storage.removeItem(key);
-  else storage.setItem(key, JSON.stringify(value));
+function keep(key, value) {
+  cache.set(key, value);
+  try {
+    if (value === null) localStorage.removeItem(key);
+    else localStorage.setItem(key, JSON.stringify(value));
+  } catch {
+    localStorage.removeItem(key);
+  }
 }
 
-// A channel that is closed and opened again is a new one, which the person has not joined.
-export const hasJoined = (channel) =>
-  recall(localStorage, `joined:${channel.name}`) === channel.created_at;
+// A channel that is closed and opened again is a new one, of which nothing is remembered.
+function recallOf(channel, what) {
+  const [createdAt, value] = recall(`${what}:${channel.name}`) ?? [];
+  return createdAt === channel.created_at ? value : undefined;
+}
+
+const keepOf = (channel, what, value) =>
+  keep(`${what}:${channel.name}`, [channel.created_at, value]);
+
+export const hasJoined = (channel) => recall(`joined:${channel.name}`) === channel.created_at;
 export const setJoined = (channel, joined) =>
-  keep(localStorage, `joined:${channel.name}`, joined ? channel.created_at : null);
+  keep(`joined:${channel.name}`, joined ? channel.created_at : null);
 
-export function lastSeen(channel) {
-  const [createdAt, id] = recall(localStorage, `seen:${channel.name}`) ?? [];
-  return createdAt === channel.created_at ? id : 0;
-}
-
-export function markSeen(channel, id) {
-  if (id > lastSeen(channel)) keep(localStorage, `seen:${channel.name}`, [channel.created_at, id]);
-}
-
+export const lastSeen = (channel) => recallOf(channel, "seen") ?? 0;
+export const markSeen = (channel, id) => keepOf(channel, "seen", id);
 export const unreadCount = (channel) =>
   Math.max(0, Math.min(channel.last_id - lastSeen(channel), channel.message_count));
 
-export const theme = () => recall(localStorage, "theme");
-export const setTheme = (name) => keep(localStorage, "theme", name);
+// Something that needed the person is *settled* once they have read or dismissed it.
+const settled = (channel) => recallOf(channel, "settled") ?? [];
+export const isSettled = (channel, { kind, id }) => settled(channel).includes(`${kind} ${id}`);
+export const settle = (channel, { kind, id }) =>
+  keepOf(channel, "settled", [...settled(channel), `${kind} ${id}`].slice(-MOST_SETTLED));
 
-const drafts = new Map();
+export const draft = (name) => recall(`draft:${name}`);
+export const setDraft = (name, value) => keep(`draft:${name}`, value);
 
-export const draft = (name) => drafts.get(name) ?? recall(sessionStorage, `draft:${name}`);
+/** The messages that the person has sent, and the broker has not confirmed. */
+export const unconfirmed = (name) => recall(`unconfirmed:${name}`) ?? [];
+export const setUnconfirmed = (name, list) =>
+  keep(`unconfirmed:${name}`, list.length ? list : null);
 
-export function setDraft(name, value) {
-  drafts.set(name, value);
-  try {
-    keep(sessionStorage, `draft:${name}`, value);
-  } catch {
-    keep(sessionStorage, `draft:${name}`, null); // too large to store: it lasts until a refresh
-  }
-}
+/** The channels that the person has closed, each with the command that restores it. */
+export const closings = () => recall("closings") ?? [];
+export const setClosings = (list) => keep("closings", list);
+
+export const chosenName = () => recall("name");
+export const setChosenName = (name) => keep("name", name);
+
+export const wantsAlerts = () => Boolean(recall("alerts"));
+export const setWantsAlerts = (wants) => keep("alerts", wants);
+
+export const theme = () => recall("theme");
+export const setTheme = (name) => keep("theme", name);

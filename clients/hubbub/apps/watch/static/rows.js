@@ -1,7 +1,9 @@
 // The rows of the timeline. Each has the `first` and `last` id that it accounts for.
 
-import { aliasName, avatar, isSameAlias } from "./aliases.js";
-import { element, highlight, icon } from "./dom.js";
+import { aliasName, avatar } from "./aliases.js";
+import { element, icon } from "./dom.js";
+import { linkTo } from "./places.js";
+import { renderedText } from "./text.js";
 import { clock, day, moment } from "./times.js";
 
 const CONTINUED_MILLISECONDS = 5 * 60 * 1000;
@@ -31,7 +33,7 @@ function tags(message) {
     message.kind === "announcement" && tag("announced", icon("announce"), "announcement"),
     !isUsual && tag("plain", message.kind),
     message.step && stepTag(message),
-    message.ask && tag("plain", "asks"),
+    message.ask && tag("plain.question", "asks"),
     message.to && element("span.aside.to", {}, "to", ...message.to.map(aliasName)),
     message.done && tag("finished", icon("check"), "done"),
   ].filter(Boolean);
@@ -44,34 +46,6 @@ function quote({ quote, in_reply_to: id }) {
   return action("quote", { title: `Go to #${id}` }, aliasName(quote.from), text);
 }
 
-function markMentions(text, aliases) {
-  const phrases = aliases.map((alias) => `@${alias}`).sort((a, b) => b.length - a.length);
-  const wrap = (found) => element("span.mention", {}, found);
-  const apart = { before: "(?<![\\p{L}\\p{N}_.])", after: "(?![\\p{L}\\p{N}_])" };
-  for (const parent of text.querySelectorAll(":not(pre, code, a, :is(code, a) *)")) {
-    for (const node of [...parent.childNodes]) {
-      if (node.nodeType !== Node.TEXT_NODE || !node.data.includes("@")) continue;
-      node.replaceWith(...highlight(node.data, phrases, wrap, apart));
-    }
-  }
-}
-
-function text(message) {
-  const node = element("div.text", { dir: "auto" });
-  node.innerHTML = message.html; // made by the server's Markdown renderer, with raw HTML off
-  message.excerpt = node.textContent.slice(0, 200); // for the compose box, when replying
-  for (const link of node.querySelectorAll("a")) {
-    Object.assign(link, { target: "_blank", rel: "noreferrer", title: link.href });
-  }
-  for (const block of node.querySelectorAll("pre")) {
-    const frame = element("div.code");
-    block.replaceWith(frame);
-    frame.append(block, action("copy", {}, "Copy"));
-  }
-  if (message.mentions?.length) markMentions(node, message.mentions);
-  return node;
-}
-
 function attachment(label, content) {
   if (content === undefined) return null;
   const preview = element("code", {}, content.slice(0, 400).replace(/\s+/g, " "));
@@ -79,10 +53,21 @@ function attachment(label, content) {
   return element("details.data", {}, summary, element("pre", {}, content));
 }
 
-export function messageRow(message, me) {
+function tools({ channel, id, ts }) {
+  const reply = { tabindex: -1, "aria-label": `Reply to #${id}`, title: "Reply (R)" };
+  return element(
+    "div.tools",
+    {},
+    element("a", { href: linkTo(channel, id), title: `Link to this message of ${moment(ts)}` }, `#${id}`),
+    action("source", { "aria-pressed": false }, "View source"),
+    action("copyText", {}, "Copy text"),
+    action("reply", reply, icon("reply")),
+  );
+}
+
+export function messageRow(message) {
   const marks = tags(message);
   const stamp = element("time", { title: moment(message.ts) }, clock(message.ts));
-  const reply = { tabindex: -1, "aria-label": `Reply to #${message.id}`, title: "Reply (R)" };
   const article = element(
     "article",
     {},
@@ -90,28 +75,18 @@ export function messageRow(message, me) {
     element("header", {}, aliasName(message.from), ...marks, stamp),
     quote(message),
     message.summary && element("p.summary", { dir: "auto" }, message.summary),
-    text(message),
+    renderedText(message),
     message.clipped ? action("whole", {}, "Show the whole message") : null,
     attachment("data", message.data),
     attachment("stderr", message.stderr),
-    element("div.tools", { title: moment(message.ts) }, `#${message.id}`, action("reply", reply, icon("reply"))),
+    message.ask && element("button.answer", { "data-action": "reply" }, icon("reply"), "Reply"),
+    message.job && element("div.jobs"),
+    tools(message),
   );
   const row = element("li.message", { tabindex: -1, "data-id": message.id }, article);
   row.classList.toggle("announcement", message.kind === "announcement");
   const isPlain = marks.length === (message.human ? 1 : 0) && message.in_reply_to === undefined;
-  Object.assign(row, { first: message.id, last: message.id, message, isPlain });
-  markForMe(row, me);
-  return row;
-}
-
-export function markForMe(row, me) {
-  const { message } = row;
-  const addressed = [...(message.to ?? []), ...(message.mentions ?? []), message.quote?.from];
-  const isForMe = !isSameAlias(message.from, me) && addressed.some((one) => isSameAlias(one, me));
-  row.classList.toggle("for-me", isForMe);
-  for (const mention of row.querySelectorAll(".mention")) {
-    mention.classList.toggle("me", isSameAlias(mention.textContent.slice(1), me));
-  }
+  return Object.assign(row, { first: message.id, last: message.id, message, isPlain });
 }
 
 export function gapRow({ first, last, reason }) {

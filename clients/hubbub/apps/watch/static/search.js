@@ -2,7 +2,7 @@
 
 import { aliasName } from "./aliases.js";
 import { get } from "./api.js";
-import { $, element, highlight, setText } from "./dom.js";
+import { $, element, handleArrows, highlight, setText } from "./dom.js";
 import { moment } from "./times.js";
 
 /** The search panel. main.js owns the only one. */
@@ -22,6 +22,7 @@ export class Search {
       if (this.#query.text) this.#load();
     });
     $("#more-results").addEventListener("click", () => this.#load());
+    handleArrows($("#search"), "input, #results button, #more-results:not([hidden])");
   }
 
   open(channel) {
@@ -38,10 +39,14 @@ export class Search {
 
   async #load() {
     const { signal } = (this.#loading = new AbortController());
+    const isFromButton = document.activeElement === $("#more-results");
+    if (isFromButton) $("#results li:last-child button").focus(); // the button is about to go
     this.#report("Searching…");
     try {
       const { results, more } = await get(this.#channel, "search", this.#query, signal);
-      $("#results").append(...results.map((result) => this.#row(result)));
+      const rows = results.map((result) => this.#row(result));
+      $("#results").append(...rows);
+      if (isFromButton) rows[0]?.firstChild.focus();
       this.#query.before = results.at(-1)?.id;
       const count = $("#results").childElementCount;
       const total = count === 1 ? "1 match" : `${count || "No"} matches`;
@@ -52,10 +57,11 @@ export class Search {
   }
 
   #row({ id, from, ts, excerpt }) {
-    const parts = highlight(excerpt, [this.#query.text], (found) => element("mark", {}, found));
+    const phrase = this.#query.text;
+    const parts = highlight(excerpt, [phrase], (found) => element("mark", {}, found));
     const heading = element("span.byline", {}, aliasName(from), element("time", {}, moment(ts)));
     const button = element("button", {}, heading, element("bdi", {}, ...parts));
-    button.addEventListener("click", () => this.#onChosen(id));
+    button.addEventListener("click", () => this.#onChosen(id, phrase));
     return element("li", {}, button);
   }
 }

@@ -1,15 +1,22 @@
 // The list of channels, and the box that narrows it.
 
-import { $, arrange, element, icon, setText, show } from "./dom.js";
-import { unreadCount } from "./memory.js";
+import { $, arrange, element, handleArrows, icon, setText, show } from "./dom.js";
+import { draft, unconfirmed, unreadCount } from "./memory.js";
+import { linkTo } from "./places.js";
 
 const MOST_SHOWN = 300;
+// A longer list may scroll, so the channels with the latest news are lifted above it.
+const MOST_IN_SIGHT = 12;
+const MOST_LIFTED = 5;
+
+export const unreadIn = (channel) => (channel.archived ? 0 : unreadCount(channel));
+export const roughly = (count) => (count > 999 ? "999+" : `${count}`);
 
 function link(name, isArchived) {
-  const node = element("a.channel", { href: `#${name}`, title: name });
+  const node = element("a.channel", { href: linkTo(name), title: name });
   const mark = icon(isArchived ? "lock" : "hash");
   if (isArchived) Object.assign(mark, { role: "img", ariaLabel: "archived" });
-  node.append(mark, element("span.label"), element("span.unread"));
+  node.append(mark, element("span.label"), element("span.aside"), element("span.unread"));
   return node;
 }
 
@@ -20,34 +27,38 @@ const isPartOf = (parent, { name, archived }) =>
 export class Sidebar {
   channels = [];
   #current = null;
+  #isCurrentShown = false; // whether the list has been scrolled to it
+  #lifted = [];
   #links = new Map();
   #filter = $("#finder input");
   #archivedHeading = element("h2", {}, "Archived");
   #note = element("p");
 
   constructor({ onChosen }) {
-    this.#filter.addEventListener("input", () => this.draw());
     const choose = (name) => {
       if (name) location.hash = name;
-      this.#filter.value = "";
-      this.draw();
+      this.#clearFilter();
       onChosen();
     };
+    this.#filter.addEventListener("input", () => this.draw());
     $("#finder").addEventListener("submit", (event) => {
       event.preventDefault();
       const [wanted, matches] = [this.#wanted(), this.#matches()];
       const best = matches.find(({ name }) => name === wanted) ?? matches[0];
       if (wanted) choose(best?.name ?? wanted);
     });
-    $("#channels").addEventListener("click", (event) => {
+    $("#sidebar").addEventListener("click", (event) => {
       if (event.target.closest("a")) setTimeout(choose); // after the link has been followed
     });
+    $("#sidebar").addEventListener("keydown", ({ key }) => key === "Escape" && this.#clearFilter());
+    handleArrows($("#sidebar"), "#finder input, .channel");
+    // In a narrow window the list has no size, and so cannot scroll, until its drawer opens.
+    new ResizeObserver(() => this.#showCurrent()).observe($("#sidebar"));
   }
 
   open(name) {
     this.#current = name;
-    this.draw();
-    $("#channels [aria-current=page]")?.scrollIntoView({ block: "nearest" });
+    this.#isCurrentShown = false;
   }
 
   /** Goes to the channel that many places further down. */
@@ -59,34 +70,65 @@ export class Sidebar {
 
   draw() {
     const matches = this.#matches();
-    const shown = matches.filter(({ name }, index) => index < MOST_SHOWN || name === this.#current);
-    const links = new Map();
-    const nodes = [];
-    let total = 0;
-    let parent = null;
-    for (const channel of shown) {
+    const news = matches.filter((channel) => unreadIn(channel) && channel.name !== this.#current);
+    news.sort((a, b) => b.last_activity - a.last_activity);
+    const [before, links] = [this.#links, (this.#links = new Map())];
+    const nodeOf = (channel, parent) => {
       const key = `${channel.name} ${channel.archived}`;
-      const node = this.#links.get(key) ?? link(channel.name, channel.archived);
+      links.set(key, before.get(key) ?? link(channel.name, channel.archived));
+      return this.#fill(links.get(key), channel, parent);
+    };
+    const lifted = this.#lift(matches, news);
+    arrange($("#news"), lifted.map((channel) => nodeOf(channel, null)));
+
+    const byNeed = new Set([...news, ...matches]);
+    const kept = new Set([...byNeed].slice(0, MOST_SHOWN));
+    const nodes = [];
+    let parent = null;
+    for (const channel of matches) {
+      if (lifted.includes(channel) || !(kept.has(channel) || channel.name === this.#current)) continue;
+      if (channel.archived && !parent?.archived) nodes.push(this.#archivedHeading);
       // The names of a run's threads differ only at the end, so show just that, under the run.
       const isNested = isPartOf(parent, channel);
+      nodes.push(nodeOf(channel, isNested ? parent : null));
       if (!isNested) parent = channel;
-      node.classList.toggle("nested", isNested);
-      setText(node.querySelector(".label"), channel.name.slice(isNested ? parent.name.length : 0));
-      const unread = channel.archived ? 0 : unreadCount(channel);
-      total += unread;
-      show(node.lastChild, unread && (unread > 999 ? "999+" : `${unread}`));
-      node.ariaCurrent = channel.name === this.#current ? "page" : null;
-      if (channel.archived && !nodes.includes(this.#archivedHeading)) {
-        nodes.push(this.#archivedHeading);
-      }
-      nodes.push(node);
-      links.set(key, node);
     }
-    this.#links = links;
-    setText(this.#note, this.#noteOn(matches.length, shown.length));
+    setText(this.#note, this.#noteOn(matches.length, links.size));
     arrange($("#channels"), [...nodes, this.#note]);
-    const count = total > 999 ? "(999+) " : total ? `(${total}) ` : "";
-    document.title = `${count}#${this.#current} · Hubbub`;
+    if (!this.#isCurrentShown) this.#showCurrent();
+  }
+
+  /** The channels to show above the list. They hold still while the person points at them. */
+  #lift(matches, news) {
+    if (this.#wanted() || matches.length <= MOST_IN_SIGHT) return [];
+    if (!$("#news").matches(":hover, :focus-within")) {
+      this.#lifted = news.slice(0, MOST_LIFTED).map(({ name }) => name);
+    }
+    return matches.filter((channel) => this.#lifted.includes(channel.name) && news.includes(channel));
+  }
+
+  #fill(node, channel, parent) {
+    const { name } = channel;
+    const [, label, unsent, unread] = node.children;
+    const isCurrent = name === this.#current;
+    node.classList.toggle("nested", Boolean(parent));
+    node.ariaCurrent = isCurrent ? "page" : null;
+    setText(label, name.slice(parent?.name.length));
+    show(unsent, !isCurrent && (draft(name) || unconfirmed(name).length) && "unsent");
+    show(unread, unreadIn(channel) && roughly(unreadIn(channel)));
+    return node;
+  }
+
+  #showCurrent() {
+    const node = $("#channels [aria-current=page]");
+    node?.scrollIntoView({ block: "nearest" });
+    this.#isCurrentShown = Boolean(node);
+  }
+
+  #clearFilter() {
+    this.#filter.value = "";
+    this.#isCurrentShown = false;
+    this.draw();
   }
 
   #noteOn(matching, shown) {

@@ -2,11 +2,18 @@
 //
 // The rows account for every id after `since` up to `upto`. One page is fetched at a time, and it
 // either meets an end of the window or replaces it. So there is never a hole or a repeat.
+//
+// A *target* is an `id` to go to. With an `offset` it is a reader's place, which is restored.
+// Otherwise its message is pointed out, along with any `phrase` in it.
 
 import { get } from "./api.js";
 import { $, setText } from "./dom.js";
-import { lastSeen, markSeen } from "./memory.js";
-import { foldLong, gapRow, markForMe, messageRow, relate, setFolded } from "./rows.js";
+import { markForMe, markQuestion } from "./marks.js";
+import { lastSeen } from "./memory.js";
+import { attempt } from "./notice.js";
+import { Reading, firstUnread } from "./reading.js";
+import { foldLong, gapRow, messageRow, relate, setFolded } from "./rows.js";
+import { markPhrase, setSource, showsSource, unmarkPhrases } from "./text.js";
 import { Viewport } from "./viewport.js";
 
 const MOST_ROWS = 300;
@@ -23,29 +30,39 @@ export class Timeline {
   #list = $("#rows");
   #channel = null;
   #window = null; // {since, upto}, once the first page is in
-  #target = null; // an id to load and show
+  #target = null; // one whose row is yet to be loaded
+  #isOpening = false; // the channel's first state has not come
   #newAfter = null; // where the line above unread messages goes
   #loading = null; // aborts the page on its way
-  #onSeen;
+  #reading;
 
-  constructor({ onSeen }) {
-    this.#onSeen = onSeen;
+  constructor({ onRead }) {
     this.viewport = new Viewport($("#timeline"), this.#list, {
       isCaughtUp: () => this.#behind() <= 0,
       onMove: () => this.#fill(),
     });
+    this.#reading = new Reading(this.viewport, onRead);
     $("#latest").addEventListener("click", () => this.toEnd());
+    addEventListener("focus", () => this.#fill());
     document.addEventListener("visibilitychange", () => {
-      if (!document.hidden && this.#window && this.#behind() > 0) this.#markNew(this.#window.upto);
+      if (!document.hidden && this.#window && this.#behind() > 0) this.#catchUp();
       this.#fill();
     });
+  }
+
+  /** Makes ready for another channel, which opens at a target or else at its first unread. */
+  open(target) {
+    this.clear();
+    this.#target = target;
+    this.#isOpening = true;
   }
 
   /** Shows a note in place of any channel. */
   clear(note = "") {
     this.#channel = this.#window = this.#target = null;
+    this.#isOpening = this.#reading.hasSkipped = false;
     this.#abort();
-    this.#list.replaceChildren();
+    this.#keepFocus(() => this.#list.replaceChildren());
     this.viewport.follow();
     setText($("#edge"), note);
     $("#latest").hidden = true;
@@ -54,14 +71,21 @@ export class Timeline {
   /** Takes the channel's latest state. */
   update(channel) {
     const before = this.#channel;
-    if (before?.name !== channel.name || before.created_at !== channel.created_at) {
-      this.clear();
-      const seen = lastSeen(channel);
-      this.#newAfter = seen > 0 && seen < channel.last_id ? seen : null;
+    if (this.#isOpening) {
+      this.#isOpening = false;
+      this.#target ??= firstUnread(channel);
+      this.#reading.hasSkipped = this.#target?.id > lastSeen(channel) + 1;
+      this.#newAfter = lastSeen(channel) < channel.last_id ? lastSeen(channel) || null : null;
+    } else if (before?.created_at !== channel.created_at || removedCount(channel) < removedCount(before)) {
+      this.clear(); // the channel is new, or an import has brought messages back
+      this.#newAfter = null;
     } else if (removedCount(channel) > removedCount(before)) {
       this.#dropUpto(removedCount(channel));
     }
     this.#channel = channel;
+    this.viewport.change(() => {
+      for (const row of this.#list.querySelectorAll(".message")) markQuestion(row, channel.questions);
+    });
     this.#fill();
   }
 
@@ -75,25 +99,42 @@ export class Timeline {
     this.#abort();
     this.#target = null;
     this.viewport.follow();
+    if (document.activeElement === $("#latest")) $("#timeline").focus(); // the button is about to go
     this.#fill();
   }
 
-  jumpTo(id) {
+  toUnread() {
+    const target = this.#channel && firstUnread(this.#channel);
+    if (target) this.jumpTo(target);
+    else this.toEnd();
+  }
+
+  jumpTo(target) {
     this.#abort();
-    this.#target = this.#point(id) ? null : id;
+    if (this.#channel) this.#reading.hasSkipped = target.id > lastSeen(this.#channel) + 1;
+    this.#target = this.#goTo(target) ? null : target;
     this.#fill();
   }
 
-  /** Swaps a clipped message for the whole of it. */
+  /** Swaps a clipped message for the whole of it, and resolves to the new row. */
   async loadWhole(row) {
-    const whole = messageRow(await get(this.#channel.name, `messages/${row.first}`), this.#me);
-    if (!row.isConnected) return;
+    const whole = messageRow(await get(this.#channel.name, `messages/${row.first}`));
+    if (!row.isConnected) return null;
+    if (showsSource(row)) setSource(whole, true);
+    this.mark(whole);
     row.replaceWith(whole);
     relate(whole, whole.previousElementSibling);
     foldLong([whole]); // for the button that folds it again
     setFolded(whole, false);
     whole.focus({ preventScroll: true });
     this.viewport.settle();
+    return whole;
+  }
+
+  /** Brings a message's marks up to date. */
+  mark(row) {
+    markForMe(row, this.#me);
+    markQuestion(row, this.#channel.questions);
   }
 
   #behind() {
@@ -109,7 +150,7 @@ export class Timeline {
   #nextPage() {
     const { following, isNearTop, isNearBottom } = this.viewport;
     const behind = this.#behind();
-    if (this.#target !== null) return [{ since: this.#target - 1 }, "instead"];
+    if (this.#target) return [{ since: this.#target.id - 1 }, "instead"];
     if (!this.#window || (following && behind > MOST_BEHIND)) return [{}, "instead"];
     if (behind > 0 && (following || isNearBottom)) return [{ since: this.#window.upto }, "below"];
     const hasRoom = !following || this.#list.childElementCount < MOST_ROWS;
@@ -121,7 +162,7 @@ export class Timeline {
 
   async #fill() {
     if (!this.#channel || document.hidden) return;
-    this.#showProgress();
+    if (this.#window && !this.#target) this.#reading.note(this.#channel);
     const next = !this.#loading && this.#nextPage();
     if (!next) return;
     const [query, where] = next;
@@ -129,8 +170,8 @@ export class Timeline {
     try {
       const page = await get(this.#channel.name, "messages", query, signal);
       if (signal.aborted) return;
-      this.viewport.change(() => this.#insert(page, where));
-      if (this.#target !== null) this.#point(this.#target);
+      this.viewport.change(() => this.#keepFocus(() => this.#insert(page, where)));
+      if (this.#target) this.#goTo(this.#target);
       this.#target = null;
       await new Promise(requestAnimationFrame); // never fetch faster than the browser can draw
     } catch (error) {
@@ -146,10 +187,9 @@ export class Timeline {
   #insert(page, where) {
     const list = this.#list;
     // The reader may have scrolled up while the page that skips to the end was on its way.
-    if (where === "instead" && this.#window && this.#target === null && !this.viewport.following) {
-      return;
-    }
-    const rows = page.messages.map((message) => messageRow(message, this.#me));
+    if (where === "instead" && this.#window && !this.#target && !this.viewport.following) return;
+    const rows = page.messages.map(messageRow);
+    for (const row of rows) this.mark(row);
     rows.push(...page.gaps.map(gapRow));
     rows.sort((a, b) => a.first - b.first);
     if (where === "instead") {
@@ -201,32 +241,41 @@ export class Timeline {
     return "No messages yet. They will appear here as they are sent.";
   }
 
-  #markNew(after) {
-    this.#newAfter = after;
+  /** Stops a tab that was hidden at what came meanwhile, in place of following past it. */
+  #catchUp() {
+    this.#newAfter = this.#window.upto;
     this.#list.querySelector(".first-new")?.classList.remove("first-new");
+    if (this.viewport.following) this.viewport.hold(this.#list.lastElementChild ?? $("#edge"), 0);
   }
 
-  /** Scrolls to the row with an id, and returns whether there is one. */
-  #point(id) {
+  /** Changes the rows, and gives the timeline the focus if the row that had it is gone. */
+  #keepFocus(mutate) {
+    const focused = document.activeElement;
+    mutate();
+    if (!focused.isConnected) $("#timeline").focus({ preventScroll: true });
+  }
+
+  /** Scrolls to a target's row, and returns whether there is one. */
+  #goTo({ id, offset, phrase }) {
     const row = [...this.#list.children].find(({ first, last }) => first <= id && id <= last);
     if (!row) return false;
+    if (offset !== undefined) {
+      this.viewport.hold(row, offset);
+      return true;
+    }
     this.#list.querySelector(".pointed")?.classList.remove("pointed");
     row.classList.add("pointed");
     row.focus({ preventScroll: true });
-    this.viewport.reveal(row, "center");
+    this.viewport.hold(row, Math.max(0, ($("#timeline").clientHeight - row.offsetHeight) / 2));
+    if (phrase && row.message) attempt("Not loaded", () => this.#showPhrase(row, phrase));
     return true;
   }
 
-  #showProgress() {
-    if (!this.#window) return;
-    const { following } = this.viewport;
-    if (following && this.#window.upto > lastSeen(this.#channel)) {
-      markSeen(this.#channel, this.#window.upto);
-      this.#onSeen();
-    }
-    const unread = this.#channel.last_id - lastSeen(this.#channel);
-    const count = `${unread.toLocaleString()} new message${unread === 1 ? "" : "s"}`;
-    $("#latest").hidden = following;
-    setText($("#latest span"), unread > 0 ? count : "Jump to the latest");
+  async #showPhrase(clipped, phrase) {
+    const row = clipped.message.clipped ? await this.loadWhole(clipped) : clipped;
+    if (!row) return;
+    unmarkPhrases(this.#list);
+    setFolded(row, false);
+    this.viewport.reveal(markPhrase(row, phrase) ?? row, "center");
   }
 }

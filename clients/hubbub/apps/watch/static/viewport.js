@@ -10,6 +10,7 @@ export class Viewport {
   #list;
   #isCaughtUp;
   #top = 0; // as last seen or set, so that any difference is the reader's doing
+  #held = null; // {row, offset}: where a row belongs once enough rows are loaded around it
 
   constructor(scroller, list, { isCaughtUp, onMove }) {
     this.#scroller = scroller;
@@ -21,6 +22,7 @@ export class Viewport {
     });
     // Stop following at the wheel event. In a burst, new rows would undo the scroll before it began.
     const onWheel = ({ deltaX, deltaY }) => {
+      this.#held = null;
       if (deltaY < -Math.abs(deltaX) && scroller.scrollTop > 0) this.following = false;
       else if (deltaY > 0 && this.#isAtEnd()) this.following = true;
       onMove();
@@ -46,6 +48,26 @@ export class Viewport {
     return [...this.#list.children].findLast((row) => row.getBoundingClientRect().top < bottom);
   }
 
+  get visibleRows() {
+    const { top } = this.#scroller.getBoundingClientRect();
+    const rows = [];
+    let row = this.lowestRow;
+    for (; row?.getBoundingClientRect().bottom > top; row = row.previousElementSibling) rows.push(row);
+    return rows.reverse();
+  }
+
+  /** How far below the top edge a row begins. */
+  offsetOf(row) {
+    return row.getBoundingClientRect().top - this.#scroller.getBoundingClientRect().top;
+  }
+
+  /** Brings a row as near to an offset as the rows allow, now and as more of them come. */
+  hold(row, offset) {
+    this.#scrollTo(this.#scroller.scrollTop + this.offsetOf(row) - offset);
+    this.settle();
+    if (!this.following) this.#held = { row, offset };
+  }
+
   /** Changes the rows without moving what the reader is looking at. */
   change(mutate) {
     this.#noticeScroll();
@@ -55,6 +77,8 @@ export class Viewport {
     mutate();
     if (this.following) {
       this.#scrollTo(this.#scroller.scrollHeight);
+    } else if (this.#held?.row.isConnected) {
+      this.hold(this.#held.row, this.#held.offset);
     } else if (anchor?.isConnected) {
       const shift = anchor.getBoundingClientRect().bottom - before;
       if (shift) this.#scrollTo(this.#scroller.scrollTop + shift);
@@ -62,6 +86,7 @@ export class Viewport {
   }
 
   follow() {
+    this.#held = null;
     this.following = true;
     this.#scrollTo(this.#scroller.scrollHeight);
   }
@@ -73,12 +98,14 @@ export class Viewport {
 
   /** Keeps the present position, and follows new rows only if that is the very end. */
   settle() {
+    this.#held = null;
     this.#top = this.#scroller.scrollTop;
     this.following = this.#isAtEnd();
   }
 
   #noticeScroll() {
     const top = this.#scroller.scrollTop;
+    if (top !== this.#top) this.#held = null;
     if (top < this.#top && this.#pixelsBelow() > 1) this.following = false;
     else if (top > this.#top && this.#isAtEnd()) this.following = true;
     this.#top = top;

@@ -1,0 +1,96 @@
+"""The list of what needs the person, and answering from it."""
+
+import re
+
+from playwright.sync_api import expect
+
+from hubbub import Timeout
+from hubbub.config import save_alias
+from hubbub.home import Home
+from tests.clients.apps.watch.page.support import also_in_firefox, message_box, row
+from tests.harness import fails, in_thread
+from tests.support import DEADLINE, until
+
+
+def ask_and_leave(agent, channel, text, to):
+    with fails("timeout", kind=Timeout) as caught:
+        agent.ask(channel, text, to=to, timeout=0)
+    return caught.value.id
+
+
+@also_in_firefox
+def test_a_buried_question_is_listed_reached_and_answered(connect, hub, home, visit, channel):
+    save_alias(Home(home), "lead")
+    work, loop = f"{channel}-work", f"{channel}-loop"
+    hub.send_many(work, ["before"] * 60)
+    asker = connect("ada")
+    answer = in_thread(asker.ask, work, "Drop the table?", to="Lead", timeout=DEADLINE)
+    until(lambda: hub.history(work, last=1)[0].ask)
+    other = ask_and_leave(connect("tycho"), work, "Not for the person", "builder")
+    hub.send_many(work, ["after"] * 200)
+    hub.send(work, "@lead the build is green")
+    hub.open(loop, max_turns=1)
+    hub.send(loop, "round and round")
+
+    page = visit(channel)
+    needs = page.get_by_role("region", name="Needs you").get_by_role("link")
+    expect(needs).to_contain_text(["Drop the table?", "Turn limit", "the build is green"])
+    expect(page).to_have_title(re.compile("^3 need you"))
+    needs.first.click()
+    question = row(page, 61)
+    expect(question).to_be_in_viewport()
+    expect(question.locator(".question")).to_have_text("open question")
+    expect(question.get_by_role("button", name="Reply", exact=True)).to_be_visible()
+
+    page.locator("#people").get_by_role("button", name="ada").click()
+    expect(page.locator("#replying")).to_contain_text("Answering")
+    page.keyboard.type("yes\n")
+    reply = answer()
+    assert (reply.text, reply.sender, reply.in_reply_to) == ("@ada yes", "lead", 61)
+    expect(question.locator(".question")).to_have_text("answered")
+    expect(question.locator(".answer")).to_be_hidden()
+    expect(question).to_be_in_viewport()
+    expect(row(page, other).locator(".question")).to_have_text("open question")
+
+    needs.filter(has_text="the build is green").click()
+    expect(needs).to_have_count(1)
+    needs.click()
+    expect(row(page, 2)).to_contain_text("Stopped after")
+    hub.send(loop, "go on", human=True)
+    expect(page).to_have_title(f"#{loop} · Hubbub")
+
+
+def test_an_answer_can_be_declined_and_notifications_wait_to_be_asked_for(
+    hub, home, context, visit, channel
+):
+    # A browser with no desktop has nowhere to show one, so this takes the desktop's place.
+    context.add_init_script("""
+        window.alerts = [];
+        window.Notification = class extends EventTarget {
+          static permission = "granted";
+          static requestPermission = async () => "granted";
+          constructor(title, { body }) { super(); alerts.push([title, body]); }
+        };
+    """)
+    save_alias(Home(home), "lead")
+    asked = ask_and_leave(hub, channel, "Merge?", "lead")
+    page = visit(channel)
+    needs = page.locator("#needs li")
+    hub.send("elsewhere", "@lead one")
+    expect(needs).to_have_count(2)
+    page.get_by_label("Desktop notifications").click()
+    expect(page.get_by_label("Desktop notifications")).to_have_attribute("aria-pressed", "true")
+    hub.send("elsewhere", "@lead two")
+    expect(needs).to_have_count(3)
+    assert page.evaluate("alerts") == [["builder mentions you in #elsewhere", "@lead two"]]
+
+    row(page, asked).locator(".answer").click()
+    page.keyboard.type("@builder one moment")
+    page.keyboard.press("Escape")
+    expect(page.locator("#replying")).to_be_hidden()
+    message_box(page).press("Enter")
+    expect(row(page, asked + 1)).to_be_visible()
+    assert hub.read(channel, asked + 1).in_reply_to is None
+    needs.first.get_by_label("Dismiss").click()
+    hub.reset("elsewhere")
+    expect(needs).to_have_count(0)
