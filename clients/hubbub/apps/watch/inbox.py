@@ -115,9 +115,8 @@ class Inbox:
         if digest and digest.has_reached_end:
             needs = [*digest.questions.values(), *digest.mentions]
         if "max_turns" in info and info["turns"] >= info["max_turns"]:
-            why = f"Stopped after {info['max_turns']:,} turns. A message from you lets it go on."
-            stop = {"id": info["last_id"], "ts": info["last_activity"], "excerpt": why}
-            needs.append(stop | {"kind": "stopped"})
+            stop = {"id": info["last_id"], "ts": info["last_activity"], "kind": "stopped"}
+            needs.append(stop | {"excerpt": "Stopped until you write."})
         return needs
 
     def questions(self, info: Info) -> View | None:

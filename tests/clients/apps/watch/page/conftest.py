@@ -2,12 +2,13 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.programs import require
+from tests.support import DEADLINE
 
 
 # Not for the whole session: while Playwright runs, no other test in the thread can use asyncio.
 @pytest.fixture(scope="package")
 def playwright():
-    expect.set_options(timeout=4000)
+    expect.set_options(timeout=DEADLINE * 1000)
     with sync_playwright() as playwright:
         yield playwright
 
@@ -31,7 +32,7 @@ def browser(request):
 @pytest.fixture
 def context(browser, address):
     with browser.new_context(viewport={"width": 1200, "height": 700}, locale="en-GB") as context:
-        context.set_default_timeout(5000)
+        context.set_default_timeout(DEADLINE * 1000)
         errors = []
         context.on("weberror", lambda failure: errors.append(failure.error))
         yield context

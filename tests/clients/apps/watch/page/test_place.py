@@ -43,8 +43,7 @@ def test_reading_begins_at_the_first_unread_and_survives_reload_and_back(hub, vi
     page.go_back()
     is_back()
 
-    row(page, 55).hover()
-    assert row(page, 55).get_by_role("link").get_attribute("href") == f"#{channel}/55"
+    assert row(page, 55).locator(".tools a").get_attribute("href") == f"#{channel}/55"
     go_to(page, f"{channel}/300")
     expect(row(page, 300)).to_be_in_viewport()
     page.go_back()

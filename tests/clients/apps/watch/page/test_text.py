@@ -56,7 +56,7 @@ def test_source_and_copies_are_whole_and_data_wraps(hub, context, visit, channel
     expect(row(page, 2)).not_to_contain_text("line 699")
     assert copied_by(row(page, 2).locator(".copy").last) == code
 
-    # This row has no header of its own, so its tools lie over the top of its code.
+    # This row has no header of its own, so its tools are as near to its code as they get.
     page.set_viewport_size({"width": 390, "height": 700})
     row(page, 2).hover()
     copy, tools = (row(page, 2).locator(each).first.bounding_box() for each in (".copy", ".tools"))
