@@ -59,6 +59,8 @@ def test_the_rules_admit_nothing_that_reads_a_file_or_runs_a_program(install, co
         f"{namesake} who advice",
         "./hubbub who advice",
         "PATH=.:$PATH hubbub who advice",
+        f"HUBBUB_HOME={mark} hubbub pull advice --as ada",
+        "HUBBUB_FROM=ada hubbub send --text 'with a variable' advice",
         "hubbub send --text 'allowed' advice --as ada",
     ]
     agent.run_headless(*map(agent.shell, commands))

@@ -29,17 +29,20 @@ def peer(connect):
 
 
 @pytest.mark.parametrize("way", ["mcp", "shell"])
-def test_a_busy_agent_is_told_once_after_its_current_tool(agent, peer, way):
+def test_a_busy_agent_is_told_once_after_its_current_tool(agent, peer, connect, way):
     work = agent.tool("who") if way == "mcp" else agent.shell("hubbub who advice")
 
     def interrupt():
         peer.send("advice", "a peer's own words")
+        until(lambda: connect("ada").unread()["total"])  # MCP stores a new cursor a little late
         return work
 
     agent.converse(agent.open_terminal(), joining(agent, "ada", way), interrupt, work)
     assert agent.model.told(NOTICE) == [agent.model.turns[2]]
     assert "ada: 1 on advice" in agent.model.turns[2].news
     assert "a peer's own words" not in agent.model.turns[-1].whole
+    # By now the runtime has written settings of its own beside Hubbub's.
+    assert agent.hubbub("setup", agent.name)["changes"] == []
 
 
 @pytest.mark.parametrize("name", WAKEABLE)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from hubbub.apps.cli.common import examples, pretty_option
-from hubbub.apps.cli.output import escape_controls, succeed, write
+from hubbub.apps.cli.output import escape_controls, note, succeed, write
 from hubbub.apps.hooks import RUNTIMES
 
 _IN_A_DRY_RUN = {"created": "would create", "changed": "would change", "deleted": "would delete"}
@@ -47,6 +47,8 @@ def setup(runtime: str | None, dry_run: bool, remove: bool, pretty: bool) -> Non
         write(escape_controls("\n".join(lines)) + "\n")
     else:
         succeed(report)
+        for step in report.get("to_do", ()):  # a person would miss these in a line of JSON
+            note(f"# to do: {step}")
 
 
 def _describe_runtimes(runtimes: list[dict[str, Any]]) -> Iterator[str]:
@@ -63,5 +65,5 @@ def _describe_changes(report: dict[str, Any]) -> Iterator[str]:
         yield f"{action.capitalize()} {change['file']} ({', '.join(change['parts'])})"
     if not report["changes"]:
         yield "Nothing to change"
-    yield from (f"Note: {note}" for note in report["notes"])
+    yield from (f"Note: {remark}" for remark in report["notes"])
     yield from (f"To do: {step}" for step in report["to_do"])

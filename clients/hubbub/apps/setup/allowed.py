@@ -12,7 +12,7 @@ _WITH_A_FIRST_FLAG = [
     "ask --resume",
     "context --compact",
 ]
-_READING = ["wait", "pull", "read", "tail", "unread", "list", "who", "grep"]
+_READING = ["wait", "pull", "read", "tail", "unread", "gather", "list", "who", "grep"]
 _WORKING = ["claim", "ack", "nack", "extend", "jobs", "lock", "unlock", "locks", "get", "keys"]
 
 COMMANDS = [f"hubbub {prefix}" for prefix in _WITH_A_FIRST_FLAG + _READING + _WORKING]

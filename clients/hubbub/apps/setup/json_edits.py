@@ -4,6 +4,7 @@ Pygments finds the comments and `json` parses the rest. Both report positions, s
 splice of the text.
 """
 
+import contextlib
 import json
 import re
 from typing import Any, NamedTuple
@@ -42,8 +43,12 @@ class JsonDocument:
         self.data()
 
     def _load(self, text: str) -> None:
-        # The three versions have the same length, so a position means the same in each.
-        self._text = text
+        # `_bare` has spaces for the comments, and `_strict` for trailing commas as well. So a
+        # position means the same in all three.
+        self._text = self._bare = self._strict = text
+        with contextlib.suppress(ValueError):  # plain JSON, which may be large, needs no lexer
+            json.loads(text)
+            return
         self._bare = _blank_comments(text)
         self._strict = _STRING_OR_TRAILING_COMMA.sub(
             lambda found: " " if found[0] == "," else found[0], self._bare

@@ -1,6 +1,5 @@
 """Edits TOML in place with tomlkit, which keeps comments, order and spacing."""
 
-import contextlib
 import tomllib
 from difflib import SequenceMatcher
 from functools import reduce
@@ -51,11 +50,13 @@ class TomlDocument:
         """Put a new table at the end, where it parts no comment from its subject, if TOML lets."""
         for key in reversed(keys):
             table = {str(key): table}
-        text = f"{self._text.rstrip()}\n\n" * bool(self._text.strip()) + tomlkit.dumps(table)
-        with contextlib.suppress(tomllib.TOMLDecodeError):  # its parent is an inline table
+        text = "\n\n".join(filter(None, [self._text.rstrip(), tomlkit.dumps(table)]))
+        try:
             tomllib.loads(text)
-            self._text = text
-        return self._text is text
+        except tomllib.TOMLDecodeError:  # its parent is an inline table
+            return False
+        self._text = text
+        return True
 
     def _parse(self, keys: Keys) -> tuple[tomlkit.TOMLDocument, Any]:
         document = tomlkit.parse(self._text)
