@@ -74,7 +74,7 @@ def _handle(runtime: str, event: Event) -> int:
         elif runtime == "codex":
             from hubbub.apps.hooks.codex import wait_in_background
 
-            wait_in_background(conversation, phase, caller, event["session_id"])
+            wait_in_background(conversation, phase, caller, event["session_id"], event.get("cwd"))
         elif notice := notices.wait(conversation, phase, lambda: processes.is_running(caller)):
             print(notice, file=sys.stderr)
             return _WAKE_STATUS

@@ -153,6 +153,19 @@ def test_codex_is_woken_through_its_queue_by_a_waiter_that_ends_with_it(start, c
     until(lambda: not is_alive(waiter))
 
 
+def test_a_waiter_in_codexs_shared_server_ends_with_the_terminal(start, tmp_path):
+    (tmp_path / "codex").symlink_to(sys.executable)
+    command = [tmp_path / "codex", Path(__file__).with_name("runtime.py")]
+    options = {"stdin": subprocess.PIPE, "cwd": tmp_path, "start_new_session": True}
+    with subprocess.Popen(command, **options) as terminal:
+        until(psutil.Process(terminal.pid).terminal)
+        server = start("codex", "app-server", "--listen", "without-terminal")
+        assert server("Stop", cwd=str(tmp_path)) == NOTHING
+        assert server("PostToolUse") == NOTHING
+        [waiter] = hooks_running(tmp_path)
+    until(lambda: not is_alive(waiter))
+
+
 def test_gemini_is_bound_by_its_command_and_kept_from_stopping(start, connect):
     gemini = start("gemini", alias=None)
     for command in ("hubbub unread --as cy", "cd x && /bin/hubbub send c 'a --as b' --as=ada;ls"):
