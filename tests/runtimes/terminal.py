@@ -6,7 +6,7 @@ import subprocess
 from tests.support import until
 
 # Starting a runtime on a busy machine can take this long.
-PATIENCE = 40
+PATIENCE = 60
 
 
 class Terminal:
