@@ -19,11 +19,11 @@ NOTHING = (0, "", "")
 
 
 class Runtime:
-    def __init__(self, name, words, folder, env):
+    def __init__(self, name, words, folder, env, python=sys.executable):
         self.conversation = Conversation(f"{name}-s1")
         self._numbers, self._ended = itertools.count(), {}
         self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("runtime.py"), HUBBUB, name, *words],
+            [python, Path(__file__).with_name("runtime.py"), HUBBUB, name, *words],
             env=os.environ | {"CLAUDE_CODE_SESSION_ATTENDED": "1"} | env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -155,10 +155,9 @@ def test_codex_is_woken_through_its_queue_by_a_waiter_that_ends_with_it(start, c
 
 def test_a_waiter_in_codexs_shared_server_ends_with_the_terminal(start, tmp_path):
     (tmp_path / "codex").symlink_to(sys.executable)
-    command = [tmp_path / "codex", Path(__file__).with_name("runtime.py")]
-    options = {"stdin": subprocess.PIPE, "cwd": tmp_path, "start_new_session": True}
-    with subprocess.Popen(command, **options) as terminal:
-        until(psutil.Process(terminal.pid).terminal)
+    terminal = Runtime("codex", [], tmp_path, {}, python=tmp_path / "codex")
+    with terminal.process:
+        assert terminal("UserPromptSubmit", session_id="other") == NOTHING  # so it has started
         server = start("codex", "app-server", "--listen", "without-terminal")
         assert server("Stop", cwd=str(tmp_path)) == NOTHING
         assert server("PostToolUse") == NOTHING
