@@ -1,6 +1,6 @@
 import pytest
 
-from tests.soak import crashes, families
+from tests.soak import crashes, delays, families
 from tests.soak.actors import BUSY
 
 
@@ -26,3 +26,5 @@ def test_random_kills_lose_double_and_reorder_nothing(tmp_path, fsync, kills):
         families.check(tmp_path, {})
     )
     assert "stuck" in kinds(families.check(tmp_path, {"family.unseen": [victim._replace(id=1)]}))
+    never_due = dict.fromkeys(range(1, figures["jobs"] + 2), str(2**50))
+    assert kinds(delays.check(tmp_path, never_due, {"done": 0})) == {"early", "lost", "stuck"}

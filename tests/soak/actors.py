@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import hubbub
-from tests.soak import families, recording, state
+from tests.soak import delays, families, recording, state
 from tests.soak.recording import digest, record, text_of
 
 HUBBUB = str(Path(sys.executable).with_name("hubbub"))
@@ -205,7 +205,10 @@ STATE = {
     "lock-zmq": Role(state.lock, state.CHANNEL, "zmq"),
     "lock-async": Role(state.lock_async, state.CHANNEL),
 }
-ROLES = SENDERS | READERS | FAMILY | STATE
+QUEUE = {delays.SENDER: Role(delays.send, delays.CHANNEL)} | {
+    name: Role(delays.work, delays.CHANNEL) for name in delays.WORKERS
+}
+ROLES = SENDERS | READERS | FAMILY | STATE | QUEUE
 
 
 def main(folder, name, number, seed):

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import hubbub
-from tests.soak import families, history, recording, state
+from tests.soak import delays, families, history, recording, state
 from tests.soak.actors import CHANNELS, READERS, ROLES, SENDERS
 from tests.support import DEADLINE, broker_pid, end_broker, is_alive, kill_broker, until
 
@@ -188,11 +188,13 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
         except (AssertionError, hubbub.HubbubError) as error:
             storm.faults.append(f"stalled: {error}")  # the clients' last output may say why
         storm.kill_clients([*senders, *state.ADDERS, *state.LOCKERS])
+        storm.kill_clients([delays.SENDER])
         kill_broker(home)  # so that nothing is still on its way when the log is read
         storm.counts["broker_kills"] += 1
         with hubbub.connect(home=home) as hub:
             logs = {channel: _read_log(hub, channel) for channel in CHANNELS}
             family = families.read_logs(hub)
+            jobs, job_counts = delays.settle(hub)
             counts = hub.get(state.CHANNEL, "counts")
         _await_readers(folder, logs)
         families.await_readers(folder, family)
@@ -206,6 +208,7 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
         _check_brokers(home, ended),
         check(folder, logs),
         families.check(folder, family),
+        delays.check(folder, jobs, job_counts),
         state.check(holds, additions, counts.value if counts else {}),
     )
     faults = list(itertools.islice(found, _MOST_FAULTS))
@@ -217,6 +220,7 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
     figures = dict(sorted(storm.counts.items())) | {
         "stored": sum(map(len, logs.values())),
         "acknowledged": sum(len(numbers) for _, numbers in acknowledged),
+        "jobs": len(jobs),
         "family_channels": len(family),
         "locks_held": len(holds),
         "conditional_puts": sum(map(len, additions.values())),

@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import time
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ aliases = st.sampled_from(ALIASES)
 places = st.sampled_from([0, 0, 0, 1])  # mostly one channel, so that its states get deep
 texts = st.sampled_from(["", "a", "b"]) | st.text(max_size=8)
 ids = st.integers(0, 8)
+delays = st.sampled_from([0, 0.03, 3600])
 paths = st.sampled_from(["a/", "a/b/", "a/c/", "d/"])
 
 
@@ -75,6 +77,8 @@ class Verbs(RuleBasedStateMachine):
         family = f"c{next(self._numbers)}"
         self.channels = [Channel(f"{family}.{name}") for name in "ab"]
         self.pattern = f"{family}.*"
+        self.queue = f"{family}-queue"
+        self.due = {}  # for each open job, the earliest and the latest time at which it is due
         self.has_restarted = False
         self.version = 0  # the newest version or token
         counts["examples"] += 1
@@ -296,6 +300,34 @@ class Verbs(RuleBasedStateMachine):
         else:
             channel.archived = verb == "archive"
         return None
+
+    def _delay_job(self, delay, action):
+        began = time.time() - 0.001  # the broker's clock counts whole milliseconds
+        id = action()
+        self.due[id] = (began + delay, time.time() + delay)
+
+    @rule(delay=delays)
+    def send_job(self, delay):
+        self._delay_job(delay, lambda: self.hub.send(self.queue, "job", delay=delay).id)
+
+    @precondition(lambda self: self.due)
+    @rule(nack_delay=st.none() | delays)
+    def claim_job(self, nack_delay):
+        """The claim waits if a job is about to be due, so a wake-up that is lost shows as well."""
+        began = time.time()
+        is_near = any(latest < began + 1 for _, latest in self.due.values())
+        job = self.hub.claim(self.queue, group="g", timeout=30 * is_near, max_attempts=99)
+        assert (job is not None) == is_near
+        if job is None:
+            return
+        self.counts["jobs"] += 1
+        id = job.message.id
+        assert self.due.pop(id)[0] <= time.time()
+        assert all(other > id or latest > began for other, (_, latest) in self.due.items())
+        if nack_delay is None:
+            job.ack()
+        else:
+            self._delay_job(nack_delay, lambda: job.nack(nack_delay) or id)
 
     # Once an example, and late in it: a start costs as much as a hundred other steps.
     @precondition(lambda self: not self.has_restarted and self.channels[0].head > 4)

@@ -115,9 +115,10 @@ class Group:
 
         One call does a bounded amount. Return whether that was all.
         """
-        for _ in range(_CHANGES_PER_CALL):
-            if self.next_timer > now_ms:
-                break
+        budget = _CHANGES_PER_CALL
+        while self._timers and self._timers[0][0] <= now_ms:
+            if (budget := budget - 1) < 0:
+                return False
             until, id = self._timers[0]
             entry = self.entries.get(id)
             if entry is None or entry.until != until:
@@ -126,8 +127,6 @@ class Group:
                 self._fail(id, entry, "lapsed", None, until, None)
             else:
                 self._step(self.totals, {id: entry._replace(state=RETURNED, until=0)})
-        else:
-            return False
         if not expired_upto:
             return True
         if (missed := expired_upto - self.totals.position) > 0:

@@ -1,6 +1,7 @@
 """Finds jobs in a log. A page of it is decoded once, and then serves a claim for each job in it."""
 
 from collections.abc import Container, Hashable
+from itertools import repeat
 from typing import NamedTuple
 
 from hubbub.wire.fields import Extra
@@ -73,18 +74,21 @@ def _read_page(log: Log, since: int, cancelled: Container[int]) -> JobPage:
     decoded = bodies(batches) if batches else []
     if decoded:  # ids may skip, so the page's length counts from its first message
         upto = min(upto, max(since, decoded[0][0] - 1) + _PAGE_IDS)
-    rows: list[Row] = [
-        (id, sender, texts[id - first_id], ts, extra)
-        for first_id, count, ts, sender, _, _, texts, extras in decoded
-        for id in range(max(first_id, since + 1), min(first_id + count, upto + 1))
-        if (extra := extras and extras[id - first_id]) is None or is_job(extra)
-    ]
+    rows: list[Row] = []
+    for first_id, count, ts, sender, _, _, texts, extras in decoded:
+        part = slice(max(since + 1 - first_id, 0), max(upto + 1 - first_id, 0))
+        part_ids = range(first_id, first_id + count)[part]
+        fields = extras[part] if extras else repeat(None)
+        rows += zip(part_ids, repeat(sender), texts[part], repeat(ts), fields)
+    plain_upto, row_cost = upto, _ROW_COST
+    if cancelled or any(extras for *_, extras in decoded):
+        rows = [row for row in rows if is_job(row[4])]
+        plain_upto, now = since, now_ms()
+        for id, _, _, ts, extra in rows:
+            if id in cancelled or due_at(ts, extra) > now:
+                break
+            plain_upto = id
+        row_cost += _EXTRA_COST
     ids = [id for id, _, _, _, _ in rows]
-    now, plain_upto = now_ms(), since
-    for id, _, _, ts, extra in rows:
-        if id in cancelled or (extra and due_at(ts, extra) > now):
-            break
-        plain_upto = id
-    row_cost = _ROW_COST + _EXTRA_COST * any(extras for *_, extras in decoded)
     size = _PAGE_COST + len(batches) + row_cost * len(rows)
     return JobPage(since, upto, plain_upto, ids, rows, size)

@@ -35,7 +35,7 @@ def _likeness(words: list[str], others: list[str]) -> float:
     return SequenceMatcher(None, *changed[0]).ratio() if len(changed) == 1 else 0.0
 
 
-def _did_you_mean(name: str, candidates: Iterable[str]) -> str:
+def did_you_mean(name: str, candidates: Iterable[str]) -> str:
     words = _WORDS.findall(name.casefold())
     ranked = ((_likeness(words, _WORDS.findall(each.casefold())), each) for each in candidates)
     likeness, best = max(ranked, default=(0.0, ""))
@@ -47,7 +47,7 @@ def similar_channel(broker: Broker, name: str) -> str:
     index = bisect_left(broker.store.names, name)
     neighbours = broker.store.names[max(index - _CANDIDATES, 0) : index + _CANDIDATES]
     candidates = {*neighbours, *islice(broker.presence.occupied(), _CANDIDATES)}
-    return _did_you_mean(name, candidates - {name})
+    return did_you_mean(name, candidates - {name})
 
 
 def unheard(broker: Broker, channel: Channel, subscribers: int, first_id: int) -> str:
@@ -88,6 +88,6 @@ def unknown_addressees(channel: Channel, roster: Roster, extras: list[Extra | No
         for alias, *_ in islice(reversed(table.values()), _CANDIDATES)
     ]
     return [
-        f"{alias!r} has never been seen on this channel" + _did_you_mean(alias, known)
+        f"{alias!r} has never been seen on this channel" + did_you_mean(alias, known)
         for alias in islice(unknown.values(), _MOST_ADDRESSEE_WARNINGS)
     ]

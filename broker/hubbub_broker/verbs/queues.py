@@ -1,7 +1,6 @@
 """The verbs by which workers take and finish jobs. `queues.group` makes the decisions."""
 
 from bisect import bisect_right
-from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,7 @@ from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.queues.entries import CANCELLED, DELAYED, HELD, ROUND
 from hubbub_broker.queues.group import Group, bad_token
 from hubbub_broker.queues.job_cache import JobCache, Row
-from hubbub_broker.verbs import arguments
+from hubbub_broker.verbs import arguments, hints
 
 _NOTHING_WAITING = {"caught_up": True}
 _STILL_LOOKING = {"caught_up": False}
@@ -55,26 +54,25 @@ def claim(
         alias_key(alias)
     if max_attempts == 0:
         raise bad_request("max_attempts must be at least 1")
-    sources = _sources(broker, [channel, *(also or ())], create)
-    notes = _warning_of_new_group(sources, name)
-    queues = {each: each.queues.groups.get(name) or _new_group(each, name) for each in sources}
-    for queue in queues.values():
+    queues: dict[Channel, Group] = {}
+    notes: dict[str, str] = {}
+    for source in _sources(broker, channel, also or [], create):
+        if (queue := source.queues.groups.get(name)) is None:
+            notes |= _warning_if_mistyped(source, name)
+            queue = _new_group(source, name)
         if max_attempts is not None:
             queue.limit_attempts(max_attempts)
         if backoff_ms is not None:
             queue.set_backoff(backoff_ms)
+        queues[source] = queue
     now = now_ms()
     if ack is not None:
         _group_of(broker, channel, name, ack).ack(ack, now)
-
-    def job(source: Channel, row: Row) -> dict[str, Any]:
-        return _job(queues[source], row) | notes | ({"channel": source.name} if also else {})
-
     for source, queue in queues.items():
         is_current = queue.catch_up(now, source.meta.expired_upto)
         id = queue.held_for(request_id)
         if id is not None and (row := _row_of(broker.job_cache, source, queue, id)):
-            return job(source, row)
+            return _job(queue, row, source.name if also else None, notes)
         if not is_current:
             return _STILL_LOOKING | notes
     for source, queue in queues.items():
@@ -87,7 +85,7 @@ def claim(
                 return _STILL_LOOKING | notes
             queue.hold(id, request.peer.remote_alias or alias, lease_ms, now, request_id)
             request.undo = partial(put_back, broker, source.name, name, id)
-            return job(source, row)
+            return _job(queue, row, source.name if also else None, notes)
         # One request does a bounded amount of passing over what is not a waiting job.
         has_more = queue.oldest_returned() or queue.totals.position < source.log.last_id
         if has_more and queue.totals is not before:
@@ -95,22 +93,24 @@ def claim(
     # When the claim is retried, it must not bring back a closed channel or undo a newer setting.
     request.arguments.update(create=False, max_attempts=None, backoff=None, ack=None)
     wait_key = ("claim", name, channel, *(also or ()))
-    for source in sources:
+    for source in queues:
         broker.wake_on_message(source.name, wait_key)
     broker.wake_after(wait_key, (min(each.next_timer for each in queues.values()) - now) / 1000)
     return Park(wait_key, timeout, _NOTHING_WAITING | notes)
 
 
-def _sources(broker: Broker, names: list[str], create: bool) -> list[Channel]:
+def _sources(broker: Broker, first: str, also: list[str], create: bool) -> list[Channel]:
     """The channels to claim from, in order. A closed one is left out, unless all are closed."""
-    if len(names) > MAX_CHANNELS_PER_CLAIM:
-        raise too_large("the claim", len(names), MAX_CHANNELS_PER_CLAIM, "channels")
+    if len(also) >= MAX_CHANNELS_PER_CLAIM:
+        raise too_large("the claim", 1 + len(also), MAX_CHANNELS_PER_CLAIM, "channels")
     find = broker.store.get_or_create if create else broker.store.find
-    sources = [each for name in [*map(channel_name, names)] if (each := find(name))]
+    sources = []
+    for name in (first, *map(channel_name, also)):
+        if source := find(name):
+            check_claimable(source)
+            sources.append(source)
     if not sources:
-        raise Refused("closed", f"channel {names[0]!r} was closed")
-    for source in sources:
-        check_claimable(source)
+        raise Refused("closed", f"channel {first!r} was closed")
     return sources
 
 
@@ -124,18 +124,12 @@ def check_claimable(channel: Channel) -> None:
         )
 
 
-def _warning_of_new_group(sources: list[Channel], name: str) -> dict[str, str]:
-    """A `warning` for the reply, if a claim begins a group that will repeat finished work."""
-    for source in sources:
-        groups = source.queues.groups
-        if name in groups or not (busy := [each for each in groups if groups[each].totals.done]):
-            continue
-        [nearest] = get_close_matches(name, busy, 1, 0)
-        return {
-            "warning": f"group {name!r} is new on {source.name!r} and starts at its oldest job, "
-            f"though group {nearest!r} has finished {groups[nearest].totals.done:,}; "
-            "workers share jobs only if they name the same group"
-        }
+def _warning_if_mistyped(channel: Channel, name: str) -> dict[str, str]:
+    """A `warning` for the reply, if a new group looks like a slip for one that has done work."""
+    busy = (each.name for each in channel.queues.groups.values() if each.totals.done)
+    if suggestion := hints.did_you_mean(name, busy):
+        repeats = f"group {name!r} is new on {channel.name!r}, so it repeats finished jobs"
+        return {"warning": repeats + suggestion}
     return {}
 
 
@@ -162,25 +156,24 @@ def _next_row(job_cache: JobCache, channel: Channel, queue: Group, now: int) -> 
     """The first due job past the group's position. The group takes note of those before it."""
     position, cancelled = queue.totals.position, channel.queues.cancelled
     page = job_cache.after(queue.totals.secret, channel.log, position, cancelled)
+    first = bisect_right(page.ids, position)
+    if position < page.plain_upto and first < len(page.rows):
+        return page.rows[first]
     delayed: dict[int, int] = {}
-
-    def pass_over(upto: int) -> None:
-        if delayed or upto > queue.totals.position:
-            queue.pass_over(upto, delayed)
-            delayed.clear()
-
-    for index in range(bisect_right(page.ids, position), len(page.rows)):
-        id, _, _, ts, extra = row = page.rows[index]
+    for row in page.rows[first:]:
+        id, _, _, ts, extra = row
         is_due = due_at(ts, extra) <= now
         if not is_due and id not in cancelled and len(delayed) < queue.room_for_delayed:
             delayed[id] = due_at(ts, extra)
             continue
         if delayed:
-            pass_over(id - 1)
+            queue.pass_over(id - 1, delayed)
+            delayed = {}
         if id not in cancelled:
             return row if is_due else None
         queue.cancel(id)
-    pass_over(page.upto)
+    if page.upto > queue.totals.position:
+        queue.pass_over(page.upto, delayed)
     return None
 
 
@@ -191,10 +184,11 @@ def _row_of(job_cache: JobCache, channel: Channel, queue: Group, id: int) -> Row
     return page.rows[index] if index < len(page.ids) and page.ids[index] == id else None
 
 
-def _job(queue: Group, row: Row) -> dict[str, Any]:
-    id, *_ = row
+def _job(queue: Group, row: Row, channel: str | None, notes: dict[str, str]) -> dict[str, Any]:
+    id = row[0]
     attempt = queue.by_state[HELD][id].attempt
-    return {"message": row, "attempt": attempt % ROUND, "token": queue.token(id, attempt)}
+    job = {"message": row, "attempt": attempt % ROUND, "token": queue.token(id, attempt), **notes}
+    return job | {"channel": channel} if channel else job
 
 
 def put_back(broker: Broker, channel: str, group: str, id: int, _: HubbubError | None) -> None:

@@ -24,6 +24,8 @@ EXTRAS = [
     {"in_reply_to": 10**6},
     {"colour": "red"},
     {"to": None},
+    {"delay_ms": 100},
+    {"delay_ms": 30_000},
 ]
 ODD_VALUES = [None, -1, 0, True, 2**63, 1.5, float("nan"), "", "x" * 300, b"", b"x" * 300, [], {}]
 SETTINGS = [
@@ -150,7 +152,7 @@ def test_shortcuts_give_the_same_replies_and_store_the_same_bytes(tmp_path):
         function = shortcut_for(protocol, name, *form)
         return function and shortcut
 
-    for seed in range(12):
+    for seed in range(16):
         heard, files = outcome(tmp_path / f"short{seed}", seed, counting)
         expected, expected_files = outcome(tmp_path / f"long{seed}", seed, lambda *form: None)
         for step, (got, wanted) in enumerate(zip(heard, expected, strict=False)):
