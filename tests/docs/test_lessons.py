@@ -1,0 +1,93 @@
+"""Follows the README and the tutorial as a reader would.
+
+In a `console` block, a line after `$ ` is a command, and the lines below it are its output, in
+which `…` stands for anything. A command marked `# blocks` has a terminal of its own, so it is left
+running until the end of the next block. A `python` block that begins with a file's name is saved.
+"""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import DEADLINE
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language=r"\w+"):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```({language})\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def check(process, shown):
+    output, errors = process.communicate(timeout=DEADLINE)
+    assert process.returncode == 0, (process.args, errors)
+    if shown:
+        pattern = ".*".join(map(re.escape, shown.strip().split("…")))
+        assert re.fullmatch(pattern, output.strip(), re.DOTALL), (process.args, output)
+
+
+@pytest.fixture
+def follow(cli, tmp_path):
+    """Runs a page's commands, and returns how many there were."""
+    environment = os.environ | {
+        "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
+        "HOME": str(tmp_path),
+        "BROWSER": "true",
+    }
+    started = []
+
+    def start(command):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = {"cwd": cli.folder, "env": environment, "start_new_session": True}
+        started.append(subprocess.Popen(command, shell=True, encoding="utf-8", **pipes, **options))
+        return started[-1]
+
+    def follow(page):
+        blocked = []
+        for language, text in blocks(page):
+            if language == "python" and (named := re.match(r"# (\w+\.py)\n", text)):
+                (cli.folder / named[1]).write_text(text, encoding="utf-8")
+            if language != "console":
+                assert not re.search(r"^hubbub ", text, re.MULTILINE), "this would not be run"
+                continue
+            earlier, blocked = blocked, []
+            for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+                command, _, shown = step.partition("\n")
+                if command.endswith("# blocks"):
+                    blocked.append((start(command), shown))
+                else:
+                    check(start(command), shown)
+            for process, shown in earlier:
+                check(process, shown)
+        assert not blocked
+        return len(started)
+
+    yield follow
+    for process in started:
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError), process:
+                os.killpg(process.pid, signal.SIGKILL)
+    cli("stop")  # which also ends the watch page's server
+
+
+def test_the_readme_s_examples_run_and_its_program_keeps_its_place(follow, connect):
+    assert follow("README.md") == 4
+    [(_, program)] = blocks("README.md", "python")
+
+    def run():
+        return subprocess.check_output([sys.executable, "-c", program], timeout=DEADLINE)
+
+    assert run() == b"ada says start with db/\n"
+    connect("ada").send("advice", "then api/")
+    assert run() == b"ada says then api/\n"
+
+
+def test_the_tutorial_s_commands_print_what_it_shows(follow):
+    assert follow("docs/tutorial.md") > 15
