@@ -7,11 +7,10 @@ const WAKE_STATUS = 2;
 const QUICK_MS = 10_000;
 
 // Resolves to {status, stdout, stderr}. It never rejects, so a failure cannot stop OpenCode.
-function hook(event, session, fields = {}) {
+function hook(event, session, fields = {}, limit = { timeout: QUICK_MS }) {
   return new Promise((resolve) => {
     const output = { stdout: "", stderr: "" };
-    const timeout = event === "Stop" ? undefined : QUICK_MS;
-    const child = spawn(PROGRAM, ["hook", "opencode"], { timeout });
+    const child = spawn(PROGRAM, ["hook", "opencode"], limit);
     child.on("error", () => resolve(output));
     child.on("close", (status) => resolve({ status, ...output }));
     for (const stream of ["stdout", "stderr"]) {
@@ -23,28 +22,41 @@ function hook(event, session, fields = {}) {
 }
 
 export const Hubbub = async ({ client }) => {
+  // By session, the agent and model last chosen. A wake must not turn planning into building.
+  const speakers = new Map();
+  // By idle session, what ends its waiter. OpenCode may report the same idleness twice.
+  const waiters = new Map();
+
+  function endWaiter(id) {
+    waiters.get(id)?.abort();
+    waiters.delete(id);
+  }
+
   async function wakeOnMessage(id) {
+    if (waiters.has(id)) return;
+    const { signal } = waiters.set(id, new AbortController()).get(id);
     // A subagent's session is idle because it has finished, and nobody would read its next turn.
     if ((await client.session.get({ path: { id } })).data?.parentID) return;
-    const { status, stderr } = await hook("Stop", id);
+    const { status, stderr } = await hook("Stop", id, {}, { signal });
     if (status !== WAKE_STATUS) return;
     const parts = [{ type: "text", text: stderr.trim() }];
     await client.session.promptAsync({ path: { id }, body: { ...speakers.get(id), parts } });
   }
 
-  // By session, the agent and model last chosen. A wake must not turn planning into building.
-  const speakers = new Map();
-
   return {
     event: async ({ event: { type, properties } }) => {
       if (type === "session.status" && properties.status.type === "idle") {
         wakeOnMessage(properties.sessionID).catch(() => {});
+      } else if (type === "session.status") {
+        endWaiter(properties.sessionID);
       } else if (type === "session.deleted") {
+        endWaiter(properties.info.id);
         speakers.delete(properties.info.id);
         await hook("SessionEnd", properties.info.id);
       }
     },
     "chat.message": async ({ sessionID }, { message, parts }) => {
+      endWaiter(sessionID);
       speakers.set(sessionID, { agent: message.agent, model: message.model });
       const prompt = parts.map((part) => part.text ?? "").join("\n");
       await hook("UserPromptSubmit", sessionID, { prompt });
