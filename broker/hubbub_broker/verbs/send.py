@@ -46,7 +46,7 @@ def send(
             ledger.forget_if_expired(sender_key, key, now_ms())
         first_id, is_gone = _first_attempt(ledger, found, sender_key, key, seq, texts, extras)
         if is_gone:
-            warning = f"nothing was stored: this repeats message {first_id}, which has been removed"
+            warning = f"not stored: the key was used for message {first_id}, which has been removed"
             gone = {"id": first_id, "subscribers": 0, "recipients": 0, "warning": warning}
             return gone | {"aliases": []} if verbose else gone
     target = find_target(broker, channel, extras, create=create and not if_last)
