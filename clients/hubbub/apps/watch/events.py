@@ -26,12 +26,12 @@ Event = dict[str, Any]
 Events = AsyncGenerator[Event, None]
 
 # The broker announces messages, but not new channels or who comes and goes.
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.25
 # However many channels there are, listing them takes at most this share of the time.
 _LISTING_SHARE = 0.05
 _FRAME_SECONDS = 0.05
 # How long an inbox may read logs before a listing, and before a frame.
-_READING_SECONDS = 0.25
+_READING_SECONDS = 0.1
 _FRAME_READING_SECONDS = 0.01
 _AWAY_SECONDS = 1.0
 _TOPIC_CHARACTERS = 2000

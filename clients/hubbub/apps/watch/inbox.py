@@ -19,8 +19,9 @@ from hubbub.wire.names import alias_key
 
 _MOST_MENTIONS = 100
 _MOST_QUESTIONS = 1000
-# A stretch of log with none of these msgpack strings has nothing for an inbox, and is not decoded.
-_FIELD_NAMES = (b"\xa2to", b"\xa3ask", b"\xa8mentions", b"\xabin_reply_to")
+# Names of fields, as msgpack writes them. Most stretches of log lack them, and need no decoding.
+_ADDRESSING = (b"\xa2to", b"\xa3ask", b"\xa8mentions")
+_REPLYING = b"\xabin_reply_to"
 
 
 class _Digest:
@@ -38,7 +39,16 @@ class _Digest:
         self.questions: dict[int, View] = {}  # the open ones that are for the person
         self.mentions: deque[View] = deque(maxlen=_MOST_MENTIONS)
 
-    def see(self, message: Message) -> None:
+    def may_need(self, batches: bytes) -> bool:
+        is_answer_possible = bool(self.open) and _REPLYING in batches
+        return is_answer_possible or any(name in batches for name in _ADDRESSING)
+
+    def take_in(self, messages: list[Message]) -> None:
+        mentions = [message for message in messages if message.extra and self._see(message)]
+        self.mentions += (quote(each) | {"kind": "mention"} for each in mentions[-_MOST_MENTIONS:])
+
+    def _see(self, message: Message) -> bool:
+        """Open or close a question. Return whether the message is a mention of the person."""
         sender = alias_key(message.sender)
         if (id := message.in_reply_to) in self.open:
             asker, addressees = self.open[id]
@@ -47,17 +57,17 @@ class _Digest:
         addressees = set(map(alias_key, message.to))
         named = addressees.union(map(alias_key, message.mentions))
         is_for_me = self._me in named and sender != self._me
-        if message.ask:
-            self.open[message.id] = (sender, addressees)
-        if is_for_me and message.ask and (self._me in addressees or not addressees):
+        if not message.ask:
+            return is_for_me
+        self.open[message.id] = (sender, addressees)
+        if is_my_question := is_for_me and (self._me in addressees or not addressees):
             self.questions[message.id] = quote(message) | {"kind": "question"}
-        elif is_for_me:
-            self.mentions.append(quote(message) | {"kind": "mention"})
         if len(self.open) > _MOST_QUESTIONS:
             others = (id for id in self.open if id not in self.questions)
             oldest = next(others, next(iter(self.open)))
             self.forgotten_upto = max(self.forgotten_upto, oldest)
             self._close(oldest)
+        return is_for_me and not is_my_question
 
     def drop_before(self, first_id: int) -> None:
         for id in [id for id in self.open if id < first_id]:
@@ -100,8 +110,11 @@ class Inbox:
                 page = yield from log.request(session, name, since, READ, None)
                 if page["upto"] <= since:
                     return  # the channel has been closed
-                if digest.upto == since:  # or else another tab's task has read this meanwhile
-                    _take_in(digest, name, page)
+                if digest.upto != since:
+                    continue  # another tab's task has read this meanwhile
+                if digest.may_need(page["batches"]):
+                    digest.take_in(log.decode(name, page, None).messages)
+                digest.upto = page["upto"]
         except Refused:
             return  # one channel that cannot be read must not hide the others
         digest.has_reached_end |= digest.upto >= info["last_id"]
@@ -143,14 +156,3 @@ class Inbox:
 
 def _missing(info: Info) -> int:
     return int(info["last_id"] - info["message_count"])
-
-
-def _take_in(digest: _Digest, channel: str, page: Info) -> None:
-    upto = page["upto"]
-    if any(name in page["batches"] for name in _FIELD_NAMES):
-        span = log.decode(channel, page, None)
-        upto = span.upto
-        for message in span.messages:
-            if message.extra:
-                digest.see(message)
-    digest.upto = upto

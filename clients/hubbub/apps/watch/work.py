@@ -17,7 +17,7 @@ from hubbub.verbs.context.entries import step_facts
 from hubbub.wire.names import alias_key
 
 # A seat is updated at every frame of a flood, and this need not be.
-_FRESH_SECONDS = 0.25
+_FRESH_SECONDS = 0.2
 _MOST_GROUPS = 10
 _MOST_LOCKS = 100
 

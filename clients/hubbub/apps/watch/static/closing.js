@@ -72,7 +72,10 @@ export class Closing {
       const into = isReopened && seat.message_count ? ` --into ${name.slice(0, 55)}-restored` : "";
       setText($("#restore code"), find().command + into);
     }
-    arrange($("#closed"), closings().map((closing) => this.#link(closing.name)));
+    arrange(
+      $("#closed"),
+      closings().map((closing) => this.#link(closing.name)),
+    );
   }
 
   #link(name) {

@@ -147,21 +147,21 @@ export class Composer {
   #submit() {
     const { text } = this.#draft();
     if (!text.trim() || !(this.#seat.alias || $("#lurking").reportValidity())) return;
-    const [channel, message] = [this.#channel, { text, source: this.#source() }];
-    this.#edit(EMPTY);
+    const source = this.#source();
+    const alias = this.#seat.alias ?? this.#presence.offeredName;
+    const joined = this.#seat.alias ? null : this.#presence.join();
     notify("");
-    const send = (alias) => this.#outbox.add(channel, { ...message, alias });
-    if (this.#seat.alias) return send(this.#seat.alias);
-    this.#presence.join().then(send, (error) => {
-      this.#takeBack(channel, [message]);
-      notifyFailure("Not sent", error, channel);
-    });
+    this.#outbox.add(this.#channel, { alias, text, source }, joined);
+    this.#edit(EMPTY);
   }
 
   /** Puts messages back in the draft, before whatever has been typed since. */
   #takeBack(channel, messages) {
     const parts = [...messages, this.#draft(channel)];
-    const text = parts.map((part) => part.text).filter(Boolean).join("\n");
+    const text = parts
+      .map((part) => part.text)
+      .filter(Boolean)
+      .join("\n");
     this.#edit({ text, source: parts[0].source }, channel);
   }
 }

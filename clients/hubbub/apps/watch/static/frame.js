@@ -4,7 +4,8 @@ import { $, setText, show } from "./dom.js";
 import { roughly, unreadIn } from "./sidebar.js";
 
 function trouble({ offline, away }) {
-  if (offline) return ["Offline", "The watch server has stopped. Run “hubbub watch” for a new link."];
+  if (offline)
+    return ["Offline", "The watch server has stopped. Run “hubbub watch” for a new link."];
   if (away) return ["Broker away", "The broker is away. Messages will resume when it is back."];
   return null;
 }
@@ -29,7 +30,9 @@ export function drawChannel(name, seat) {
   $("#archived").hidden = !seat.archived;
   $("#lurking").hidden = !isWritable || hasJoined;
   $("#leave").hidden = !hasJoined;
-  const invitation = exists ? "You are lurking. Nobody can see you." : "Joining creates this channel.";
+  const invitation = exists
+    ? "You are lurking. Nobody can see you."
+    : "Joining creates this channel.";
   setText($("#lurking p"), invitation);
   $("#rows").classList.toggle("read-only", !isWritable);
 }

@@ -8,18 +8,31 @@ import { clock } from "./times.js";
 
 // A job may change hands while every count stays the same, so the rows ask for themselves.
 const POLL_MILLISECONDS = 500;
-const LOOKS = { waiting: "plain", delayed: "plain", held: "active", done: "finished", dead: "failed", cancelled: "plain" };
+const LOOKS = {
+  waiting: "plain",
+  delayed: "plain",
+  held: "active",
+  done: "finished",
+  dead: "failed",
+  cancelled: "plain",
+};
 const OPEN = ["waiting", "delayed", "held"];
-const REASONS = { nacked: "given back", lapsed: "its lease ran out", expired: "expired", damage: "damaged" };
+const REASONS = {
+  nacked: "given back",
+  lapsed: "its lease ran out",
+  expired: "expired",
+  damage: "damaged",
+};
 
 function detail({ state, worker, due, reason, attempt: tries }) {
-  if (state === "held") return [worker && " by ", worker && aliasName(worker), tries > 1 && `, attempt ${tries}`];
+  if (state === "held")
+    return [worker && " by ", worker && aliasName(worker), tries > 1 && `, attempt ${tries}`];
   if (state === "delayed") return [` until ${clock(due)}`];
   if (state === "dead" && reason) return [`: ${REASONS[reason] ?? reason}`];
   return [];
 }
 
-/** Draws the queue of the channel that is shown, and retries and cancels. main.js owns the only one. */
+/** Draws the shown channel's queue, and retries and cancels. main.js owns the only one. */
 export class Jobs {
   #seat = {};
   #isLoading = false;
@@ -35,7 +48,9 @@ export class Jobs {
     this.#seat = seat;
     const { groups = [], group_count: count = 0 } = seat;
     const more = count > groups.length && `${count - groups.length} more groups`;
-    this.#timeline.viewport.change(() => $("#rows").classList.toggle("queue", count > 0));
+    if ($("#rows").classList.contains("queue") !== count > 0) {
+      this.#timeline.viewport.change(() => $("#rows").classList.toggle("queue"));
+    }
     redraw($("#groups"), [seat.name, groups, count], () => [
       ...groups.map((group) => this.#group(group)),
       more && element("li.aside", {}, more),
@@ -43,17 +58,23 @@ export class Jobs {
   }
 
   #group(group) {
-    const counts = Object.keys(LOOKS).filter((state) => group[state]).map((state) => {
-      const text = `${group[state].toLocaleString()} ${state}`;
-      if (state === "done") return element("span.tag.finished", {}, text);
-      const button = element(`button.tag.${LOOKS[state]}`, { title: "Go to one", name: `${group.name} ${state}` }, text);
-      button.addEventListener("click", () =>
-        attempt("Not found", async () => {
-          this.#timeline.jumpTo(await get(this.#seat.name, `groups/${group.name}/${state}`));
-        }),
-      );
-      return button;
-    });
+    const counts = Object.keys(LOOKS)
+      .filter((state) => group[state])
+      .map((state) => {
+        const text = `${group[state].toLocaleString()} ${state}`;
+        if (state === "done") return element("span.tag.finished", {}, text);
+        const button = element(
+          `button.tag.${LOOKS[state]}`,
+          { title: "Go to one", name: `${group.name} ${state}` },
+          text,
+        );
+        button.addEventListener("click", () =>
+          attempt("Not found", async () => {
+            this.#timeline.jumpTo(await get(this.#seat.name, `groups/${group.name}/${state}`));
+          }),
+        );
+        return button;
+      });
     const none = !counts.length && element("span.aside", {}, "no jobs");
     return element("li", {}, element("strong", {}, group.name), ...counts, none);
   }

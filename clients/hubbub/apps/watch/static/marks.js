@@ -21,5 +21,8 @@ export function markQuestion(row, questions) {
   const isAnswered = Boolean(questions) && !isOpen && id > questions.after;
   row.classList.toggle("open-question", isOpen);
   row.classList.toggle("answered", isAnswered);
-  setText(row.querySelector(".question"), isOpen ? "open question" : isAnswered ? "answered" : "asks");
+  setText(
+    row.querySelector(".question"),
+    isOpen ? "open question" : isAnswered ? "answered" : "asks",
+  );
 }

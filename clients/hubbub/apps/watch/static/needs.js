@@ -23,7 +23,9 @@ export class Needs {
 
   draw(channels, me) {
     const needs = channels.flatMap((channel) =>
-      channel.needs.filter((need) => !isSettled(channel, need)).map((need) => ({ ...need, channel })),
+      channel.needs
+        .filter((need) => !isSettled(channel, need))
+        .map((need) => ({ ...need, channel })),
     );
     needs.sort((a, b) => rank(a) - rank(b) || b.ts - a.ts);
     const rows = new Map();
@@ -55,7 +57,11 @@ export class Needs {
       element("bdi.excerpt.said", {}, excerpt),
       element("span.excerpt.aside", {}, `#${channel.name}`),
     );
-    const dismiss = element("button.icon", { "aria-label": "Dismiss", title: "Dismiss" }, icon("x"));
+    const dismiss = element(
+      "button.icon",
+      { "aria-label": "Dismiss", title: "Dismiss" },
+      icon("x"),
+    );
     dismiss.addEventListener("click", () => {
       const neighbour = row.nextElementSibling ?? row.previousElementSibling;
       (neighbour?.querySelector("button") ?? $("#alerts")).focus();

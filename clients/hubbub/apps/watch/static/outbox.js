@@ -14,7 +14,7 @@ export class Outbox {
   #channel = null;
   #queue = Promise.resolve();
   #underWay = new Set(); // the keys that this tab is sending
-  #inDoubt = new Set(); // the keys of those that an earlier try may have stored
+  #inDoubt = new Map(); // by the key of each that a try may have stored, the latest failure
   #handlers;
 
   /** `onRefused` gets the messages that were certainly not stored, to give them back. */
@@ -29,18 +29,25 @@ export class Outbox {
     this.#draw();
   }
 
-  /** Takes `{alias, text, source}`. */
-  add(channel, fields) {
+  /** Takes `{alias, text, source}`, and sends it once the promise `joined`, if any, is kept. */
+  add(channel, fields, joined) {
     const message = { ...fields, key: crypto.randomUUID() };
     setUnconfirmed(channel, [...unconfirmed(channel), message]);
-    this.#enqueue(channel, message);
+    const refusal = joined?.then(
+      () => null,
+      (error) => error,
+    );
+    this.#enqueue(channel, message, refusal);
   }
 
-  #enqueue(channel, message) {
+  #enqueue(channel, message, refusal) {
     this.#underWay.add(message.key);
     this.#draw();
     this.#queue = this.#queue.then(async () => {
-      if (this.#underWay.has(message.key)) await this.#send(channel, message);
+      const error = await refusal;
+      if (!this.#underWay.has(message.key)) return; // it went back with an earlier one
+      if (error) this.#giveBack(channel, error);
+      else await this.#send(channel, message);
       this.#underWay.delete(message.key);
       this.#draw();
     });
@@ -54,9 +61,10 @@ export class Outbox {
       try {
         receipt = await post(channel, "messages", { ...body, in_reply_to: source?.id });
       } catch (error) {
-        if (error.mayHaveWorked) this.#inDoubt.add(message.key);
-        if (this.#inDoubt.has(message.key)) continue;
-        return this.#giveBack(channel, error);
+        const isInDoubt = error.mayHaveWorked || this.#inDoubt.has(message.key);
+        if (!isInDoubt) return this.#giveBack(channel, error);
+        this.#inDoubt.set(message.key, error.message);
+        continue;
       }
       this.#remove(channel, [message]);
       return this.#handlers.onStored(channel, message, receipt);
@@ -74,7 +82,10 @@ export class Outbox {
   #remove(channel, messages) {
     const keys = messages.map(({ key }) => key);
     for (const key of keys) this.#underWay.delete(key);
-    setUnconfirmed(channel, unconfirmed(channel).filter(({ key }) => !keys.includes(key)));
+    setUnconfirmed(
+      channel,
+      unconfirmed(channel).filter(({ key }) => !keys.includes(key)),
+    );
     this.#draw();
   }
 
@@ -87,12 +98,14 @@ export class Outbox {
     if (this.#underWay.has(message.key)) return element("li", {}, "Sending…", text);
     const again = element("button", {}, "Send again");
     again.addEventListener("click", () => {
-      this.#inDoubt.add(message.key);
+      this.#inDoubt.set(message.key, null);
       this.#enqueue(channel, message);
     });
     const discard = element("button", {}, "Discard");
     discard.addEventListener("click", () => this.#remove(channel, [message]));
-    const doubt = element("strong", { role: "alert" }, "Not confirmed. It may have been stored.");
+    const cause = this.#inDoubt.get(message.key);
+    const verdict = `Not confirmed${cause ? `: ${cause}` : ""}. It may have been stored.`;
+    const doubt = element("strong", { role: "alert" }, verdict);
     return element("li.doubtful", {}, doubt, text, again, discard);
   }
 }

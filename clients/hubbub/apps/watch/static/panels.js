@@ -2,7 +2,11 @@
 
 import { $ } from "./dom.js";
 
-const FOCUS = { sidebar: "#finder input", roster: "#people button, #alias", search: "#search input" };
+const FOCUS = {
+  sidebar: "#finder input",
+  roster: "#people button, #alias",
+  search: "#search input",
+};
 
 export function showPanel(name) {
   document.body.dataset.panel = name;

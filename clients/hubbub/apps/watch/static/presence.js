@@ -9,7 +9,7 @@ import { $, show } from "./dom.js";
 import { chosenName, hasJoined, setChosenName, setJoined } from "./memory.js";
 import { attempt } from "./notice.js";
 
-/** Takes this tab's seat, and runs the forms for joining and renaming. main.js owns the only one. */
+/** Takes this tab's seat, and handles joining and renaming. main.js owns the only one. */
 export class Presence {
   name = null;
   #saved = null;
@@ -61,15 +61,19 @@ export class Presence {
     this.#refresh();
   }
 
-  /** Joins under the name in the form, creating a missing channel, and resolves to that name. */
+  /** The name in the form for joining. */
+  get offeredName() {
+    return $("#lurking input").value.trim();
+  }
+
+  /** Joins under the offered name, and creates the channel if it is missing. */
   async join() {
-    const [channel, seat, name] = [this.#channel, this.#seat, $("#lurking input").value.trim()];
-    await this.#take(name);
+    const [channel, seat] = [this.#channel, this.#seat];
+    await this.#take(this.offeredName);
     const state = seat.missing ? await post(channel, "open") : seat;
     setJoined(state, true);
     if (channel === this.#channel && this.#seat.missing) this.#seat = state;
     this.#refresh();
-    return name;
   }
 
   async #take(name) {

@@ -35,7 +35,12 @@ export function drawRoster(seat, onChosen) {
 
 function drawLocks({ locks = [], lock_count: count = 0 }) {
   const row = ({ name, holder }) =>
-    element("li", {}, element("code", {}, name), element("span.aside", {}, "held by ", aliasName(holder)));
+    element(
+      "li",
+      {},
+      element("code", {}, name),
+      element("span.aside", {}, "held by ", aliasName(holder)),
+    );
   $("#locks").hidden = !count;
   redraw($("#locks ol"), [locks, count], () => [
     ...locks.map(row),

@@ -58,7 +58,11 @@ function tools({ channel, id, ts }) {
   return element(
     "div.tools",
     {},
-    element("a", { href: linkTo(channel, id), title: `Link to this message of ${moment(ts)}` }, `#${id}`),
+    element(
+      "a",
+      { href: linkTo(channel, id), title: `Link to this message of ${moment(ts)}` },
+      `#${id}`,
+    ),
     action("source", { "aria-pressed": false }, "View source"),
     action("copyText", {}, "Copy text"),
     action("reply", reply, icon("reply")),

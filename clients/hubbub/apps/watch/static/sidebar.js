@@ -79,14 +79,18 @@ export class Sidebar {
       return this.#fill(links.get(key), channel, parent);
     };
     const lifted = this.#lift(matches, news);
-    arrange($("#news"), lifted.map((channel) => nodeOf(channel, null)));
+    arrange(
+      $("#news"),
+      lifted.map((channel) => nodeOf(channel, null)),
+    );
 
     const byNeed = new Set([...news, ...matches]);
     const kept = new Set([...byNeed].slice(0, MOST_SHOWN));
     const nodes = [];
     let parent = null;
     for (const channel of matches) {
-      if (lifted.includes(channel) || !(kept.has(channel) || channel.name === this.#current)) continue;
+      if (lifted.includes(channel) || !(kept.has(channel) || channel.name === this.#current))
+        continue;
       if (channel.archived && !parent?.archived) nodes.push(this.#archivedHeading);
       // The names of a run's threads differ only at the end, so show just that, under the run.
       const isNested = isPartOf(parent, channel);
@@ -104,7 +108,9 @@ export class Sidebar {
     if (!$("#news").matches(":hover, :focus-within")) {
       this.#lifted = news.slice(0, MOST_LIFTED).map(({ name }) => name);
     }
-    return matches.filter((channel) => this.#lifted.includes(channel.name) && news.includes(channel));
+    return matches.filter(
+      (channel) => this.#lifted.includes(channel.name) && news.includes(channel),
+    );
   }
 
   #fill(node, channel, parent) {

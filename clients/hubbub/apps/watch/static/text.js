@@ -28,7 +28,9 @@ export function renderedText(message) {
     block.prepend(element("button.copy", { "data-action": "copyCode" }, "Copy"));
   }
   if (message.mentions?.length) {
-    const phrases = message.mentions.map((alias) => `@${alias}`).sort((a, b) => b.length - a.length);
+    const phrases = message.mentions
+      .map((alias) => `@${alias}`)
+      .sort((a, b) => b.length - a.length);
     const prose = node.querySelectorAll(":not(pre, code, a, :is(code, a) *)");
     wrapPhrases(prose, phrases, (found) => element("span.mention", {}, found), APART);
   }

@@ -76,16 +76,18 @@ export class Timeline {
       this.#target ??= firstUnread(channel);
       this.#reading.hasSkipped = this.#target?.id > lastSeen(channel) + 1;
       this.#newAfter = lastSeen(channel) < channel.last_id ? lastSeen(channel) || null : null;
-    } else if (before?.created_at !== channel.created_at || removedCount(channel) < removedCount(before)) {
+    } else if (
+      before?.created_at !== channel.created_at ||
+      removedCount(channel) < removedCount(before)
+    ) {
       this.clear(); // the channel is new, or an import has brought messages back
       this.#newAfter = null;
     } else if (removedCount(channel) > removedCount(before)) {
       this.#dropUpto(removedCount(channel));
     }
     this.#channel = channel;
-    this.viewport.change(() => {
-      for (const row of this.#list.querySelectorAll(".message")) markQuestion(row, channel.questions);
-    });
+    const asking = [...this.#list.children].filter((row) => row.message?.ask);
+    if (asking.length) this.viewport.change(() => asking.forEach((row) => this.mark(row)));
     this.#fill();
   }
 
@@ -99,7 +101,7 @@ export class Timeline {
     this.#abort();
     this.#target = null;
     this.viewport.follow();
-    if (document.activeElement === $("#latest")) $("#timeline").focus(); // the button is about to go
+    if (document.activeElement === $("#latest")) $("#timeline").focus(); // it is about to go
     this.#fill();
   }
 

@@ -52,7 +52,8 @@ export class Viewport {
     const { top } = this.#scroller.getBoundingClientRect();
     const rows = [];
     let row = this.lowestRow;
-    for (; row?.getBoundingClientRect().bottom > top; row = row.previousElementSibling) rows.push(row);
+    for (; row?.getBoundingClientRect().bottom > top; row = row.previousElementSibling)
+      rows.push(row);
     return rows.reverse();
   }
 

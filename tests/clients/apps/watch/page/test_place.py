@@ -50,6 +50,28 @@ def test_reading_begins_at_the_first_unread_and_survives_reload_and_back(hub, vi
     is_back()
 
 
+def test_a_tab_that_was_hidden_stops_at_what_came_meanwhile(hub, visit, channel):
+    def set_hidden(is_hidden):
+        # A headless browser never hides a tab by itself.
+        page.evaluate(
+            """(value) => {
+              Object.defineProperty(document, "hidden", { value, configurable: true });
+              document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            is_hidden,
+        )
+
+    hub.send(channel, "read")
+    page = visit(channel)
+    expect(row(page, 1)).to_be_visible()
+    set_hidden(True)
+    hub.send_many(channel, ["missed"] * 400)
+    expect(page).to_have_title(re.compile(r"^\(400\)"))
+    set_hidden(False)
+    expect(page.locator("#latest")).to_have_text(re.compile(r"3[78]\d new messages"))
+    expect(page.locator(".first-new")).to_be_in_viewport()
+
+
 def test_every_channel_counts_and_news_and_the_current_one_come_into_view(hub, visit, channel):
     names = [f"{channel}-{number:03}" for number in range(320)]
     for name in names:
