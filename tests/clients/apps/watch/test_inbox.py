@@ -1,0 +1,52 @@
+"""Which questions count as open, and which as the person's."""
+
+import math
+
+import pytest
+
+from hubbub.apps.watch.inbox import Inbox
+from hubbub.apps.watch.sessions import brief_session
+from hubbub.home import Home
+from hubbub.steps import run
+from hubbub.verbs.channels import describe
+from hubbub.verbs.send import store
+
+
+@pytest.fixture
+def session(home, hub):
+    with brief_session(Home(home), "ada") as session:
+        yield session
+
+
+def ask(session, channel, *extras):
+    arguments = {"texts": ["?"] * len(extras), "extras": [{"ask": True, **each} for each in extras]}
+    run(store(session, channel, arguments))
+
+
+def read(inbox, session, channel):
+    info = run(describe(session, channel))
+    run(inbox.read(session, info, math.inf))
+    return inbox.questions(info), [(need["kind"], need["id"]) for need in inbox.needs(info)]
+
+
+def test_a_question_is_open_until_a_reply_that_would_end_the_ask(connect, hub, session, channel):
+    inbox = Inbox("Lead")
+    mention = {"mentions": ["lead"]}
+    ask(session, channel, {"to": ["lead"]}, mention, {"to": ["builder"], **mention}, {})
+    questions, needs = read(inbox, session, channel)
+    assert questions["open"] == [1, 2, 3, 4]
+    assert needs == [("question", 1), ("question", 2), ("mention", 3)]
+
+    connect("ada").send(channel, "to be precise", in_reply_to=4)
+    for id in (1, 2, 3):
+        hub.send(channel, "yes", in_reply_to=id)
+    questions, needs = read(inbox, session, channel)
+    assert questions["open"] == [1, 4]
+    assert needs == [("question", 1), ("mention", 3)]
+
+
+def test_other_peoples_questions_do_not_push_out_the_persons(session, channel):
+    ask(session, channel, {"to": ["lead"]}, *[{"to": ["builder"]}] * 1500)
+    questions, needs = read(Inbox("lead"), session, channel)
+    assert needs == [("question", 1)]
+    assert questions["open"] == [1, *range(503, 1502)] and questions["after"] == 502
