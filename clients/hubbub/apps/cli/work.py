@@ -51,7 +51,7 @@ class _Loop(SteadyLoop):
     cls=_CommandAfterDashes,
     epilog=examples(
         "hubbub work reviews --group reviewers --backoff 10s -- claude -p",
-        "hubbub work urgent normal --group builders -- sh -c 'make \"$(cat)\"'",
+        "hubbub work urgent normal --group builders --job-timeout 10m -- ./build.sh",
     ),
 )
 @click.argument("channels", nargs=-1, required=True, type=NAMES, metavar="CHANNEL...")
