@@ -26,11 +26,12 @@ LAYERS = {
         verbs
         core
         transport
-        steps results config
-        message
+        steps config
         wire
         home units spinning
-        cores dicts errors inner_loops jsontext memory version
+        errors
+        results
+        cores dicts inner_loops jsontext memory message version
     """,
     "hubbub_broker": """
         __main__
@@ -45,8 +46,6 @@ LAYERS = {
         files clock __init__
     """,
 }
-# `Unread` is released as a name in `errors`, and its `page` is annotated as a `Page`.
-ANNOTATION_ONLY = {("hubbub.errors", "hubbub.results")}
 # What the broker may take from the library: the wire definitions, what they rest on, and waiting.
 SHARED = {"wire", "errors", "home", "units", "version", "spinning", "memory"}
 
@@ -83,7 +82,7 @@ def imports(importing_package, imported_package):
         for target in imported_by(path)
         if package_of(target) == imported_package and target != name
     }
-    return sorted(pairs - ANNOTATION_ONLY)
+    return sorted(pairs)
 
 
 def package_of(module):

@@ -33,19 +33,25 @@ from hubbub.errors import Refused
 from hubbub.message import Message
 from hubbub.results import Entry, Page, Receipt
 from hubbub.steps import Steps
-from hubbub.steps.eventloop import run, wait
-from hubbub.verbs import admin, queues, state
-from hubbub.verbs import ask as asking
-from hubbub.verbs import channels as channel_verbs
-from hubbub.verbs import grep as searching
-from hubbub.verbs import jobs as job_verbs
-from hubbub.verbs import locks as locking
-from hubbub.verbs import publish as publishing
-from hubbub.verbs import read as reading
-from hubbub.verbs import send as sending
-from hubbub.verbs import unread as counting
-from hubbub.verbs import wait as waiting
+from hubbub.steps.eventloop import run, wait_on
+from hubbub.verbs import (
+    admin,
+    ask,
+    channels,
+    grep,
+    jobs,
+    locks,
+    publish,
+    queues,
+    read,
+    send,
+    state,
+    unread,
+    wait,
+)
+from hubbub.verbs.channels import announce  # its parameter `channels` hides the module
 from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, SUMMARY_TIMEOUT_SECONDS, Context, views
+from hubbub.verbs.locks import BLOCK_LEASE_SECONDS, Names
 from hubbub.verbs.steady_work import Stop, work_loop
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
 from hubbub.verbs.transfer import exporting, importing
@@ -97,7 +103,7 @@ class Subscription(SubscriptionCore):
         if poller := self._begin_wait(timeout):
             is_ready = False
             try:
-                is_ready = await wait(poller, min(deadline, self._feed.wake_at))
+                is_ready = await wait_on(poller, min(deadline, self._feed.wake_at))
             finally:
                 given = self._end_wait(is_ready)
             if given is not None:
@@ -163,7 +169,7 @@ class Job(queues.JobCore):
         await run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
 
 
-class Lock(locking.LockCore):
+class Lock(locks.LockCore):
     """Names that `Client.lock` has locked. The lease is renewed until they are released.
 
     Release it, or use `async with`. `token` is higher than that of any earlier grant, and `lost`
@@ -202,7 +208,7 @@ async def _finish(
 ) -> Any:
     """Return the result of a write that `Session.begin` has sent."""
     try:
-        if await wait(connection.readable, monotonic() + SHORT_WAY_SECONDS) and (
+        if await wait_on(connection.readable, monotonic() + SHORT_WAY_SECONDS) and (
             result := session.finish(connection)
         ):
             return result
@@ -288,11 +294,11 @@ class Client:
         session = self._session
         has_options = done or human or if_caught_up or verbose or delay
         if not has_options and summary is None and key is None and if_last is None:
-            arguments = sending.usual_arguments(session, channel, text, data, in_reply_to, to)
+            arguments = send.usual_arguments(session, channel, text, data, in_reply_to, to)
             if arguments and (connection := session.begin("send", arguments)):
                 reply = await _finish(session, connection, "send", arguments)
                 return Receipt(arguments["channel"], 1, reply)
-        steps = sending.send(
+        steps = send.send(
             session,
             channel,
             text,
@@ -323,7 +329,7 @@ class Client:
 
         Raises Refused if nothing was stored, and OutcomeUnknown if the batch may have been.
         """
-        steps = sending.send_many(self._session, channel, texts, data=data, key=key)
+        steps = send.send_many(self._session, channel, texts, data=data, key=key)
         return await self._request(steps)
 
     async def done(
@@ -333,7 +339,7 @@ class Client:
 
         Raises what `send` raises.
         """
-        return await self._request(sending.done(self._session, channel, text, to=to))
+        return await self._request(send.done(self._session, channel, text, to=to))
 
     async def publish(
         self,
@@ -350,7 +356,7 @@ class Client:
         Raises Refused for a bad message, and may raise the failure of an earlier publish, in which
         case this one is not sent.
         """
-        steps = publishing.publish(
+        steps = publish.publish(
             self._session, channel, text, data=data, in_reply_to=in_reply_to, to=to, summary=summary
         )
         await self._request(steps)
@@ -361,7 +367,7 @@ class Client:
         Raises Refused if some of it was not, with the count in `details["not_stored"]`, and
         OutcomeUnknown if the broker cannot say.
         """
-        await self._request(publishing.flush(self._session))
+        await self._request(publish.flush(self._session))
 
     # Receiving
 
@@ -378,7 +384,7 @@ class Client:
 
         The page of a missing channel is empty and has a warning. Raises Refused for a bad argument.
         """
-        steps = reading.pull(
+        steps = read.pull(
             self._session,
             channels,
             since=since,
@@ -405,7 +411,7 @@ class Client:
         If none comes in time, the page is empty and `timed_out`. Raises Refused with `superseded`
         if a newer reader takes the stored cursor, and with `closed` if every channel is closed.
         """
-        steps = waiting.wait(
+        steps = wait.wait(
             self._session,
             channels,
             since=since,
@@ -420,7 +426,7 @@ class Client:
 
     async def read(self, channel: str, id: int) -> Message:
         """Return one message, whole. Raises Refused with `not_found` if none has that id."""
-        return await self._request(reading.read(self._session, channel, id))
+        return await self._request(read.read(self._session, channel, id))
 
     async def history(
         self, channel: str, *, last: int = 50, before: int | None = None
@@ -429,7 +435,7 @@ class Client:
 
         A missing channel has none. Raises Refused for a bad argument.
         """
-        steps = reading.history(self._session, channel, last=last, before=before)
+        steps = read.history(self._session, channel, last=last, before=before)
         return await self._request(steps)
 
     async def grep(
@@ -446,7 +452,7 @@ class Client:
 
         Raises Refused with `bad_request` if the pattern is not valid.
         """
-        steps = searching.grep(
+        steps = grep.grep(
             self._session,
             channel,
             pattern,
@@ -542,7 +548,7 @@ class Client:
 
         Raises Timeout if none comes in time, and otherwise what `send` raises.
         """
-        steps = asking.ask(
+        steps = ask.ask(
             self._session, channel, text, to=to, data=data, timeout=timeout, resume=resume
         )
         return await run(steps)
@@ -555,9 +561,7 @@ class Client:
         Replies that came before the call count. When time is up, the lists that are not yet full
         are returned as they are. Raises Refused with `not_found` for an id past the channel's end.
         """
-        return await run(
-            asking.gather(self._session, channel, ids, timeout=timeout, replies=replies)
-        )
+        return await run(ask.gather(self._session, channel, ids, timeout=timeout, replies=replies))
 
     async def ack(self, channel: str, token: str, *, group: str) -> dicts.Acked:
         """Finish the job that has this token, and return its `id`.
@@ -602,7 +606,7 @@ class Client:
         With no group, `groups` holds that for each one.
         Raises Refused with `not_found` if the channel is missing.
         """
-        steps = job_verbs.jobs(self._session, channel, group=group, limit=limit)
+        steps = jobs.jobs(self._session, channel, group=group, limit=limit)
         return cast(dicts.Jobs | dicts.Groups, await self._request(steps))
 
     async def cancel(self, channel: str, id: int) -> dicts.Cancelled:
@@ -611,9 +615,7 @@ class Client:
         Raises Refused with `not_found` if there is no such message, or `bad_request` if it is not
         a job.
         """
-        return cast(
-            dicts.Cancelled, await self._request(job_verbs.cancel(self._session, channel, id))
-        )
+        return cast(dicts.Cancelled, await self._request(jobs.cancel(self._session, channel, id)))
 
     async def retry(
         self, channel: str, ids: int | Iterable[int] | None = None, *, group: str
@@ -622,7 +624,7 @@ class Client:
 
         Raises Refused with `not_found`, and retries none, if one of `ids` is not a dead job.
         """
-        steps = job_verbs.retry(self._session, channel, ids, group=group)
+        steps = jobs.retry(self._session, channel, ids, group=group)
         return cast(dicts.Retried, await self._request(steps))
 
     async def claim(
@@ -680,17 +682,17 @@ class Client:
     def lock(
         self,
         channel: str,
-        name: locking.Names,
-        lease: float = locking.BLOCK_LEASE_SECONDS,
+        name: Names,
+        lease: float = BLOCK_LEASE_SECONDS,
         timeout: float | None = None,
     ) -> Opening[Lock]:
         """Lock a name, or several all at once, and return the lock once it is granted.
 
         Raises Refused with `locked` if another still holds one of them after `timeout` seconds.
         """
-        return Opening(self._lock(locking.Attempt(self._session, channel, name, lease, timeout)))
+        return Opening(self._lock(locks.Attempt(self._session, channel, name, lease, timeout)))
 
-    async def _lock(self, attempt: locking.Attempt) -> Lock:
+    async def _lock(self, attempt: locks.Attempt) -> Lock:
         try:
             reply = await self._write("lock", attempt.arguments)
             return attempt.granted(Lock, reply) or await run(attempt.wait(Lock, reply))
@@ -705,12 +707,12 @@ class Client:
             return await _finish(session, connection, verb, arguments)
         return await self._request(session.call(verb, arguments, KEYED_WRITE))
 
-    async def unlock(self, channel: str, name: locking.Names = ".") -> int:
+    async def unlock(self, channel: str, name: Names = ".") -> int:
         """Release all of this alias's locks at or under the names, and return how many there were.
 
         Raises Refused with `locked` if a name is another alias's lock.
         """
-        return await self._request(locking.unlock(self._session, channel, name))
+        return await self._request(locks.unlock(self._session, channel, name))
 
     async def locks(self, channel: str) -> builtins.list[dicts.HeldLock]:
         """Return the locks that are held in a channel, in the order of their paths.
@@ -719,7 +721,7 @@ class Client:
         """
         return cast(
             builtins.list[dicts.HeldLock],
-            await self._request(locking.locks(self._session, channel)),
+            await self._request(locks.locks(self._session, channel)),
         )
 
     async def put(self, channel: str, key: str, value: Any, if_version: int | None = None) -> Entry:
@@ -777,7 +779,7 @@ class Client:
 
         Raises Refused with `archived` if the channel is read-only.
         """
-        steps = channel_verbs.open_channel(
+        steps = channels.open_channel(
             self._session,
             channel,
             topic=topic,
@@ -794,7 +796,7 @@ class Client:
 
         Raises Unavailable if the broker cannot be reached.
         """
-        steps = channel_verbs.list_channels(self._session, pattern)
+        steps = channels.list_channels(self._session, pattern)
         return cast(builtins.list[dicts.ChannelInfo], await self._request(steps))
 
     @overload
@@ -810,7 +812,7 @@ class Client:
 
         Raises Refused for a bad name.
         """
-        steps = channel_verbs.who(self._session, channel, verbose=verbose)
+        steps = channels.who(self._session, channel, verbose=verbose)
         return cast(dicts.Roster | dicts.Rosters, await self._request(steps))
 
     async def unread(
@@ -820,7 +822,7 @@ class Client:
 
         Raises Refused if the client has no alias.
         """
-        steps = counting.unread(self._session, for_me=for_me, timeout=timeout)
+        steps = unread.unread(self._session, for_me=for_me, timeout=timeout)
         return cast(dicts.UnreadCounts, await run(steps))
 
     async def topic(self, channel: str, text: str | None = None) -> dicts.Topic:
@@ -828,7 +830,7 @@ class Client:
 
         Setting it raises what `send` raises.
         """
-        steps = channel_verbs.topic(self._session, channel, text)
+        steps = channels.topic(self._session, channel, text)
         return cast(dicts.Topic, await self._request(steps))
 
     async def announce(
@@ -839,7 +841,7 @@ class Client:
         Returns the `channels` that stored it, and as `skipped` those that are missing or refused
         it. Raises Refused for a bad text or name.
         """
-        steps = channel_verbs.announce(self._session, text, channels=channels)
+        steps = announce(self._session, text, channels=channels)
         return cast(dicts.Announced, await self._request(steps))
 
     async def archive(self, channel: str) -> dicts.Archived:
@@ -847,7 +849,7 @@ class Client:
 
         Raises Refused with `not_found` if it is missing.
         """
-        steps = channel_verbs.archive(self._session, channel)
+        steps = channels.archive(self._session, channel)
         return cast(dicts.Archived, await self._request(steps))
 
     async def unarchive(self, channel: str) -> dicts.Archived:
@@ -855,7 +857,7 @@ class Client:
 
         Raises Refused with `not_found` if it is missing.
         """
-        steps = channel_verbs.unarchive(self._session, channel)
+        steps = channels.unarchive(self._session, channel)
         return cast(dicts.Archived, await self._request(steps))
 
     async def reset(
@@ -866,7 +868,7 @@ class Client:
         Raises Refused with `not_found` if it is missing, and with `in_use` if someone is connected
         or holds a lock, and `force` is off.
         """
-        steps = channel_verbs.reset(self._session, channel, force=force, purge=purge)
+        steps = channels.reset(self._session, channel, force=force, purge=purge)
         return cast(dicts.Cleared, await self._request(steps))
 
     async def close_channel(self, channel: str, *, purge: bool = False) -> dicts.Cleared:
@@ -874,7 +876,7 @@ class Client:
 
         Raises Refused with `not_found` if it is missing.
         """
-        steps = channel_verbs.close_channel(self._session, channel, purge=purge)
+        steps = channels.close_channel(self._session, channel, purge=purge)
         return cast(dicts.Cleared, await self._request(steps))
 
     async def export(

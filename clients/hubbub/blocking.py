@@ -28,18 +28,24 @@ from hubbub.errors import Refused
 from hubbub.message import Message
 from hubbub.results import Entry, Page, Receipt
 from hubbub.steps import Steps, despite_interruption, run
-from hubbub.verbs import admin, queues, state
-from hubbub.verbs import ask as asking
-from hubbub.verbs import channels as channel_verbs
-from hubbub.verbs import grep as searching
-from hubbub.verbs import jobs as job_verbs
-from hubbub.verbs import locks as locking
-from hubbub.verbs import publish as publishing
-from hubbub.verbs import read as reading
-from hubbub.verbs import send as sending
-from hubbub.verbs import unread as counting
-from hubbub.verbs import wait as waiting
+from hubbub.verbs import (
+    admin,
+    ask,
+    channels,
+    grep,
+    jobs,
+    locks,
+    publish,
+    queues,
+    read,
+    send,
+    state,
+    unread,
+    wait,
+)
+from hubbub.verbs.channels import announce  # its parameter `channels` hides the module
 from hubbub.verbs.context import DEFAULT_BUDGET_BYTES, SUMMARY_TIMEOUT_SECONDS, Context, views
+from hubbub.verbs.locks import BLOCK_LEASE_SECONDS, Names
 from hubbub.verbs.steady_work import Stop, work_loop
 from hubbub.verbs.subscribe import ENDINGS, SubscriptionCore, open_feed
 from hubbub.verbs.transfer import exporting, importing
@@ -146,7 +152,7 @@ class Job(queues.JobCore):
         run(queues.extend(self._session, channel, self.token, group=self.group, lease=lease))
 
 
-class Lock(locking.LockCore):
+class Lock(locks.LockCore):
     """Names that `Client.lock` has locked. The lease is renewed until they are released.
 
     Release it, or use `with`. `token` is higher than that of any earlier grant, and `lost`
@@ -245,11 +251,11 @@ class Client:
         session = self._session
         has_options = done or human or if_caught_up or verbose or delay
         if not has_options and summary is None and key is None and if_last is None:
-            arguments = sending.usual_arguments(session, channel, text, data, in_reply_to, to)
+            arguments = send.usual_arguments(session, channel, text, data, in_reply_to, to)
             if arguments and (connection := session.begin("send", arguments)):
                 reply = _finish(session, connection, "send", arguments)
                 return Receipt(arguments["channel"], 1, reply)
-        steps = sending.send(
+        steps = send.send(
             session,
             channel,
             text,
@@ -282,7 +288,7 @@ class Client:
 
         `data` gives a value, or None, for each text. `key` works as in `send`.
         """
-        return run(sending.send_many(self._session, channel, texts, data=data, key=key))
+        return run(send.send_many(self._session, channel, texts, data=data, key=key))
 
     def done(
         self, channel: str, text: str = "", *, to: str | Sequence[str] | None = None
@@ -291,7 +297,7 @@ class Client:
 
         Raises what `send` raises.
         """
-        return run(sending.done(self._session, channel, text, to=to))
+        return run(send.done(self._session, channel, text, to=to))
 
     def publish(
         self,
@@ -310,7 +316,7 @@ class Client:
 
         `flush` or `close` confirms that it is stored.
         """
-        steps = publishing.publish(
+        steps = publish.publish(
             self._session, channel, text, data=data, in_reply_to=in_reply_to, to=to, summary=summary
         )
         run(steps)
@@ -321,7 +327,7 @@ class Client:
         Raises Refused if some of it was not, with the count in `details["not_stored"]`, and
         OutcomeUnknown if the broker cannot say.
         """
-        run(publishing.flush(self._session))
+        run(publish.flush(self._session))
 
     # Receiving
 
@@ -341,7 +347,7 @@ class Client:
         `max_bytes` counts the messages as JSON. A read by stored cursor skips the alias's own
         messages unless `include_own` is set.
         """
-        steps = reading.pull(
+        steps = read.pull(
             self._session,
             channels,
             since=since,
@@ -373,7 +379,7 @@ class Client:
         `Page.for_me` lists the ids that are for this alias. The other options are those of `pull`
         and `subscribe`.
         """
-        steps = waiting.wait(
+        steps = wait.wait(
             self._session,
             channels,
             since=since,
@@ -388,14 +394,14 @@ class Client:
 
     def read(self, channel: str, id: int) -> Message:
         """Return one message, whole. Raises Refused with `not_found` if none has that id."""
-        return run(reading.read(self._session, channel, id))
+        return run(read.read(self._session, channel, id))
 
     def history(self, channel: str, *, last: int = 50, before: int | None = None) -> list[Message]:
         """Return the `last` messages of a channel, or the last before an id, oldest first.
 
         A missing channel has none. Raises Refused for a bad argument.
         """
-        return run(reading.history(self._session, channel, last=last, before=before))
+        return run(read.history(self._session, channel, last=last, before=before))
 
     def grep(
         self,
@@ -414,7 +420,7 @@ class Client:
         `literal` takes the pattern as plain text, and `sender` keeps one alias's messages. `last`
         keeps only that many of the newest matches, and `before` only those with a lower id.
         """
-        steps = searching.grep(
+        steps = grep.grep(
             self._session,
             channel,
             pattern,
@@ -523,7 +529,7 @@ class Client:
 
         Pass the Timeout's `id` as `resume` to wait again without asking again.
         """
-        steps = asking.ask(
+        steps = ask.ask(
             self._session, channel, text, to=to, data=data, timeout=timeout, resume=resume
         )
         return run(steps)
@@ -536,7 +542,7 @@ class Client:
         Replies that came before the call count. When time is up, the lists that are not yet full
         are returned as they are. Raises Refused with `not_found` for an id past the channel's end.
         """
-        return run(asking.gather(self._session, channel, ids, timeout=timeout, replies=replies))
+        return run(ask.gather(self._session, channel, ids, timeout=timeout, replies=replies))
 
     def ack(self, channel: str, token: str, *, group: str) -> dicts.Acked:
         """Finish the job that has this token, and return its `id`.
@@ -580,7 +586,7 @@ class Client:
         With no group, `groups` holds that for each one.
         Raises Refused with `not_found` if the channel is missing.
         """
-        steps = job_verbs.jobs(self._session, channel, group=group, limit=limit)
+        steps = jobs.jobs(self._session, channel, group=group, limit=limit)
         return cast(dicts.Jobs | dicts.Groups, run(steps))
 
     def cancel(self, channel: str, id: int) -> dicts.Cancelled:
@@ -589,7 +595,7 @@ class Client:
         Raises Refused with `not_found` if there is no such message, or `bad_request` if it is not
         a job.
         """
-        return cast(dicts.Cancelled, run(job_verbs.cancel(self._session, channel, id)))
+        return cast(dicts.Cancelled, run(jobs.cancel(self._session, channel, id)))
 
     def retry(
         self, channel: str, ids: int | Iterable[int] | None = None, *, group: str
@@ -598,7 +604,7 @@ class Client:
 
         Raises Refused with `not_found`, and retries none, if one of `ids` is not a dead job.
         """
-        steps = job_verbs.retry(self._session, channel, ids, group=group)
+        steps = jobs.retry(self._session, channel, ids, group=group)
         return cast(dicts.Retried, run(steps))
 
     def claim(
@@ -663,8 +669,8 @@ class Client:
     def lock(
         self,
         channel: str,
-        name: locking.Names,
-        lease: float = locking.BLOCK_LEASE_SECONDS,
+        name: Names,
+        lease: float = BLOCK_LEASE_SECONDS,
         timeout: float | None = None,
     ) -> Lock:
         """Lock a name, or several all at once, and return the lock once it is granted.
@@ -674,7 +680,7 @@ class Client:
         A name is a path, and covers what is under it. If this process dies, the lock ends within
         `lease` seconds. It is not reentrant: a second call waits even if the alias is the same.
         """
-        attempt = locking.Attempt(self._session, channel, name, lease, timeout)
+        attempt = locks.Attempt(self._session, channel, name, lease, timeout)
         try:
             reply = _write(self._session, "lock", attempt.arguments)
             return attempt.granted(Lock, reply) or run(attempt.wait(Lock, reply))
@@ -682,19 +688,19 @@ class Client:
             run(attempt.withdraw(error))
             raise
 
-    def unlock(self, channel: str, name: locking.Names = ".") -> int:
+    def unlock(self, channel: str, name: Names = ".") -> int:
         """Release all of this alias's locks at or under the names, and return how many there were.
 
         Raises Refused with `locked` if a name is another alias's lock.
         """
-        return run(locking.unlock(self._session, channel, name))
+        return run(locks.unlock(self._session, channel, name))
 
     def locks(self, channel: str) -> builtins.list[dicts.HeldLock]:
         """Return the locks that are held in a channel, in the order of their paths.
 
         A missing channel has none. Raises Refused for a bad name.
         """
-        return cast(builtins.list[dicts.HeldLock], run(locking.locks(self._session, channel)))
+        return cast(builtins.list[dicts.HeldLock], run(locks.locks(self._session, channel)))
 
     def put(self, channel: str, key: str, value: Any, if_version: int | None = None) -> Entry:
         """Store a value under a key, and return the new entry.
@@ -755,7 +761,7 @@ class Client:
         first, unless someone is connected or holds a lock. The result then has the old log's
         `snapshot` path.
         """
-        steps = channel_verbs.open_channel(
+        steps = channels.open_channel(
             self._session,
             channel,
             topic=topic,
@@ -772,7 +778,7 @@ class Client:
 
         Raises Unavailable if the broker cannot be reached.
         """
-        steps = channel_verbs.list_channels(self._session, pattern)
+        steps = channels.list_channels(self._session, pattern)
         return cast(builtins.list[dicts.ChannelInfo], run(steps))
 
     @overload
@@ -790,7 +796,7 @@ class Client:
 
         `verbose` adds `readers`, which says how far each alias that the channel knows has read.
         """
-        steps = channel_verbs.who(self._session, channel, verbose=verbose)
+        steps = channels.who(self._session, channel, verbose=verbose)
         return cast(dicts.Roster | dicts.Rosters, run(steps))
 
     def unread(self, *, for_me: bool = False, timeout: float | None = 0) -> dicts.UnreadCounts:
@@ -802,7 +808,7 @@ class Client:
         those with none. With a timeout, it waits until there is one. `for_me` counts only the
         messages that would end a `wait` with that option.
         """
-        steps = counting.unread(self._session, for_me=for_me, timeout=timeout)
+        steps = unread.unread(self._session, for_me=for_me, timeout=timeout)
         return cast(dicts.UnreadCounts, run(steps))
 
     def topic(self, channel: str, text: str | None = None) -> dicts.Topic:
@@ -810,7 +816,7 @@ class Client:
 
         Setting it raises what `send` raises.
         """
-        return cast(dicts.Topic, run(channel_verbs.topic(self._session, channel, text)))
+        return cast(dicts.Topic, run(channels.topic(self._session, channel, text)))
 
     def announce(self, text: str, *, channels: Iterable[str] | None = None) -> dicts.Announced:
         """Send an announcement to the channels named, or to every unarchived one.
@@ -818,7 +824,7 @@ class Client:
         Returns the `channels` that stored it, and as `skipped` those that are missing or refused
         it. Raises Refused for a bad text or name.
         """
-        steps = channel_verbs.announce(self._session, text, channels=channels)
+        steps = announce(self._session, text, channels=channels)
         return cast(dicts.Announced, run(steps))
 
     def archive(self, channel: str) -> dicts.Archived:
@@ -826,14 +832,14 @@ class Client:
 
         Raises Refused with `not_found` if it is missing.
         """
-        return cast(dicts.Archived, run(channel_verbs.archive(self._session, channel)))
+        return cast(dicts.Archived, run(channels.archive(self._session, channel)))
 
     def unarchive(self, channel: str) -> dicts.Archived:
         """Make an archived channel writable again, and return its new state.
 
         Raises Refused with `not_found` if it is missing.
         """
-        return cast(dicts.Archived, run(channel_verbs.unarchive(self._session, channel)))
+        return cast(dicts.Archived, run(channels.unarchive(self._session, channel)))
 
     def reset(self, channel: str, *, force: bool = False, purge: bool = False) -> dicts.Cleared:
         """Empty a channel, and return the `snapshot` path of its old log.
@@ -843,7 +849,7 @@ class Client:
 
         Ids go on rising. The old log is kept as `close_channel` keeps it.
         """
-        steps = channel_verbs.reset(self._session, channel, force=force, purge=purge)
+        steps = channels.reset(self._session, channel, force=force, purge=purge)
         return cast(dicts.Cleared, run(steps))
 
     def close_channel(self, channel: str, *, purge: bool = False) -> dicts.Cleared:
@@ -853,7 +859,7 @@ class Client:
 
         The log is kept for seven days. With `purge` it is not kept, and `snapshot` is None.
         """
-        steps = channel_verbs.close_channel(self._session, channel, purge=purge)
+        steps = channels.close_channel(self._session, channel, purge=purge)
         return cast(dicts.Cleared, run(steps))
 
     def export(
@@ -925,7 +931,7 @@ def close_client(session: Session, work_loops: set[WorkLoop], *, clean: bool) ->
     def give_back() -> Steps[None]:
         for loop in list(work_loops):
             yield from loop.end()
-        yield from locking.release_all(session)
+        yield from locks.release_all(session)
 
     try:
         yield from despite_interruption(give_back)
@@ -937,7 +943,7 @@ def close_client(session: Session, work_loops: set[WorkLoop], *, clean: bool) ->
 
 def flush_when_dropped(client: object, session: Session) -> None:
     """Flush a client that is never closed, when it is freed or when the interpreter exits."""
-    weakref.finalize(client, lambda: session.closed or run(publishing.flush(session)))
+    weakref.finalize(client, lambda: session.closed or run(publish.flush(session)))
 
 
 def connect(

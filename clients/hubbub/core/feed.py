@@ -18,13 +18,14 @@ from msgpack import Packer, unpackb
 
 from hubbub.core import log, tokens
 from hubbub.core.cursors import Start, all_closed, stored_channels
+from hubbub.core.decoding import decode_messages
 from hubbub.core.prefetch import Prefetch
 from hubbub.core.requests import RANDOM_ID_BYTES
 from hubbub.core.retry import GRACE_SECONDS, PAUSE_SECONDS, READ, listen_until, raise_unless_away
 from hubbub.core.session import Session
 from hubbub.errors import Refused, Unavailable, bad_request, closed
 from hubbub.memory import keep_freed_buffers
-from hubbub.message import Gap, Message, decode_batches, new_tuple
+from hubbub.message import Gap, Message, new_tuple
 from hubbub.steps import Poller, Steps, pause
 from hubbub.transport import Disconnected, Link
 from hubbub.wire import PROTOCOL, channel_prefix
@@ -252,7 +253,7 @@ class Feed:
         elif first_id > position + 1:
             self._behind[channel] = first_id
         else:
-            messages, missing, last_id = decode_batches(
+            messages, missing, last_id = decode_messages(
                 channel, frame[body:], position, self.skip_sender
             )
             if missing:

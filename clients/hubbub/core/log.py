@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from hubbub.core.cursors import Start
+from hubbub.core.decoding import decode_messages
 from hubbub.core.retry import READ, Retry
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError
-from hubbub.message import Gap, Message, decode_batches
+from hubbub.message import Gap, Message
 from hubbub.steps import Steps
 from hubbub.wire.names import channel_name
 
@@ -106,7 +107,7 @@ def walk(
 
 def decode(channel: str, reply: dict[str, Any], skip_sender: str | None) -> LogSpan:
     since, upto = reply["since"], reply["upto"]
-    messages, missing, last_id = decode_batches(channel, reply["batches"], since, skip_sender)
+    messages, missing, last_id = decode_messages(channel, reply["batches"], since, skip_sender)
     if last_id < upto:
         missing.append((last_id + 1, upto))
     gaps = []
@@ -135,7 +136,7 @@ def read(session: Session, channel: str, id: int, retry: Retry = READ) -> Steps[
     """Return one message, whole. Raises the error `not_found` if there is none with that id."""
     channel = channel_name(channel)
     batch = yield from session.call("read", {"channel": channel, "id": id}, retry)
-    messages = decode_batches(channel, batch, id - 1)[0]
+    messages = decode_messages(channel, batch, id - 1)[0]
     if not messages:
         raise HubbubError("bad_reply", f"the broker's answer does not hold message {id}")
     return messages[0]

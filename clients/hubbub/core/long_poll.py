@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from hubbub.core import cursors, log, tokens
 from hubbub.core.cursors import Start
+from hubbub.core.decoding import decode_messages
 from hubbub.core.feed import Feed
 from hubbub.core.log import LogSpan
 from hubbub.core.requests import RANDOM_ID_BYTES
@@ -20,7 +21,6 @@ from hubbub.core.retry import (
 )
 from hubbub.core.session import Session, WaitLink
 from hubbub.errors import HubbubError, Refused, Unavailable
-from hubbub.message import decode_batches
 from hubbub.results import Page
 from hubbub.steps import Steps, pause
 from hubbub.transport import Disconnected
@@ -68,7 +68,7 @@ def wait_again(
     page = pages[channel]
     since, head = page["since"], page["head"]
     if page["upto"] == head and "stays" not in page:
-        messages, missing, last_id = decode_batches(
+        messages, missing, last_id = decode_messages(
             channel, page["batches"], since, session.alias_key
         )
         if messages and not missing and last_id == head:

@@ -25,7 +25,7 @@ def run(steps: Steps[T]) -> Generator[Any, None, T]:
         while True:
             try:
                 if isinstance(effect, tuple):
-                    outcome = yield from wait(*effect)
+                    outcome = yield from wait_on(*effect)
                 else:
                     outcome = yield from asyncio.to_thread(effect).__await__()
             except BaseException as error:
@@ -38,7 +38,7 @@ def run(steps: Steps[T]) -> Generator[Any, None, T]:
 
 
 @types.coroutine
-def wait(poller: Poller | Signal, deadline: float) -> Generator[Any, None, bool]:
+def wait_on(poller: Poller | Signal, deadline: float) -> Generator[Any, None, bool]:
     """`Spinner.wait` for a task. Other tasks go on meanwhile."""
     if isinstance(poller, Signal):
         return (yield from _sleep_until_set(poller, deadline).__await__())

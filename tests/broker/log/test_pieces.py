@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from hubbub.core import log
-from hubbub.message import decode_batches
+from hubbub.core.decoding import decode_messages
 from hubbub.steps import run
 from tests.broker.rig import Rig
 
@@ -76,7 +76,7 @@ def test_many_groups_on_a_large_batch_keep_little_in_memory(rig):
 def test_damage_after_the_first_read_is_still_found(rig):
     rig.send("c", *map(str, range(COUNT)))
     rig.send("c", "after")
-    assert decode_batches("c", rig("read", channel="c", id=1), 0)[0][0].text == "0"
+    assert decode_messages("c", rig("read", channel="c", id=1), 0)[0][0].text == "0"
     [path] = rig.segments("c")
     path.write_bytes(path.read_bytes().replace(b"77777", b"77778"))
     assert rig.read("c", 77_776) == ({COUNT + 1: "after"}, [(77_777, COUNT, "damage")])

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import hubbub.verbs.ask
 from hubbub.apps.cli.body import body_options, read_body
 from hubbub.apps.cli.common import TextCommand, alias_option, connect, examples, run_while_read
 from hubbub.apps.cli.output import note, succeed
@@ -11,7 +12,6 @@ from hubbub.apps.cli.values import ID, JSON, NAMES, POSITIVE, POSITIVE_SIZE, SEC
 from hubbub.apps.output_limit import DEFAULT_MAX_BYTES
 from hubbub.apps.reply_output import ask_result, gather_result
 from hubbub.results import Receipt
-from hubbub.verbs import ask as asking
 
 _timeout_option = click.option(
     "--timeout", type=SECONDS, default=30, show_default=True, help="How long to wait."
@@ -66,7 +66,7 @@ def ask(
     session.require_alias()
     if resume is None:
         text = read_body(words, text, stdin, body_file, allow_empty=data is not None)
-    steps = asking.converse(
+    steps = hubbub.verbs.ask.converse(
         session,
         channel,
         text if resume is None else None,
@@ -106,6 +106,6 @@ def gather(
     Replies from others count, those that have come already too, so it is safe to run again after
     `timed_out`. If `remaining` is above 0, that many of the last ids did not fit in the output.
     """
-    steps = asking.gather(connect(alias), channel, ids, timeout=timeout, replies=replies)
+    steps = hubbub.verbs.ask.gather(connect(alias), channel, ids, timeout=timeout, replies=replies)
     found = run_while_read(steps)
     succeed(gather_result(found, replies, max_bytes))

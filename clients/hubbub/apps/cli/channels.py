@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import hubbub.verbs.channels
 from hubbub.apps.cli.body import body_options, read_body
 from hubbub.apps.cli.common import TextCommand, alias_option, connect, examples, pretty_option
 from hubbub.apps.cli.listings import listing_option, show_listing
@@ -11,7 +12,6 @@ from hubbub.apps.cli.output import succeed, write
 from hubbub.apps.cli.pretty import local_time, render_remark, render_table
 from hubbub.apps.cli.values import COUNT, DURATION, NAMES, SIZE
 from hubbub.steps import run
-from hubbub.verbs import channels as verbs
 from hubbub.verbs.channels import Info
 
 
@@ -28,7 +28,7 @@ def open_channel(channel: str, alias: str | None, **settings: Any) -> None:
 
     Opening it again does no harm. A limit of 0 removes that limit.
     """
-    info = run(verbs.open_channel(connect(alias), channel, **settings))
+    info = run(hubbub.verbs.channels.open_channel(connect(alias), channel, **settings))
     outcome: Info = {name: info.pop(name) for name in ("cleared", "snapshot") if name in info}
     if settings["fresh"]:  # Grapevine's scripts look for the outcome inside `channel`
         info |= {"cleared": False, "snapshot": None, **outcome}
@@ -44,7 +44,7 @@ def list_channels(
     pattern: str | None, alias: str | None, max_bytes: int | None, pretty: bool
 ) -> None:
     """List every channel, or those that match a pattern."""
-    channels = run(verbs.list_channels(connect(alias), pattern))
+    channels = run(hubbub.verbs.channels.list_channels(connect(alias), pattern))
     if not pretty:
         show_listing({"channels": channels}, max_bytes)
     elif not channels:
@@ -84,7 +84,7 @@ def who(
     """Show who is listening."""
     if everywhere == (channel is not None):
         raise click.UsageError("Give either CHANNEL or --all.")
-    result = run(verbs.who(connect(alias), channel, verbose=verbose))
+    result = run(hubbub.verbs.channels.who(connect(alias), channel, verbose=verbose))
     if everywhere:  # Grapevine's scripts read `name`
         result["channels"] = [{"name": each["channel"], **each} for each in result["channels"]]
     if not pretty:
@@ -141,7 +141,7 @@ def topic(
     """Show a channel's topic, or set it."""
     is_given = words or any(value not in (None, False) for value in sources.values())
     text = read_body(words, **sources, allow_empty=True) if is_given else None
-    show_listing(run(verbs.topic(connect(alias), channel, text)), max_bytes)
+    show_listing(run(hubbub.verbs.channels.topic(connect(alias), channel, text)), max_bytes)
 
 
 @click.command(
@@ -166,7 +166,7 @@ def announce(
     session = connect(alias)
     session.require_alias()
     text = read_body(words, **sources)
-    show_listing(run(verbs.announce(session, text, channels=channels)), max_bytes)
+    show_listing(run(hubbub.verbs.channels.announce(session, text, channels=channels)), max_bytes)
 
 
 _purge_option = click.option("--purge", is_flag=True, help="Delete the log now; keep no snapshot.")
@@ -177,7 +177,7 @@ _purge_option = click.option("--purge", is_flag=True, help="Delete the log now; 
 @alias_option
 def archive(channel: str, alias: str | None) -> None:
     """Make a channel read-only, keeping its history."""
-    succeed(run(verbs.archive(connect(alias), channel)))
+    succeed(run(hubbub.verbs.channels.archive(connect(alias), channel)))
 
 
 @click.command(epilog=examples("hubbub unarchive advice"))
@@ -185,7 +185,7 @@ def archive(channel: str, alias: str | None) -> None:
 @alias_option
 def unarchive(channel: str, alias: str | None) -> None:
     """Make an archived channel writable again."""
-    succeed(run(verbs.unarchive(connect(alias), channel)))
+    succeed(run(hubbub.verbs.channels.unarchive(connect(alias), channel)))
 
 
 @click.command(epilog=examples("hubbub close advice"))
@@ -197,7 +197,7 @@ def close(channel: str, alias: str | None, purge: bool) -> None:
 
     Its log is kept for seven days at the path given as "snapshot", which `import` reads.
     """
-    succeed(run(verbs.close_channel(connect(alias), channel, purge=purge)))
+    succeed(run(hubbub.verbs.channels.close_channel(connect(alias), channel, purge=purge)))
 
 
 @click.command(epilog=examples("hubbub reset advice"))
@@ -211,6 +211,6 @@ def reset(channel: str, alias: str | None, force: bool, purge: bool) -> None:
     Ids go on rising. The old log is kept for seven days at the path given as "snapshot".
     """
     session = connect(alias)
-    had_messages = run(verbs.describe(session, channel))["message_count"] > 0
-    result = run(verbs.reset(session, channel, force=force, purge=purge))
+    had_messages = run(hubbub.verbs.channels.describe(session, channel))["message_count"] > 0
+    result = run(hubbub.verbs.channels.reset(session, channel, force=force, purge=purge))
     succeed(result | {"cleared": had_messages})

@@ -2,13 +2,14 @@
 
 import click
 
+import hubbub.verbs.locks
 from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option, run_while_read
 from hubbub.apps.cli.listings import listing_option, show_listing
 from hubbub.apps.cli.output import fail, succeed, write
 from hubbub.apps.cli.values import SECONDS
 from hubbub.errors import Refused
 from hubbub.steps import run
-from hubbub.verbs import locks as locking
+from hubbub.verbs.locks import TAKEN_LEASE_SECONDS
 
 
 @click.command(
@@ -23,8 +24,8 @@ from hubbub.verbs import locks as locking
 @click.option(
     "--lease",
     type=SECONDS,
-    default=locking.TAKEN_LEASE_SECONDS,
-    help=f"How long they are yours. Default: {locking.TAKEN_LEASE_SECONDS / 60:g}m.",
+    default=TAKEN_LEASE_SECONDS,
+    help=f"How long they are yours. Default: {TAKEN_LEASE_SECONDS / 60:g}m.",
 )
 @click.option("--timeout", type=SECONDS, default=0, help="How long to wait. Default: not at all.")
 def lock(
@@ -36,7 +37,9 @@ def lock(
     renew the lease. If another holds it, the error `locked` says who, and until when.
     """
     try:
-        steps = locking.take(connect(alias), channel, names, lease=lease, timeout=timeout)
+        steps = hubbub.verbs.locks.take(
+            connect(alias), channel, names, lease=lease, timeout=timeout
+        )
         succeed(run_while_read(steps))
     except Refused as refusal:
         return _report(refusal)
@@ -59,7 +62,7 @@ def _report(refusal: Refused) -> int:
 def unlock(channel: str, names: tuple[str, ...], alias: str | None) -> int:
     """Release your locks at or under the names, or all of them."""
     try:
-        count = run(locking.unlock(connect(alias), channel, names or "."))
+        count = run(hubbub.verbs.locks.unlock(connect(alias), channel, names or "."))
     except Refused as refusal:
         return _report(refusal)
     if names and not count:
@@ -75,7 +78,7 @@ def unlock(channel: str, names: tuple[str, ...], alias: str | None) -> int:
 @listing_option
 def locks(channel: str, max_bytes: int | None, pretty: bool) -> None:
     """List who holds which locks, and until when."""
-    held = run(locking.locks(connect(), channel))
+    held = run(hubbub.verbs.locks.locks(connect(), channel))
     if not pretty:
         show_listing({"locks": held}, max_bytes)
         return

@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+import hubbub.verbs.read
+import hubbub.verbs.wait
 from hubbub.apps.cli.common import alias_option, connect, examples, pretty_option, run_while_read
 from hubbub.apps.cli.listings import warn_if_long
 from hubbub.apps.cli.output import escape_controls, write
@@ -14,8 +16,6 @@ from hubbub.apps.output_limit import DEFAULT_MAX_BYTES, Fields, message_page, pa
 from hubbub.core.cursors import Since
 from hubbub.jsontext import to_json
 from hubbub.steps import run
-from hubbub.verbs import read as reading
-from hubbub.verbs import wait as waiting
 
 
 @click.command(
@@ -49,7 +49,7 @@ def wait(
     session = connect(alias, human=options["human"])
     since, max_bytes = plan_read(session, channels, since, max_bytes)
     page = run_while_read(
-        waiting.wait(session, channels, since=since, max_bytes=max_bytes, **options)
+        hubbub.verbs.wait.wait(session, channels, since=since, max_bytes=max_bytes, **options)
     )
     result = page_result(session, page, max_bytes, waited=True)
     show_result(session, result, pretty=pretty, with_channel=names_several(channels))
@@ -76,7 +76,9 @@ def pull(
     """
     session = connect(alias)
     since, max_bytes = plan_read(session, channels, since, max_bytes)
-    page = run(reading.pull(session, channels, since=since, max_bytes=max_bytes, **options))
+    page = run(
+        hubbub.verbs.read.pull(session, channels, since=since, max_bytes=max_bytes, **options)
+    )
     result = page_result(session, page, max_bytes)
     show_result(session, result, pretty=pretty, with_channel=names_several(channels))
 
@@ -103,7 +105,7 @@ def read(
     pretty: bool,
 ) -> None:
     """Print one message, whole or a page at a time."""
-    message = run(reading.read(connect(alias), channel, message_id))
+    message = run(hubbub.verbs.read.read(connect(alias), channel, message_id))
     is_paged = offset is not None or max_bytes is not None
     if text:
         message = message._replace(extra=None)  # only the text is printed, so only it is paged

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import hubbub.verbs.send
 from hubbub.apps.cli.body import body_options, read_body
 from hubbub.apps.cli.common import (
     LOBBY,
@@ -19,7 +20,6 @@ from hubbub.apps.cli.values import ID, JSON, NAMES, SECONDS
 from hubbub.errors import Unread
 from hubbub.results import Receipt
 from hubbub.steps import run
-from hubbub.verbs import send as sending
 from hubbub.wire.names import channel_name
 
 
@@ -107,7 +107,7 @@ def _send(
         options["max_bytes"] = DEFAULT_MAX_BYTES
     addressees = [name for names in to for name in names]
     try:
-        receipt = run(sending.send(session, channel, body, to=addressees, **options))
+        receipt = run(hubbub.verbs.send.send(session, channel, body, to=addressees, **options))
     except Unread as unread:
         from hubbub.apps.cli.pages import show_unread
 

@@ -2,10 +2,10 @@
 
 import click
 
+import hubbub.verbs.unread
 from hubbub.apps.cli.common import alias_option, connect, examples, run_while_read
 from hubbub.apps.cli.listings import listing_option, show_listing
 from hubbub.apps.cli.values import SECONDS
-from hubbub.verbs import unread as counting
 
 
 @click.command(
@@ -23,5 +23,5 @@ def unread(alias: str | None, max_bytes: int | None, for_me: bool, timeout: floa
     It covers the channels that you read, write in or are addressed in, and marks nothing as read.
     """
     session = connect(alias, binds=False)
-    counts = run_while_read(counting.unread(session, for_me=for_me, timeout=timeout))
+    counts = run_while_read(hubbub.verbs.unread.unread(session, for_me=for_me, timeout=timeout))
     show_listing(counts, max_bytes)

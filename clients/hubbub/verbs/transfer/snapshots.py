@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hubbub.message import decode_batches
+from hubbub.core.decoding import decode_messages
 from hubbub.verbs.transfer.records import Record
 from hubbub.wire.records import is_batch, stated_size
 from hubbub.wire.scan import scan
@@ -34,7 +34,7 @@ def read_snapshot(folder: Path, warn: Callable[[str], None]) -> Iterator[Record]
         while start < len(records):
             end = start + stated_size(records, start)
             if is_batch(records, start):
-                messages, _, last_id = decode_batches("", records[start:end], last_id)
+                messages, _, last_id = decode_messages("", records[start:end], last_id)
                 yield from map(Record.of, messages)
             start = end
         del records

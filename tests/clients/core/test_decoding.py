@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hubbub import Gap
+from hubbub.core.decoding import decode_messages
 from hubbub.core.log import explain_gap
 from hubbub.jsontext import to_json
-from hubbub.message import decode_batches
 from hubbub.wire.fields import check_data
 from hubbub.wire.records import seal_batch
 
@@ -32,7 +32,7 @@ def test_every_id_is_given_skipped_or_reported_missing(layout, since):
         log += batch(ids[0], sender, list(map(str, ids)), [{"data": id} for id in ids])
         sender_of |= dict.fromkeys(ids, sender)
         head = ids[-1]
-    messages, missing, last_id = decode_batches("c", log, since, skip_sender="ada")
+    messages, missing, last_id = decode_messages("c", log, since, skip_sender="ada")
     after = range(since + 1, head + 1)
     assert [(each.id, each.text, each.data) for each in messages] == [
         (id, str(id), id) for id in after if sender_of.get(id) == "bob"
@@ -57,7 +57,7 @@ def test_a_gap_is_split_by_cause():
 @given(values)
 def test_data_that_passes_the_check_can_be_read_and_printed(value):
     check_data(value)
-    message = decode_batches("c", batch(1, "ada", [""], [{"data": value}]), 0)[0][0]
+    message = decode_messages("c", batch(1, "ada", [""], [{"data": value}]), 0)[0][0]
     assert msgpack.packb(message.data) == msgpack.packb(value)
     line = to_json(message.to_dict())
     assert line.splitlines() == [line] and "data" in json.loads(line)
