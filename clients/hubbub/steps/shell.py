@@ -1,17 +1,17 @@
-"""Runs a user's shell command in a process group of its own, so that all of it can be ended.
+"""Runs a user's shell command in a session of its own, so that all of it can be ended.
 
-A timeout or an interruption ends the whole group. So does the death of this process, even by
+A timeout or an interruption ends all that it started. So does the death of this process, even by
 SIGKILL. What a command leaves in the background when it ends by itself is left alone.
 """
 
 import contextlib
 import math
 import os
-import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping
-from time import monotonic, sleep
+from time import monotonic
 from typing import IO, NamedTuple
 
 from hubbub.steps import Poller, Steps, pause
@@ -20,12 +20,11 @@ from hubbub.steps import Poller, Steps, pause
 _KEPT_BYTES = 6 << 20
 _OVERFLOW_MARK = "\n[… cut; the output was too long to keep …]\n".encode()
 _READ_BYTES = 1 << 20
-_GRACE_SECONDS = 1.0
 # A background child may hold the pipes open, so the command's exit is also checked this often.
 _EXIT_CHECK_SECONDS = 0.1
 _SHORT_PAUSE_SECONDS = 0.002
-# A second process runs this. If its input ends without a line, we have died, and it kills group $0.
-_GUARD = 'read -r _ || kill -s KILL -- "-$0"'
+# A second process runs this. If its input ends with no line, we have died, and it ends the rest.
+_GUARD = 'read -r _ || exec "$0" -P -m hubbub.steps.descendants "$@"'
 
 
 class Ending(NamedTuple):
@@ -77,9 +76,11 @@ def run(
     env: Mapping[str, str] | None = None,
     timeout: float = math.inf,
 ) -> Steps[Ending]:
+    # Each command has a variable of its own, so that one started by another carries both marks.
+    mark = f"HUBBUB_COMMAND_{os.urandom(8).hex().upper()}"
     with contextlib.ExitStack() as stack:
         try:
-            process = _start(stack, command, stdin, env)
+            process = _start(stack, command, stdin, os.environ if env is None else env, mark)
         except (OSError, ValueError) as error:
             return Ending(f"could not be started ({error})", "", "")
         streams = _Stream(process.stdout), _Stream(process.stderr)
@@ -92,7 +93,7 @@ def run(
             else:
                 yield from pause(_SHORT_PAUSE_SECONDS)
         if process.returncode is None:
-            yield lambda: _end_group(process)
+            yield lambda: _end(process, mark)
             failure: str | None = f"timed out after {timeout:g} s"
         else:
             failure = _explain(process.returncode)
@@ -102,7 +103,7 @@ def run(
 
 
 def _start(
-    stack: contextlib.ExitStack, command: str, stdin: str, env: Mapping[str, str] | None
+    stack: contextlib.ExitStack, command: str, stdin: str, env: Mapping[str, str], mark: str
 ) -> "subprocess.Popen[bytes]":
     # The input is a file and not a pipe, so a command that does not read it cannot block us.
     with tempfile.TemporaryFile() as source:
@@ -114,7 +115,7 @@ def _start(
             stdin=source,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=env,
+            env={**env, mark: "1"},
             start_new_session=True,
         )
     stack.enter_context(process)
@@ -123,12 +124,12 @@ def _start(
     @stack.callback
     def finish() -> None:
         if process.returncode is None:
-            _end_group(process)
+            _end(process, mark)
         if guard is not None:
             guard.communicate(b"\n")
 
     guard = subprocess.Popen(
-        ["/bin/sh", "-c", _GUARD, str(process.pid)],
+        ["/bin/sh", "-c", _GUARD, sys.executable, str(process.pid), mark],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -137,16 +138,11 @@ def _start(
     return process
 
 
-def _end_group(process: "subprocess.Popen[bytes]") -> None:
-    deadline = monotonic() + _GRACE_SECONDS
-    # Signalling fails once the group is empty; macOS says EPERM if only zombies are left.
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGTERM)
-        while monotonic() < deadline:
-            sleep(_SHORT_PAUSE_SECONDS)
-            process.poll()
-            os.killpg(process.pid, 0)
-        os.killpg(process.pid, signal.SIGKILL)
+def _end(process: "subprocess.Popen[bytes]", mark: str) -> None:
+    from hubbub.steps import descendants  # psutil is slow to import, and seldom needed
+
+    descendants.end(process.pid, mark)
+    process.kill()  # so that the wait ends even where no process can be listed
     process.wait()
 
 

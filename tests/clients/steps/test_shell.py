@@ -1,8 +1,11 @@
 import os
 import signal
+import sys
 
-from hubbub.steps import run, shell
-from tests.support import is_alive, until
+import pytest
+
+from hubbub.steps import checking, run, shell
+from tests.support import broker_pid, is_alive, until
 
 
 def test_large_input_and_output_do_not_block_each_other():
@@ -34,3 +37,24 @@ def test_a_timeout_ends_a_group_that_ignores_sigterm():
     ending = until(lambda: (each := run(shell.run(command, timeout=0.2))).stdout and each)
     assert ending.failure == "timed out after 0.2 s"
     until(lambda: not is_alive(int(ending.stdout)))
+
+
+def test_descendants_that_have_left_are_ended_too_but_not_a_broker(home, tmp_path):
+    pids = tmp_path / "pids"
+    program = 'from subprocess import Popen; print(Popen(["sleep", "100"], %s).pid)'
+    start = f"{sys.executable} -c '{program}'"
+    command = f"""
+        {sys.executable} -c 'import hubbub; hubbub.connect("ada", home="{home}").list()'
+        {start % "process_group=0, env={}"} >> {pids}.new
+        {start % "start_new_session=True"} >> {pids}.new
+        mv {pids}.new {pids}; sleep 100
+    """
+
+    def interrupt_once_started():
+        if pids.exists():
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        run(checking(shell.run(command), interrupt_once_started))
+    assert [is_alive(int(pid)) for pid in pids.read_text().split()] == [False, False]
+    assert is_alive(broker_pid(home))

@@ -83,14 +83,3 @@ def _check_variables(step: Step, flow: Flow) -> None:
                 f"step {step.id!r} uses ${variable}, which could be the output of "
                 f"{owners[variable]!r} or of {id!r}; rename one"
             )
-
-
-def uses_input(pipeline: Pipeline) -> bool:
-    """Whether a step may use --input. Any script may, since its children inherit the variable."""
-    return any(
-        step.type == "command"
-        or step.source is None
-        or "input" in templates.PLACEHOLDER.findall(step.source)
-        for step in pipeline.steps.values()
-        if step.type != "conditional"
-    )

@@ -33,12 +33,16 @@ _KEYS_BY_TYPE = {
     "conditional": _COMMON_KEYS,
 }
 _STEP_KEYS = (*_KEYS_BY_TYPE["prompt"], "script")
+_EXEC_KEYS = ("type", "source", "source_path")
+_EDGE_KEYS = ("target", "condition")
+_PERSONA_KEYS = ("command", "channel", "alias")
 
 
 def load(file: str) -> Pipeline:
     path = Path(file)
-    root = parse(path.read_bytes(), file)
-    top = root.fields(_TOP_KEYS)
+    root, warnings = parse(path.read_bytes(), file)
+    _refuse_unknown_keys(root)
+    top = root.fields()
     steps: dict[str, Step] = {}
     for node in top["steps"].items("a step") if "steps" in top else []:
         step = _step(node, path.parent)
@@ -54,7 +58,31 @@ def load(file: str) -> Pipeline:
     metadata = top["metadata"].fields() if "metadata" in top and not top["metadata"].is_text else {}
     name = metadata["name"].text() if "name" in metadata else path.stem
     default_input = top["input"].text() if "input" in top and top["input"].is_text else ""
-    return Pipeline(name, steps, personas, default_input)
+    return Pipeline(name, steps, personas, default_input, warnings)
+
+
+def _refuse_unknown_keys(root: Node) -> None:
+    """Name them all at once, since a file written for another runner may have many."""
+    maps: list[tuple[Node, tuple[str, ...]]] = [(root, _TOP_KEYS)]
+    top = root.fields()
+    for step in _maps_under(top, "steps", "a step"):
+        fields = step.fields()
+        if "id" in fields:
+            step.label = f"step {fields['id'].name()!r}"
+        maps.append((step, _STEP_KEYS))
+        maps += [(each, _EXEC_KEYS) for each in _maps_under(fields, "exec", f"{step.label}: exec")]
+        edges = _maps_under(fields, "edges", f"an edge of {step.label}")
+        maps += [(edge, _EDGE_KEYS) for edge in edges]
+    declared = top["personas"].fields() if "personas" in top else {}
+    for name in declared:
+        maps += [(each, _PERSONA_KEYS) for each in _maps_under(declared, name, f"persona {name!r}")]
+    if unknown := sorted(each for node, known in maps for each in node.unknown_keys(known)):
+        lines = (f"{location}: {complaint}" for location, complaint in unknown)
+        raise Refused("bad_pipeline", "\n".join(lines))
+
+
+def _maps_under(fields: Fields, key: str, label: str) -> list[Node]:
+    return [node for node in fields[key].items(label) if node.is_map] if key in fields else []
 
 
 def _step(node: Node, folder: Path) -> Step:
@@ -62,7 +90,7 @@ def _step(node: Node, folder: Path) -> Step:
     if (id := id_node.name()) == COMPLETE:
         raise id_node.error(f"may not be {COMPLETE!r}, which ends a run")
     node.label = f"step {id!r}"
-    fields = node.fields(_STEP_KEYS)
+    fields = node.fields()
     kind = "prompt"
     for key, value in fields.items():
         value.label = f"step {id!r}: {key}"
@@ -108,7 +136,7 @@ def _fidelity(fields: Fields, joins_threads: bool) -> str:
 
 
 def _prompt(node: Node, folder: Path) -> tuple[str, Location]:
-    fields = node.fields(("type", "source", "source_path"))
+    fields = node.fields()
     for key, value in fields.items():
         value.label = f"{node.label}.{key}"
     if "type" in fields:
@@ -131,7 +159,7 @@ def _prompt(node: Node, folder: Path) -> tuple[str, Location]:
 
 
 def _edge(node: Node) -> Edge:
-    fields = node.fields(("target", "condition"))
+    fields = node.fields()
     target = _required(node, fields, "target")
     on_success = None
     if condition := fields.get("condition"):
@@ -148,7 +176,7 @@ def _player(name: str, node: Node) -> Player:
     node.label = f"persona {name!r}"
     if node.is_text:
         return Command(_filled(node))
-    fields = node.fields(("command", "channel", "alias"))
+    fields = node.fields()
     if fields.keys() == {"command"}:
         return Command(_filled(fields["command"]))
     if "channel" not in fields or "command" in fields:

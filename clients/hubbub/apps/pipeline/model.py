@@ -18,8 +18,11 @@ class Location(NamedTuple):
     file: str
     line: int
 
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
     def error(self, problem: str) -> Refused:
-        return Refused("bad_pipeline", f"{self.file}:{self.line}: {problem}")
+        return Refused("bad_pipeline", f"{self}: {problem}")
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Pipeline:
     steps: dict[str, Step]  # in the file's order
     personas: dict[str, Player]
     default_input: str = ""
+    warnings: tuple[str, ...] = ()  # of text in the file that YAML drops
 
     @property
     def shape(self) -> str:

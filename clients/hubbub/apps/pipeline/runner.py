@@ -90,8 +90,15 @@ class Runner:
                 line += " → the end" if target == COMPLETE else f" → {target}"
             run_state.report(line)
             if result.failure and visit.step.type != "conditional":
-                for each in result.output[-_SHOWN_CHARACTERS:].splitlines()[-_SHOWN_LINES:]:
-                    run_state.report(f"  | {each}")
+                self._show_end(result.output)
+            elif visit.step.type == "prompt" and not result.output.strip():
+                remark = "; its stderr ends:" if stderr else ""
+                run_state.report(f"warning: {_title(visit)} gave an empty answer{remark}")
+                self._show_end(stderr)
+
+    def _show_end(self, output: str) -> None:
+        for line in output[-_SHOWN_CHARACTERS:].splitlines()[-_SHOWN_LINES:]:
+            self._run_state.report(f"  | {line}")
 
     async def _cancel_steps(self) -> None:
         for task in self._running:

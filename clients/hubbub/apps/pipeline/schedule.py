@@ -4,7 +4,8 @@ Only `finish` and `retry` change the state, so replaying a run log restores it.
 
 A failure is *handled* once an edge leads on from it. Until then it stops what depends on the step,
 except a conditional, which takes the failure over as its own outcome. An edge to a
-step that turns out to be blocked has handled nothing.
+step that turns out to be blocked has handled nothing, and nor has an edge or a loop whose next step
+never starts because another has ended the run.
 """
 
 from collections import Counter
@@ -44,6 +45,8 @@ class Schedule:
         #: By step, the failures that it holds and no edge has led on from.
         self.unhandled: dict[str, list[Result]] = {}
         self.is_complete = False
+        # By step, its newest failure, until a step that an edge passed it to has run.
+        self._unanswered: dict[str, Result] = {}
         self._results: dict[str, Result] = {}  # of the present lap
         # By step, the steps whose edges have chosen it in the present lap.
         self._chosen: dict[str, set[str]] = {id: set() for id in flow.order}
@@ -114,6 +117,9 @@ class Schedule:
         self.latest[step.id] = result
         target = self._route(step, succeeded=not result.failure)
         failures = [result] if result.failure else []
+        self._unanswered.pop(step.id, None)
+        if failures and step.type != "conditional":
+            self._unanswered[step.id] = result
         if result.lap != self.laps[step.id]:  # a loop came round while it ran, so it runs again
             if target and (step.id, target) in self._flow.loops:
                 self._add_causes(target, failures)
@@ -122,6 +128,10 @@ class Schedule:
             failures = self.judged_failures(step)
             for id in step.dependencies:
                 self.unhandled.pop(id, None)
+        else:
+            for cause in self.causes.get(step.id, []):
+                if self._unanswered.get(cause.step) is cause:
+                    del self._unanswered[cause.step]
         self._results[step.id] = result
         if not result.failure:
             self.causes.pop(step.id, None)
@@ -169,6 +179,8 @@ class Schedule:
 
     def retry(self) -> None:
         """Give the unhandled failures another try, which does not count as a further visit."""
+        if self._cut_short():
+            self.is_complete = False
         for holder, failures in (self.unhandled or self._stranded()).items():
             self.is_complete = False
             for id, choosers in self._chosen.items():
@@ -194,10 +206,18 @@ class Schedule:
             if self.causes.get(id) and (result := self._results.get(source)) and result.failure
         }
 
+    def _cut_short(self) -> list[Result]:
+        """The failures that were still to be dealt with when an edge ended the run."""
+        if not self.is_complete:
+            return []
+        states = self.states()
+        return [each for id, each in self._unanswered.items() if states[id] is not State.SKIPPED]
+
     def problems(self) -> list[str]:
         """Why the run has failed, once nothing more can start. Empty if it has not."""
         by_holder = self.unhandled or self._stranded()
-        failures = dict.fromkeys(each for held in by_holder.values() for each in held)
+        held = [*by_holder.values(), self._cut_short()]
+        failures = dict.fromkeys(each for failures in held for each in failures)
         return [f"step {each.step!r} {each.failure}" for each in failures] + [
             f"step {id!r} needs more than its max_visits of {self._flow.max_visits(id)}"
             for id, state in self.states().items()

@@ -4,14 +4,39 @@ A scalar is the text that was written, so the ids `01`, `1.10` and `no` stay as 
 """
 
 import difflib
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import yaml
 
 from hubbub.apps.pipeline.model import Location
 from hubbub.errors import Refused
 
-_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_NULL, _MERGE = _STANDARD_TAG + "null", _STANDARD_TAG + "merge"
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps what PyYAML would drop without a trace: the tag `!`, and the `#12` of `Fix #12`."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self.cut_lines: list[int] = []
+
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        written = self.peek_event().tag  # type: ignore[no-untyped-call]
+        node = super().compose_scalar_node(anchor)
+        node.tag = written or node.tag
+        return node
+
+    def scan_plain(self) -> Any:
+        token = super().scan_plain()  # type: ignore[no-untyped-call]
+        # A comment that is meant as one has a space after its `#`, or more than one before.
+        is_adjacent = (self.line, self.column) == (token.end_mark.line, token.end_mark.column + 1)
+        if is_adjacent and re.fullmatch(r"#\w", self.prefix(2)):  # type: ignore[no-untyped-call]
+            self.cut_lines.append(self.line + 1)
+        return token
 
 
 class Node:
@@ -26,10 +51,22 @@ class Node:
     def is_text(self) -> bool:
         return isinstance(self._node, yaml.ScalarNode)
 
+    @property
+    def is_map(self) -> bool:
+        return isinstance(self._node, yaml.MappingNode)
+
     def error(self, problem: str) -> Refused:
         return self.location.error(f"{self.label} {problem}")
 
+    def _refuse_tag(self) -> None:
+        if not (tag := self._node.tag).startswith(_STANDARD_TAG):
+            raise self.error(
+                f"starts with `{tag}`, which YAML takes for a tag and drops; "
+                "put quotes around the whole value"
+            )
+
     def text(self) -> str:
+        self._refuse_tag()
         if not self.is_text:
             if getattr(self._node, "flow_style", False):
                 raise self.error("must be text; put quotes around a value that starts with { or [")
@@ -55,22 +92,27 @@ class Node:
     def items(self, label: str | None = None) -> list["Node"]:
         """A single value counts as a list of one."""
         is_list = isinstance(self._node, yaml.SequenceNode)
+        if is_list:
+            self._refuse_tag()
         nodes = self._node.value if is_list else [self._node]
         return [Node(node, self.location.file, label or self.label) for node in nodes]
 
-    def fields(self, known: Collection[str] | None = None) -> dict[str, "Node"]:
-        """The keys that have a value. One that is not `known` is refused, even if it has none."""
+    def fields(self) -> dict[str, "Node"]:
+        """The keys that have a value."""
         found = self._pairs(depth=0)
-        for key, value in found.items():
-            if known is not None and key not in known:
-                hint = suggestion(key, known) or f"; it takes {', '.join(known)}"
-                raise value.location.error(
-                    f"{self.label} has the key {key!r}, which Hubbub does not implement{hint}"
-                )
         return {key: value for key, value in found.items() if value._node.tag != _NULL}
 
+    def unknown_keys(self, known: Collection[str]) -> Iterator[tuple[Location, str]]:
+        """The place of each key that is not known, even if it has no value, and a complaint."""
+        for key, value in self._pairs(depth=0).items():
+            if key not in known:
+                hint = suggestion(key, known) or f"; it takes {', '.join(known)}"
+                problem = f"has the key {key!r}, which Hubbub does not implement{hint}"
+                yield value.location, f"{self.label} {problem}"
+
     def _pairs(self, depth: int) -> dict[str, "Node"]:
-        if not isinstance(self._node, yaml.MappingNode):
+        self._refuse_tag()
+        if not self.is_map:
             raise self.error("must be a map of `key: value` lines")
         if depth > 16:
             raise self.error("merges itself with `<<`")
@@ -89,9 +131,12 @@ class Node:
         return merged | own
 
 
-def parse(content: bytes, file: str) -> Node:
+def parse(content: bytes, file: str) -> tuple[Node, tuple[str, ...]]:
+    """Return the file's one document, and warnings of text that may have been lost."""
     try:
-        documents = list(yaml.compose_all(content, yaml.SafeLoader))
+        loader, documents = _Loader(content), []
+        while loader.check_node():  # type: ignore[no-untyped-call]
+            documents.append(loader.get_node())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = ", ".join(filter(None, [error.context, error.problem]))
@@ -104,14 +149,15 @@ def parse(content: bytes, file: str) -> Node:
         raise Location(file, line).error(f"{error.reason}; save the file as UTF-8 text") from None
     except RecursionError:
         raise Location(file, 1).error("the YAML is nested too deeply") from None
-    nodes = [Node(each, file, "the pipeline") for each in documents if each.tag != _NULL]
+    nodes = [Node(each, file, "the pipeline") for each in documents if each and each.tag != _NULL]
     if not nodes:
         raise Location(file, 1).error("the file is empty; a pipeline needs `steps`")
     if len(nodes) > 1:
         raise nodes[1].location.error(
             "a second YAML document starts here; a file holds one pipeline"
         )
-    return nodes[0]
+    advice = "YAML drops ` #` and what follows; if that is no comment, put quotes around the value"
+    return nodes[0], tuple(f"{Location(file, line)}: {advice}" for line in loader.cut_lines)
 
 
 def _line_at(content: bytes, position: int) -> int:

@@ -1,9 +1,11 @@
 import math
+import re
 from pathlib import Path
 
 import pytest
 
 from hubbub import Refused
+from hubbub.apps.pipeline import doubts
 from hubbub.apps.pipeline.checks import check
 from hubbub.apps.pipeline.loading import load
 from hubbub.apps.pipeline.model import Command, LiveAgent
@@ -46,6 +48,7 @@ def read(tmp_path, monkeypatch):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.replace('"', ""),
+        CLEAN.replace('"no"', "!!str no") + "metadata: {owner: !Ref me}",
         CLEAN.replace('["01"]', "01"),
         CLEAN.replace("compact", "Compact").replace("90", "1.5m"),
         CLEAN.replace("thread: café", "<<: &shared {thread: café}", 1).replace(
@@ -80,6 +83,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content):
         ("persona: p", "3: a step needs `id`"),
         ("id: _complete", "3: id may not be '_complete'"),
         ("id: b\nscript: ls", "4: step 'b': script does not apply to a prompt step"),
+        ("id: b\ntype: command\nscript: ! grep -q x y", "5: step 'b': script starts with `!`"),
+        ("id: b\nexec: {source: !include a.md}", "exec.source starts with `!include`"),
+        ("id: b\ndependencies: !any [a]", "4: step 'b': dependencies starts with `!any`"),
         ("id: b\ntype: command", "3: step 'b' needs `script`"),
         ("id: b\ntype: command\nscript: ls {{ input }}", 'use "$HUBBUB_INPUT"'),
         ("id: b\ntype: conditional\ndependencies: a", "3: step 'b' is a conditional, which needs"),
@@ -126,6 +132,62 @@ def test_a_fault_is_refused_with_file_line_and_name(read, step, complaint):
 def test_a_faulty_file_is_refused(read, content, complaint):
     with pytest.raises(Refused, match=f"^p.yaml:{complaint}"):
         read(content)
+
+
+def test_all_unknown_keys_are_named_at_once(read):
+    with pytest.raises(Refused) as refusal:
+        read(
+            "hooks: 1\nsteps:\n- {id: a, type: command, scirpt: ls}\n"
+            "- id: b\n  exec: {source: x, model: y}\n  edges: [{target: a, when: z}]\n"
+            "personas: {p: {command: x, colour: y}}"
+        )
+    assert re.findall(r"p.yaml:(\d): .*? key '(\w+)'", str(refusal.value)) == list(
+        zip("13567", ["hooks", "scirpt", "model", "when", "colour"], strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "warning"),
+    [
+        ("exec: {source: 'See {{ scan.output }}'}", "did you mean {{ steps.scan.output }}?"),
+        ("exec: {source: 'See {{ Inputs }}'}", "did you mean {{ input }}?"),
+        ("exec: {source: 'See {{ project_root }}'}", "5: step 'b' has {{ project_root }}, which"),
+        ("exec: {source: 'See {{ input }} {{.Id}} {{ steps.scan.output }}'}", None),
+        ("exec:\n  source: Fix bug #12 today", "6: YAML drops ` #` and what follows"),
+        ("exec:\n  source: Fix it # today", None),
+        ("script: echo {{ scan.output }}", 'use "$HUBBUB_OUTPUT_SCAN"'),
+        ("script: echo $HUBBUB_OUTPUT_SCNA", "did you mean 'HUBBUB_OUTPUT_SCAN'?"),
+        ("script: echo ${HUBBUB_OUTPUT_SCAN} ${HUBBUB_OUTPUT_X:-} {{ end }}", None),
+        ("script: |\n  make\n  echo done", "only the last can fail it"),
+        ("script: |\n  # set -e\n  set -o pipefail\n  grep -e x y", "only the last can fail it"),
+        ("script: |\n  set -xeu\n  make\n  echo done", None),
+        ("script: |\n  set -u +e\n  make\n  echo done", None),
+        ("script: |\n  set -o errexit\n  make\n  echo done", None),
+        ("script: |\n  # Build.\n  make \\\n    all &&\n  echo done\n", None),
+    ],
+)
+def test_what_is_probably_a_mistake_is_warned_of(read, step, warning):
+    step += "\ntype: command" if step.startswith("script") else ""
+    start = "steps:\n- {id: scan}\n- id: b\n  dependencies: scan\n  "
+    pipeline = read(start + step.replace("\n", "\n  "))
+    found = list(doubts.about_file(pipeline, check(pipeline)))
+    assert [warning in each for each in found] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("step", "given", "used", "warning"),
+    [
+        ("exec: {source: '{{ input }}'}", None, "", "there is no --input, so it is empty in 'a'"),
+        ("type: command, script: ls $HUBBUB_INPUT", None, "", "there is no --input"),
+        ("exec: {source: '{{ input }}'}", None, "a default", None),
+        ("exec: {source: '{{ input }}'}", "", "", None),
+        ("exec: {source: Go}", "x", "x", "no step uses --input"),
+        ("type: command, script: make", "x", "x", None),
+    ],
+)
+def test_an_input_that_is_missing_or_unused_is_warned_of(read, step, given, used, warning):
+    found = list(doubts.about_input(read(f"steps: {{id: a, {step}}}"), given, used))
+    assert [warning in each for each in found] == ([True] if warning else [])
 
 
 def test_personas_and_prompt_files(tmp_path):

@@ -156,6 +156,14 @@ def test_a_failure_stops_only_what_depends_on_it(project):
     assert done.stderr.splitlines()[-1].startswith("hubbub: step 'a' exited with status 2;")
 
 
+def test_a_run_that_may_only_seem_to_succeed_says_why(project):
+    project.write("p.yaml", "steps: [{id: a, exec: {source: '{{ input }} {{ topic }}'}}]")
+    project.write("a.sh", "echo quota used up >&2; exit 0")
+    progress = project.run().stderr
+    assert "a gave an empty answer; its stderr ends:\n#   | quota used up" in progress
+    assert "there is no --input" in progress and "has {{ topic }}" in progress
+
+
 def test_a_timeout_fails_the_step(project):
     project.write("p.yaml", "steps: [{id: a, timeout: 0.1}]")
     project.write("a.sh", "sleep 100")
@@ -163,9 +171,9 @@ def test_a_timeout_fails_the_step(project):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_the_end_of_the_runner_ends_a_step_s_whole_group(project, ending):
+def test_the_end_of_the_runner_ends_all_that_a_step_started(project, ending):
     project.write("p.yaml", "steps: [{id: a}]")
-    project.write("a.sh", "sleep 0.1; sleep 100 & echo $! > pid; wait")
+    project.write("a.sh", "sleep 0.1; set -m; sleep 100 & echo $! > pid; wait")
     runner = project.start()
     child = int(until(lambda: project.read("pid")))
     runner.send_signal(ending)

@@ -85,6 +85,9 @@ def play(schedule, failing="", pick=lambda running: 0):
         ("do test:do if:test>do", "do", "do", "do"),
         # the step that was to put it right waits for one that the failure stopped
         ("test-tidy ship:test tidy:ship", "test", "test", "test"),
+        # another step ends the run before the failure is put right
+        ("b+_complete a-fix fix", "a", "b a", "a"),
+        ("b+_complete a-a", "a", "b a", "a"),
     ],
 )
 def test_the_course_of_a_run(pipeline, failing, visits, failed):
@@ -134,6 +137,13 @@ def test_a_failure_whose_edge_led_to_a_blocked_step_is_tried_again(pipeline, vis
     assert (play(schedule), schedule.problems()) == (visits, [])
 
 
+def test_a_failure_that_the_end_of_the_run_overtook_is_dealt_with_on_a_retry():
+    schedule = schedule_of("b+_complete a-fix fix")
+    play(schedule, "a")
+    schedule.retry()
+    assert (play(schedule), schedule.problems()) == ("fix", [])
+
+
 @st.composite
 def pipelines(draw):
     ids = [draw(st.sampled_from(["s", "s", "if"])) + str(n) for n in range(draw(st.integers(1, 6)))]
@@ -151,7 +161,10 @@ def pipelines(draw):
 def test_any_run_ends_with_every_step_settled(case, random):
     pipeline, failing = case
     schedule = schedule_of(pipeline)
-    assert play(schedule, failing, lambda running: random.randrange(len(running)))
+    visits = play(schedule, failing, lambda running: random.randrange(len(running))).split()
+    work = [id for id in visits if not id.startswith("if")]
+    if work and schedule.latest[work[-1]].failure:  # no step came after it to deal with it
+        assert schedule.problems()
     assert max(schedule.visits.values()) <= 10
     if not schedule.is_complete:
         assert not {State.WAITING, State.READY} & set(schedule.states().values())
