@@ -7,7 +7,7 @@ import os
 import weakref
 from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from msgpack import Packer, unpackb
 
@@ -17,7 +17,7 @@ from hubbub.core.shown import Shown
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, closed
 from hubbub.steps import Steps, T, pause
 from hubbub.steps.forks import reset_after_fork
-from hubbub.transport import SURE_WRITE_BYTES, Disconnected, Link
+from hubbub.transport import SURE_WRITE_BYTES, Disconnected, Link, RemoteLink
 from hubbub.transport.dialer import Dialer
 from hubbub.wire import PROTOCOL
 from hubbub.wire.names import given_alias_key
@@ -208,6 +208,8 @@ class Session:
                     was_sent, begun = True, None
                     reply = connection.reply or link.read(False)
                     connection.reply = None
+                    if link.is_remote and reply is None:
+                        reply = yield from cast("RemoteLink", link).await_reply(deadline)
                     while reply is None:
                         if not (yield link.readable, deadline):
                             raise Disconnected(f"it gave no answer in {retry.patience:g} s")

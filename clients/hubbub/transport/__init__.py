@@ -20,6 +20,7 @@ class Link(Protocol):
 
     readable: Poller
     is_direct: bool  # whether it leads to the broker's direct gate
+    is_remote: bool  # if so, it is a `RemoteLink`
 
     @property
     def has_unread(self) -> bool:
@@ -47,6 +48,16 @@ class Link(Protocol):
         """Make a `read` in another thread or task raise Disconnected."""
 
     def close(self) -> None: ...
+
+
+class RemoteLink(Link, Protocol):
+    """A link over a network, which may be slow, or be cut without a word."""
+
+    def await_reply(self, deadline: float) -> Steps[bytes]:
+        """Return the answer to the last `write`, or raise Disconnected.
+
+        It gives up before the deadline on a silent connection, and after it on a busy one.
+        """
 
 
 def receive(link: Link, deadline: float) -> Steps[bytes | None]:

@@ -4,12 +4,16 @@ import os
 import socket
 from abc import ABC, abstractmethod
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from hubbub.errors import HubbubError, Unavailable, bad_request, closed
 from hubbub.home import DIRECT, Home, access_error
 from hubbub.steps import Steps, checking, pause
 from hubbub.transport import Disconnected, Link, unix
 from hubbub.version import VERSION
+
+if TYPE_CHECKING:
+    from hubbub.transport.zeromq import QuietLinks
 
 _FIRST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -136,6 +140,7 @@ class RemoteDialer(Dialer):
             )
         self._credentials = read_credentials(credentials)
         self.alias = self._credentials.alias
+        self._quiet_links: QuietLinks = set()
 
     def _connect(self, role: str, deadline: float) -> Steps[Link]:
         from hubbub.transport import zeromq
@@ -148,7 +153,10 @@ class RemoteDialer(Dialer):
         )
         for _ in range(_FAILED_HANDSHAKES):
             try:
-                return (yield from zeromq.connect(self._endpoints[role], role, deadline, keys))
+                endpoint = self._endpoints[role]
+                return (
+                    yield from zeromq.connect(endpoint, role, deadline, keys, self._quiet_links)
+                )
             except zeromq.HandshakeFailed:
                 if self.reached:
                     raise  # the credentials have worked, so this is the network or a restart

@@ -30,6 +30,7 @@ class UnixLink:
         self.broker_version: bytes | None = None  # the direct gate states it in the handshake
         self.readable = Poller(connection.fileno())
         self.readable.peer_pid = peer_pid(connection)
+        self.is_remote = False
         self.is_direct = os.path.basename(connection.getpeername()) == DIRECT
         reset_after_fork(self)
 
