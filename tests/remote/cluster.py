@@ -13,7 +13,8 @@ from tests.support import until
 
 
 class Cluster:
-    def __init__(self, folder, free_ports, size, extra_config=""):
+    def __init__(self, folder, free_ports, size, extra_config="", jetstream=""):
+        """`jetstream` is more settings for it, or None to leave it off."""
         self._program = require("nats-server")
         self._folder = folder
         self._ports = {f"n{number}": free_ports(3) for number in range(size)}
@@ -21,9 +22,10 @@ class Cluster:
         routes = ", ".join(f"nats://127.0.0.1:{ports[1]}" for ports in self._ports.values())
         for name, (client, route, http) in self._ports.items():
             peers = f"cluster {{ name: hub, listen: 127.0.0.1:{route}, routes: [{routes}] }}"
+            storage = f'jetstream {{ store_dir: "{folder / name}"\n{jetstream} }}'
             (folder / f"{name}.conf").write_text(
                 f"server_name: {name}\nlisten: 127.0.0.1:{client}\nhttp: 127.0.0.1:{http}\n"
-                f'jetstream {{ store_dir: "{folder / name}" }}\n'
+                f"{'' if jetstream is None else storage}\n"
                 f"{peers if size > 1 else ''}\n{extra_config}\n"
             )
 

@@ -14,6 +14,7 @@ import pytest
 import hubbub
 from hubbub.apps.cli.common import connect as open_session
 from hubbub.steps import run
+from hubbub.wire.sharing import servers, without_secrets
 from tests.programs import require
 from tests.remote.accounts import make_account
 from tests.remote.cluster import Cluster
@@ -24,8 +25,8 @@ from tests.support import DEADLINE, broker_pid, end_broker, is_alive, kill_broke
 def start_nats(tmp_path, free_ports):
     clusters = []
 
-    def start(size=1, extra_config=""):
-        clusters.append(Cluster(tmp_path, free_ports, size, extra_config))
+    def start(size=1, extra_config="", jetstream=""):
+        clusters.append(Cluster(tmp_path, free_ports, size, extra_config, jetstream))
         clusters[-1].start()
         return clusters[-1]
 
@@ -128,6 +129,72 @@ def test_what_a_shared_channel_refuses(start_nats, share, home, connect, cli, tm
 def test_a_refusal_by_nats_is_given_in_its_own_words(start_nats, cli):
     failure = cli.fails("share", "fleet", "--nats", start_nats().url, "--replicas", "3")
     assert failure["message"].startswith("cannot use JetStream: replicas > 1 not supported")
+
+
+def test_a_server_without_jetstream_is_named_as_the_cause(start_nats, cli):
+    failure = cli.fails("share", "fleet", "--nats", start_nats(jetstream=None).url)
+    assert "JetStream is not enabled" in failure["message"]
+
+
+def test_sharing_works_within_a_strict_server_s_limits(start_nats, connect, cli):
+    nats = start_nats(
+        jetstream='limits { max_request_batch: 100, duplicate_window: "10m" }',
+        extra_config="no_auth_user: hub\naccounts { A { users: [{user: hub, password: x}]\n"
+        "jetstream { max_bytes_required: true, max_file: 64MB, disk_max_stream_bytes: 8MB } } }",
+    )
+    warning = cli("share", "fleet", "--nats", nats.url)["warning"]
+    assert "only 600 s" in warning and "8,388,608 bytes" in warning
+    ada = connect("ada")
+    for number in range(250):
+        ada.publish("fleet", str(number))
+    ada.flush()
+    assert ada.send("fleet", "last").id == 251
+    assert nats.stream_info("HUBBUB_fleet").state.consumer_count == 1
+
+
+def test_what_a_user_is_not_permitted_is_named(start_nats, share, home, connect, cli):
+    bans = {
+        "reader": 'publish: {deny: "hubbub.>"}',
+        "outsider": 'publish: {deny: "$JS.API.>"}',
+        "deaf": 'subscribe: {deny: ">"}',
+        "no_pull": 'publish: {deny: "$JS.API.CONSUMER.MSG.>"}',
+    }
+    users = [f"{{user: {name}, password: x, permissions: {{{ban}}}}}" for name, ban in bans.items()]
+    nats = start_nats(extra_config=f"authorization {{ users: [{', '.join(users)}] }}")
+    url = {name: nats.url.replace("//", f"//{name}:x@") for name in bans}
+    for name, cause in [("outsider", "publish to $JS.API."), ("deaf", "subscribe to _INBOX")]:
+        assert f"may not {cause}" in cli.fails("share", "fleet", "--nats", url[name])["message"]
+    share(home, url["reader"])
+    ada = connect("ada")
+    with pytest.raises(hubbub.Refused, match=r"may not publish to hubbub\.fleet"):
+        ada.send("fleet", "denied")
+
+    session = open_session()
+    link = run(session.call("shares", {}))["links"]["fleet"] | {"url": url["no_pull"]}
+    run(session.call("share", {"channel": "fleet", "link": link}))
+    session.disconnect()
+    until(lambda: "may not publish to $JS.API.CONSUMER.MSG" in link_of(ada).get("error", ""))
+
+
+def test_a_password_may_be_percent_encoded_or_not(start_nats, share, home, cli):
+    nats = start_nats(extra_config='authorization { user: hub, password: "one,t@o/%41" }')
+    for password in ("one%2Ct%40o%2F%2541", "one,t@o/%41"):
+        assert share(home, nats.url.replace("//", f"//hub:{password}@"))["url"] == nats.url
+
+
+@pytest.mark.parametrize(
+    ("urls", "logins", "shown"),
+    [
+        ("nats://u:se,same@a:1, tls://to,ken@b", ["u:se,same", "to,ken"], "nats://a:1,tls://b"),
+        ("u:se,same@a:1,b:2", ["u:se,same"] * 2, "a:1,b:2"),
+        ("nats://a,nats://u:p@b", ["", "u:p"], "nats://a,nats://b"),
+        ("a,b", ["", ""], "a,b"),
+        ("u:p@a,v:q@b", ["u:p", "v:q"], "b"),
+    ],
+)
+def test_no_part_of_a_login_is_shown(urls, logins, shown):
+    assert [server.login for server in servers(urls)] == logins
+    assert without_secrets(urls) == shown
 
 
 def test_an_outage_fails_sends_and_nothing_else(start_nats, share, home, other_home, connect, cli):

@@ -99,5 +99,4 @@ def share(
             "missing_extra", f"sharing needs {error.name}: run `pip install 'hubbub[nats]'`"
         ) from None
     given = {name: path for name, path in files.items() if path}
-    link = setup.share(connect(), channel, url, replicas, given)
-    return succeed({"channel": channel, "shared": link})
+    return succeed({"channel": channel, **setup.share(connect(), channel, url, replicas, given)})

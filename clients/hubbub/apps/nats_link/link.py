@@ -1,22 +1,28 @@
 """Keeps each shared channel in step with its stream, and reconnects after any failure."""
 
 import asyncio
+import contextlib
 import logging
 
-from nats.aio.client import Client
-
-from hubbub.apps.nats_link import stream
+from hubbub.apps.nats_link.connection import (
+    NATS_ERRORS,
+    Connection,
+    ShareSettings,
+    connected,
+    describe,
+)
 from hubbub.apps.nats_link.inbound import Inbound
 from hubbub.apps.nats_link.outbound import publish_outbox
-from hubbub.apps.nats_link.stream import NATS_ERRORS, ShareSettings
 from hubbub.core.session import Session
-from hubbub.errors import HubbubError
+from hubbub.errors import HubbubError, Refused
 from hubbub.steps.eventloop import run
 
 logger = logging.getLogger(__name__)
 
 _SETTINGS_WAIT_SECONDS = 15.0
 _RETRY_SECONDS = 0.25
+# A refusal lasts until somebody changes a setting, and each try may leave a consumer behind.
+_REFUSED_RETRY_SECONDS = 2.0
 
 
 class _SharedChannel:
@@ -27,7 +33,7 @@ class _SharedChannel:
         self._session = session
         self._channel = channel
         self._inbound = Inbound(session, channel, settings)
-        self._connection: Client | None = None
+        self._connection: Connection | None = None
         self._problem = "the link is connecting"
 
     async def serve(self) -> None:
@@ -45,15 +51,15 @@ class _SharedChannel:
         while True:
             try:
                 await self._inbound.report(problem=self._problem)
-                async with stream.connected(self._settings) as self._connection:
-                    while not self._connection.is_closed:
+                async with connected(self._settings) as self._connection:
+                    while not (self._connection.is_closed or self._connection.is_deaf):
                         await self._follow(self._connection)
             except (HubbubError, ValueError, *NATS_ERRORS) as error:
                 await self._note(error)
             finally:
                 self._connection = None
 
-    async def _follow(self, connection: Client) -> None:
+    async def _follow(self, connection: Connection) -> None:
         wanted = await self._inbound.report(problem=self._problem)
         try:
             await self._inbound.follow(connection, wanted)
@@ -61,10 +67,13 @@ class _SharedChannel:
             await self._note(error)
 
     async def _note(self, error: Exception) -> None:
-        if (problem := stream.describe(error)) != self._problem:
+        if (problem := describe(error)) != self._problem:
             logger.warning("%s: %s", self._channel, problem)
         self._problem = problem
-        await asyncio.sleep(_RETRY_SECONDS)
+        with contextlib.suppress(HubbubError):
+            await self._inbound.report(problem=problem)
+        is_refusal = isinstance(error, Refused) and error.code == "nats"
+        await asyncio.sleep(_REFUSED_RETRY_SECONDS if is_refusal else _RETRY_SECONDS)
 
 
 async def serve_shares(session: Session) -> None:

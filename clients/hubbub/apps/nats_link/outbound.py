@@ -11,7 +11,8 @@ from nats.aio.client import Client
 from nats.js.api import Header
 from nats.js.errors import APIError
 
-from hubbub.apps.nats_link.stream import NATS_ERRORS, describe, subject
+from hubbub.apps.nats_link.connection import NATS_ERRORS, describe
+from hubbub.apps.nats_link.stream import subject
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, too_large
 from hubbub.steps.eventloop import run
@@ -73,6 +74,11 @@ async def _publish(
                     subject(channel), payload, _ATTEMPT_SECONDS, headers=headers
                 )
                 return
+            except Refused as refusal:
+                if not may_be_stored:
+                    raise
+                cause = refusal.message
+                break
             except NATS_ERRORS as error:
                 cause = describe(error)
                 if isinstance(error, APIError) and _is_final(error) and not may_be_stored:

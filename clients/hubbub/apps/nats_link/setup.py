@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from hubbub.apps.nats_link import stream
-from hubbub.apps.nats_link.stream import NATS_ERRORS, ShareSettings
+from hubbub.apps.nats_link.connection import NATS_ERRORS, ShareSettings, describe
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.steps import run
@@ -17,7 +17,7 @@ _LINK_UP_SECONDS = 10.0
 def share(
     session: Session, channel: str, url: str, replicas: int | None, files: dict[str, str]
 ) -> dict[str, Any]:
-    """Return the link's state, as `list` shows it. `files` has the credentials and TLS settings."""
+    """Return the link's state as `shared`, and any `warning`. `files` has credentials and TLS."""
     settings: ShareSettings = {"url": url, "stream": stream.stream_name(channel), "identity": ""}
     settings.update(files)  # type: ignore[typeddict-item]
     # Ask the broker first, so that no stream is made for a channel that cannot be shared.
@@ -25,12 +25,14 @@ def share(
     try:
         config = asyncio.run(stream.find_or_make(settings, channel, replicas))
     except (ValueError, *NATS_ERRORS) as error:
-        raise Refused("nats", f"cannot use JetStream: {stream.describe(error)}") from None
+        raise Refused("nats", f"cannot use JetStream: {describe(error)}") from None
     settings["identity"] = config.description or ""
     run(admin.share(session, channel, settings))
     deadline = time.monotonic() + _LINK_UP_SECONDS
     while True:
         state: dict[str, Any] = run(channels.describe(session, channel))["shared"]
         if state["connected"] or time.monotonic() > deadline:
-            return state | {"replicas": config.num_replicas}
+            shared = {"shared": state | {"replicas": config.num_replicas}}
+            warning = "; ".join(stream.limits_to_know(config))
+            return shared | {"warning": warning} if warning else shared
         time.sleep(0.02)

@@ -1,0 +1,171 @@
+"""Connecting to NATS, and putting its failures into words."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import ssl
+from collections import deque
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+from urllib.parse import unquote
+
+import nats.errors
+from nats.aio.client import Client, RawCredentials
+from nats.aio.msg import Msg
+from nats.js.errors import APIError, ServiceUnavailableError
+
+from hubbub.errors import Refused
+from hubbub.wire.sharing import servers, without_secrets
+
+REQUEST_SECONDS = 2.0
+# What nats-py raises. A time-out is an OSError, and so is a TLS failure.
+NATS_ERRORS = (nats.errors.Error, OSError)
+_CREDENTIALS = re.compile(
+    r"BEGIN NATS USER JWT-+\s+([\w.-]+)\s.*BEGIN USER NKEY SEED-+\s+(SU[A-Z2-7]{56})\s", re.DOTALL
+)
+_VIOLATION = re.compile(r'permissions violation for (publish|subscription) to "([^"]+)"', re.I)
+
+# The way nats-py starts TLS makes asyncio warn, to no purpose, whenever a server hangs up.
+logging.getLogger("asyncio").setLevel(logging.ERROR)
+
+
+class ShareSettings(TypedDict):
+    """How a shared channel reaches its stream. The broker keeps them, and paths are absolute."""
+
+    url: str  # one or several, with commas between
+    stream: str
+    identity: str  # tells the stream from a later one of the same name
+    credentials: NotRequired[str]
+    tls_ca: NotRequired[str]
+    tls_cert: NotRequired[str]
+    tls_key: NotRequired[str]
+
+
+class Connection(Client):
+    """A client whose requests fail at once, and with the reason, if they are not permitted.
+
+    The server reports that apart from any request, so in nats-py the request only times out.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.failures: deque[Exception] = deque(maxlen=16)
+        self._awaiting: dict[asyncio.Timeout, str] = {}  # the subject of each, oldest first
+        self.is_deaf = False  # whether it was denied the subscription on which answers come
+
+    async def note_failure(self, error: Exception) -> None:
+        self.failures.append(error)
+        if not (found := _VIOLATION.search(str(error))):
+            return
+        if found[1].lower() == "subscription":
+            self.is_deaf, denied = True, list(self._awaiting)
+        else:
+            # Each report is for one publish. An older one may have got through before the ban.
+            subject = found[2].lower()
+            denied = [each for each, to in self._awaiting.items() if to.lower() == subject][-1:]
+        for interruption in denied:
+            del self._awaiting[interruption]
+            interruption.reschedule(0)
+
+    @contextlib.asynccontextmanager
+    async def awaiting_answer(self, subject: str) -> AsyncIterator[None]:
+        """For code that publishes to a subject and waits. Raises Refused if that is denied."""
+        try:
+            async with asyncio.timeout(None) as interruption:
+                self._awaiting[interruption] = subject
+                yield
+        except TimeoutError:
+            if self.is_deaf:
+                raise ConnectionError("this NATS user may not subscribe to _INBOX.>") from None
+            if interruption.expired():
+                raise Refused("nats", f"this NATS user may not publish to {subject}") from None
+            raise
+        finally:
+            self._awaiting.pop(interruption, None)
+
+    async def request(self, subject: str, *arguments: Any, **options: Any) -> Msg:
+        async with self.awaiting_answer(subject):
+            return await super().request(subject, *arguments, **options)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, APIError) and error.description:
+        return error.description
+    if isinstance(error, ServiceUnavailableError):  # nothing listens for JetStream's requests
+        return "JetStream is not enabled; start nats-server with -js, and allow it for this account"
+    return str(error).removeprefix("nats: ") or "no answer in time"
+
+
+def _read_credentials(path: str) -> RawCredentials:
+    """Given a path, nats-py misreads CRLF, and loops for ever on a file that has no JWT."""
+    found = _CREDENTIALS.search(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
+    if not found:
+        raise Refused(
+            "bad_credentials", f"{path} is not a NATS .creds file, with a user's JWT and NKEY seed"
+        )
+    return RawCredentials(f"BEGIN NATS USER JWT\n{found[1]}\nBEGIN USER NKEY SEED\n{found[2]}\n")
+
+
+def _security(settings: ShareSettings) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if "credentials" in settings:
+        options["user_credentials"] = _read_credentials(settings["credentials"])
+    if "tls_ca" in settings or "tls_cert" in settings or "tls://" in settings["url"]:
+        options["tls"] = context = ssl.create_default_context(cafile=settings.get("tls_ca"))
+        if "tls_cert" in settings:
+            context.load_cert_chain(settings["tls_cert"], settings.get("tls_key"))
+    return options
+
+
+def _ways_in(urls: str) -> list[dict[str, Any]]:
+    """The servers with each login that the URLs may mean, as arguments for `connect`.
+
+    nats-py does not decode a login, so it is passed apart from the URL. It is tried as it was
+    written too, because a password may really have `%41` in it.
+    """
+    addresses: dict[str, list[str]] = {}
+    for server in servers(urls):
+        addresses.setdefault(server.login, []).append(server.address)
+    without_login = addresses.pop("", [])
+    ways = []
+    for login, with_login in addresses.items():
+        parts = tuple(login.split(":", 1))
+        names = ("user", "password") if len(parts) == 2 else ("token",)
+        for values in dict.fromkeys([tuple(map(unquote, parts)), parts]):
+            options = dict(zip(names, values, strict=True))
+            ways.append({"servers": with_login + without_login, **options})
+    return ways or [{"servers": without_login}]
+
+
+@contextlib.asynccontextmanager
+async def connected(settings: ShareSettings) -> AsyncIterator[Connection]:
+    """Once made, the connection moves by itself to other servers of the cluster."""
+    security = _security(settings)
+    failures: list[Exception] = []
+    for way_in in _ways_in(settings["url"]):
+        connection = Connection()
+        try:
+            try:
+                await connection.connect(
+                    name="hubbub",
+                    error_cb=connection.note_failure,
+                    max_reconnect_attempts=3,
+                    reconnect_time_wait=0.2,  # type: ignore[arg-type]
+                    ping_interval=2,
+                    pending_size=0,  # a publish must fail now, not go out after its sender gave up
+                    **way_in,
+                    **security,
+                )
+            except NATS_ERRORS as error:
+                failures += [*connection.failures, error]
+                continue
+            yield connection
+            return
+        finally:
+            with contextlib.suppress(*NATS_ERRORS):
+                await asyncio.wait_for(connection.close(), REQUEST_SECONDS)
+    # Prefer an error that a server sent to the broken connection that followed it.
+    said = [e for e in failures if not isinstance(e, (OSError, nats.errors.NoServersError))]
+    raise ConnectionError(f"{without_secrets(settings['url'])}: {describe([*said, *failures][0])}")
