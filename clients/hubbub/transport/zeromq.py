@@ -85,7 +85,9 @@ class ZeromqLink:
             options[zmq.CURVE_SERVERKEY] = keys.server
             options[zmq.CURVE_PUBLICKEY] = keys.public
             options[zmq.CURVE_SECRETKEY] = keys.secret
-            options.update(_KEEPALIVE | _PINGS if self._pings else _KEEPALIVE)
+            options.update(_KEEPALIVE.items())
+        if self._pings:
+            options.update(_PINGS.items())
         for option, value in options.items():
             self._socket.set(option, value)
         self._monitor: zmq.Socket[bytes] = self._socket.get_monitor_socket(
@@ -140,7 +142,7 @@ class ZeromqLink:
             if (reply := self.read(True)) is not None:
                 return reply
             now = monotonic()
-            judge.observe(self._connection and liveness.measure(self._connection), now)
+            judge.observe(liveness.measure(self._connection) if self._connection else None, now)
             if judge.is_cut(now):
                 for reference in list(self._quiet_links):
                     if (link := reference()) and link._alive:

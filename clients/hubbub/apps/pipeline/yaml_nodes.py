@@ -31,10 +31,10 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def scan_plain(self) -> Any:
-        token = super().scan_plain()  # type: ignore[no-untyped-call]
+        token = super().scan_plain()
         # A comment that is meant as one has a space after its `#`, or more than one before.
         is_adjacent = (self.line, self.column) == (token.end_mark.line, token.end_mark.column + 1)
-        if is_adjacent and re.fullmatch(r"#\w", self.prefix(2)):  # type: ignore[no-untyped-call]
+        if is_adjacent and re.fullmatch(r"#\w", self.prefix(2)):
             self.cut_lines.append(self.line + 1)
         return token
 
@@ -135,7 +135,7 @@ def parse(content: bytes, file: str) -> tuple[Node, tuple[str, ...]]:
     """Return the file's one document, and warnings of text that may have been lost."""
     try:
         loader, documents = _Loader(content), []
-        while loader.check_node():  # type: ignore[no-untyped-call]
+        while loader.check_node():
             documents.append(loader.get_node())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
