@@ -199,6 +199,25 @@ def test_revoking_ends_live_connections_and_spares_the_others(raw, invite, remot
     assert bob.who("advice")["subscribers"] == ["ada"]
 
 
+def test_the_count_of_dropped_replies_outlasts_a_revocation(raw, invite, connect, cli):
+    bob = connect("bob")
+    bob.send("c", "x" * 8000)
+    peer, next_event = raw("verbs", keys_in(invite("eve")))
+    assert next_event() == zmq.EVENT_HANDSHAKE_SUCCEEDED
+
+    def dropped_after_more_requests():
+        for _ in range(200):
+            peer.send(msgpack.packb([1, 1, "read", {"channel": "c", "id": 1}]))
+        return bob.stats(channels=False)["dropped_replies"]
+
+    until(dropped_after_more_requests)
+    cli("revoke", "eve")
+    while peer.poll(100):  # libzmq notices the end only once it has read what came before
+        peer.recv()
+    assert next_event() == zmq.EVENT_DISCONNECTED
+    assert bob.stats(channels=False)["dropped_replies"] > 0
+
+
 def test_a_claim_that_waited_through_a_revocation_gets_no_job(raw, invite, connect):
     verbs, next_event = raw("verbs", keys_in(invite("eve")))
     bob, owner = connect("bob"), open_session()

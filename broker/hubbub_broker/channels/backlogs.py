@@ -1,11 +1,8 @@
-"""Which aliases have something left to read in a channel. No I/O."""
+"""What an alias has left to read in a channel. No I/O."""
 
 from typing import NamedTuple
 
 from hubbub_broker.channels.channel import Channel
-
-# A channel that more aliases have a part in is loaded to be asked, which bounds the memory used.
-_MOST_REMEMBERED = 100
 
 
 class Backlog(NamedTuple):
@@ -31,12 +28,3 @@ def backlog_of(channel: Channel, key: str, after: int = 0) -> Backlog | None:
     if since < channel.log.last_id and channel.has_news(since, key):
         return Backlog(since, channel.head)
     return None
-
-
-def all_backlogs(channel: Channel) -> dict[str, Backlog] | None:
-    """Every backlog by alias key, or None if there may be too many to remember."""
-    groups = (channel.cursors.journal.values, channel.ledger.addressees, channel.ledger.senders)
-    if max(map(len, groups)) > _MOST_REMEMBERED:
-        return None
-    keys = {key for group in groups for key in group}
-    return {key: backlog for key in keys if (backlog := backlog_of(channel, key))}

@@ -21,7 +21,6 @@ from hubbub.home import CHANNELS_FOLDER, FORMAT_FILE, SPENT_IDS_FOLDER, TRASH_FO
 from hubbub.wire.names import is_stored_name
 from hubbub.wire.records import FORMAT, check_format
 from hubbub_broker.channels import removal, spent
-from hubbub_broker.channels.backlogs import Backlog, all_backlogs
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.expiry import expire
 from hubbub_broker.channels.glance import Glance
@@ -69,9 +68,7 @@ class Store:
             entry.name for entry in os.scandir(CHANNELS_FOLDER) if _is_channel(entry)
         )
         self.loaded: dict[str, Channel] = {}
-        self.glances: dict[str, Glance] = {}  # out of date for a channel that is loaded
-        # What was unread in each channel when it was unloaded, so that `unread` need not load it.
-        self.backlogs: dict[str, dict[str, Backlog] | None] = {}
+        self._glances: dict[str, Glance] = {}
         self.now = time.monotonic()  # as of the last tick
         self._sweep_at = self._trash_sweep_at = -math.inf
         self._expiry_schedule = ExpirySchedule(self.names)
@@ -126,6 +123,16 @@ class Store:
             else:
                 self._keep(channel)
 
+    def glance(self, name: str) -> Glance | None:
+        """The glance at a channel that exists, or None if the channel itself is in memory.
+
+        It stays true until the channel is next used, since a visit moves no head and no cursor.
+        """
+        if name not in self._glances and name not in self.loaded:
+            with self.visit(name) as channel:
+                self._glances[name] = Glance.of(channel)
+        return self._glances.get(name)
+
     def _load(self, name: str) -> Channel:
         folder = f"{CHANNELS_FOLDER}/{name}"
         self._disk.make_folder(folder)
@@ -136,7 +143,7 @@ class Store:
 
     def _keep(self, channel: Channel) -> Channel:
         """Finish loading a channel that stays in memory. A mere visit need not read its cursors."""
-        self.backlogs.pop(channel.name, None)
+        self._glances.pop(channel.name, None)
         try:
             channel.skip_ids_read()
         except Exception:
@@ -168,10 +175,6 @@ class Store:
         if channel.is_loaded:
             channel.unload()
             del self.loaded[channel.name]
-            if channel.used_at > -math.inf:  # a mere visit moves neither the head nor a cursor
-                self.glances.pop(channel.name, None)
-            if channel.has_read_cursors:
-                self.backlogs[channel.name] = all_backlogs(channel)
             self._expiry_schedule.set(channel.name, min(channel.expiry_times(), default=math.inf))
 
     def spent_ids(self, name: str) -> Loss | None:
@@ -213,10 +216,8 @@ class Store:
     def _spend(self, channel: Channel, reason: str, with_room: WithRoom) -> None:
         with_room(partial(spent.save_ids, self._disk, channel.name, channel.head, reason))
         channel.ledger.pack_keys()
-        with (
-            unless_full(),
-            suppress(Refused),
-        ):  # keys that do not fit must not stop what would make room
+        # Keys that do not fit on the disk must not stop a removal, which would make room.
+        with unless_full(), suppress(Refused):
             with_room(
                 partial(spent.save_keys, self._disk, channel.name, channel.ledger.packed_keys)
             )
@@ -225,7 +226,6 @@ class Store:
         with_room(partial(self._disk.make_folder, TRASH_FOLDER))  # a person may have removed it
         target = removal.trash_path(channel.name, now_ms(), purge=purge)
         self.unload(channel)
-        self.backlogs.pop(channel.name, None)
         try:
             with_room(partial(self._disk.move, channel.folder, target))
         finally:
@@ -268,6 +268,8 @@ class Store:
                 channel.checkpoints.save_if_due()
             elif channel.is_settled:
                 channel.tidy_journals()
+                if channel.has_read_cursors:  # reading them could fail, and would end the sweep
+                    self._glances[channel.name] = Glance.of(channel)
                 self.unload(channel)
             else:
                 channel.settle()

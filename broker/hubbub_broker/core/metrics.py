@@ -16,6 +16,8 @@ class Metrics:
     """Counts writes to the logs, which `stats` reports as commits. Owned by the broker."""
 
     def __init__(self) -> None:
+        # The gates count here, so that the counts outlast a gate that is replaced.
+        self.turned_away = {"refused_connections": 0, "dropped_replies": 0, "dropped_frames": 0}
         self._write_seconds = 0.0
         self._written_bytes = 0
         self._writes = [0] * (len(_BOUNDS_SECONDS) + 1)
@@ -35,6 +37,7 @@ class Metrics:
             return _BOUNDS_SECONDS[index] if writes and index < len(within) else None
 
         return {
+            **self.turned_away,
             "commits": writes,
             "committed_bytes": self._written_bytes,
             "commit_seconds": {

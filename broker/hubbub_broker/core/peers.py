@@ -21,9 +21,6 @@ class Gate(Protocol):
 
     def tick(self, now: float) -> None: ...
 
-    def counts(self) -> dict[str, int]:
-        """What the gate has turned away since it opened, for `stats`."""
-
     def close(self) -> None: ...
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import socket
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -60,7 +60,6 @@ class Shared:
     loop: Loop
     broker: Broker
     audience: Audience[Connection]
-    counts: Counter[str]
     connections: set[Connection] = field(default_factory=set)
     large_frames: LargeFrames[Connection] = field(default_factory=LargeFrames)
     unsent: int = 0  # bytes that wait to be written, to all peers together
@@ -107,16 +106,17 @@ class Connection:
             return
         try:
             data = self._socket.recv(READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""  # the peer is gone, as when a read finds the end
+        try:
             if frame := whole_frame(data):
                 self._take_frame(frame)
             else:
                 self._serve_any(data)
-        except BlockingIOError:
-            pass
         except ProtocolError as error:
             self.refuse(str(error))
-        except OSError:
-            self.close()
 
     def _serve_any(self, data: bytes | None) -> None:
         """Write what is waiting, read unless `data` was read, and hand requests to the broker."""
@@ -124,12 +124,18 @@ class Connection:
             self._flush()
         parser = self._parser
         items = parser.items
+        if data is None and not items and not self._is_held_back:
+            try:
+                data = self._socket.recv(READ_BYTES)
+            except BlockingIOError:
+                pass
+            except OSError:
+                data = b""
+        if data == b"":
+            self.close()
+            return
         try:
-            if not items and not self._is_held_back:
-                if data is None:
-                    data = self._socket.recv(READ_BYTES)
-                if not data:
-                    raise ConnectionResetError
+            if data:
                 parser.feed(data)
                 if parser.missing_bytes > FREE_BYTES or self._has_large_frame:
                     self._ask_for_memory()
@@ -143,12 +149,8 @@ class Connection:
                 if items and monotonic() > turn_ends:
                     self._shared.loop.unfinished[self._serve] = None
                     break
-        except BlockingIOError:
-            pass
         except ProtocolError as error:
             self.refuse(str(error))
-        except OSError:
-            self.close()
         self._is_between_requests = parser.is_between_messages
 
     def _ask_for_memory(self) -> None:
@@ -240,14 +242,14 @@ class Connection:
                 self.reply(ref, gates.BUSY, None, envelope)
                 return False
         elif self._unsent and self._is_behind(gates.MAX_UNREAD_REPLIES):
-            self._shared.counts["dropped_replies"] += 1
+            self._shared.broker.metrics.turned_away["dropped_replies"] += 1
             return False
         return self.write(frame)
 
     def offer(self, frame: bytes) -> None:
         """Send a fan-out frame, unless the subscriber is too far behind. It then reads the log."""
         if self._unsent and self._is_behind(_MAX_UNREAD_FRAMES, gates.MAX_UNSENT_BYTES_PER_PEER):
-            self._shared.counts["dropped_frames"] += 1
+            self._shared.broker.metrics.turned_away["dropped_frames"] += 1
         else:
             self.write(frame)
 
@@ -301,7 +303,7 @@ class Connection:
 
     def refuse(self, reason: str) -> None:
         """Tell the peer why, as far as it still reads, and hang up."""
-        self._shared.counts["refused_connections"] += 1
+        self._shared.broker.metrics.turned_away["refused_connections"] += 1
         self.write(zmtp.error_command(reason))
         self.close()
 

@@ -8,7 +8,6 @@ every byte as it comes, so it can refuse what libzmq would first hold in memory.
 import contextlib
 import os
 import socket
-from collections import Counter
 from time import monotonic
 
 from hubbub.wire import zmtp
@@ -36,8 +35,7 @@ class DirectGate:
         self._audience: Audience[Connection] = Audience()
         self._gathered: dict[bytes, bytes] = {}  # by prefix, batches that a crowd has yet to get
         self._gather_until = 0.0
-        self._counts: Counter[str] = Counter()
-        self._shared = Shared(self, loop, broker, self._audience, self._counts)
+        self._shared = Shared(self, loop, broker, self._audience)
         limit = os.sysconf("SC_OPEN_MAX")
         self._descriptor_limit = limit - min(_RESERVED_DESCRIPTORS, limit * 3 // 8)
         with contextlib.suppress(FileNotFoundError):
@@ -120,9 +118,6 @@ class DirectGate:
             self._listen(READ)
         for connection in self._shared.large_frames.stalled(monotonic()):
             connection.refuse("a large frame stopped coming while others waited for its room")
-
-    def counts(self) -> dict[str, int]:
-        return self._counts
 
     def close(self) -> None:
         self._listen(0)

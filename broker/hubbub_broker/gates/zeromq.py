@@ -95,7 +95,6 @@ class ZeromqGate:
         self._readers: dict[Socket, Callable[[], None]] = {}
         self._unsent: dict[bytes, deque[tuple[zmq.MessageTracker, int]]] = {}
         self._unsent_bytes = 0
-        self._counts: Counter[str] = Counter()
 
     def bind(
         self, endpoints: Mapping[str, str], options: Mapping[int, int | bytes] | None = None
@@ -202,7 +201,7 @@ class ZeromqGate:
             self._router.send(peer.connection, _NOW_AND_MORE)
         except zmq.ZMQError as failure:  # the peer is gone, or too many replies behind
             if isinstance(failure, zmq.Again):
-                self._counts["dropped_replies"] += 1
+                self._broker.metrics.turned_away["dropped_replies"] += 1
             return False
         for part in peer.envelope:
             self._router.send(part, _NOW_AND_MORE)
@@ -237,9 +236,6 @@ class ZeromqGate:
 
     def tick(self, now: float) -> None:
         self._forget_all_sent()
-
-    def counts(self) -> dict[str, int]:
-        return self._counts
 
     def close(self) -> None:
         """Returns once the endpoints are free."""

@@ -22,7 +22,6 @@ from hubbub_broker.verbs.jobs import count_jobs
 _PAGE_CHANNELS = 200
 _PAGE_SECONDS = 0.01
 _READERS_SHOWN = 20
-_GATE_COUNTS = ("refused_connections", "dropped_replies", "dropped_frames")
 
 
 @verb("info")
@@ -69,7 +68,6 @@ def stats(broker: Broker, request: Request) -> dict[str, Any]:
         "listeners": len(broker.presence.listeners),
         "waiting_requests": broker.parking.count,
         **count_descriptors(),
-        **{name: sum(gate.counts().get(name, 0) for gate in broker.gates) for name in _GATE_COUNTS},
         "disk_free_bytes": shutil.disk_usage(".").free,
         "fsync_error": failure.strerror if failure else None,
         **broker.metrics.report(),

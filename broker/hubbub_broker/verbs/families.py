@@ -12,8 +12,6 @@ from hubbub.errors import HubbubError
 from hubbub.units import is_age, parse_seconds
 from hubbub.wire.names import alias_key
 from hubbub.wire.patterns import channel_pattern, stem_of
-from hubbub_broker.channels.channel import Channel
-from hubbub_broker.channels.glance import Glance
 from hubbub_broker.channels.store import Store
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
@@ -67,9 +65,9 @@ class _Start:
         self._cutoff = now_ms() - parse_seconds(since) * 1000 if is_age(since) else math.inf
 
     def by_glance(self, name: str) -> _Standing | None:
-        if name in self._store.loaded or (glance := self._store.glances.get(name)) is None:
+        if (glance := self._store.glance(name)) is None:
             return None
-        head, last_ts, cursors = glance
+        head, last_ts, cursors, _ = glance
         if isinstance(self._since, int):
             return min(self._since, head), head, last_ts
         if self._since == "stored":
@@ -77,13 +75,6 @@ class _Start:
         return (head, head, last_ts) if last_ts < self._cutoff else None
 
     def by_visit(self, name: str) -> _Standing:
-        if (channel := self._store.loaded.get(name)) is not None:
-            return self._in(channel)
         with self._store.visit(name) as channel:
-            self._store.glances[name] = Glance.of(channel)
-            return self._in(channel)
-
-    def _in(self, channel: Channel) -> _Standing:
-        head = channel.head
-        start = resolve_since(channel.name, channel, head, self._since, self._alias)
-        return start["since"], head, channel.log.last_ts or 0
+            start = resolve_since(name, channel, channel.head, self._since, self._alias)
+            return start["since"], channel.head, channel.log.last_ts or 0

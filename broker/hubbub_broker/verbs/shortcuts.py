@@ -2,7 +2,9 @@
 
 A request costs about as much as the bytecode that it runs, and the general path runs a good deal
 for cases that are rare. A shortcut checks that none of them applies, and otherwise returns False.
-It gives the reply that the verb's handler would, and leaves the same state, which
+A lookup that raises has the same effect, and is used on purpose where it saves a check.
+
+A shortcut gives the reply that the verb's handler would, and leaves the same state, which
 `tests/broker/verbs/test_shortcuts.py` checks. The broker tries one only for a local peer, when
 nothing is staged and no reply needs an fsync.
 """
@@ -57,10 +59,8 @@ def send(
         return False
     sender_key, segment = alias_key(alias), target.log.segments[-1]
     index, count = segment.index, len(texts)
-    if (
-        not target.ledger.keys[sender_key, key][0] < seq <= MAX_ID
-        or index.size >= target.log.roll_at
-    ):
+    last_seq, _, _, _ = target.ledger.keys[sender_key, key]
+    if not last_seq < seq <= MAX_ID or index.size >= target.log.roll_at:
         return False
     if extras is not None or count != 1 or type(texts[0]) is not str:
         check_batch(0, texts, extras, None)
@@ -78,7 +78,7 @@ def send(
     for gate in broker.gates:
         gate.fan_out(target.prefix, batch)
     peer.reply(ref, None, receipt(broker, target, sender_key, first_id, extras, False))
-    # Nobody waits for the rest.
+    # The rest is bookkeeping, which comes last so that no client waits for it.
     index.add_batch(len(batch), first_id, count, ts)
     target.ledger.record(first_id, ts, alias, key, seq, texts, extras)
     target.note_written(first_id, first_id + count - 1, batch)
@@ -196,9 +196,10 @@ def claim(
     if page is None or source.meta.expired_upto > position:
         return False
     row = page.rows[bisect_right(page.ids, position)]
-    token = queue.swap(ack, row[0], alias, ceil(lease * 1000), now_ms(), (key, seq))
+    job_id = row[0]
+    token = queue.swap(ack, job_id, alias, ceil(lease * 1000), now_ms(), (key, seq))
     if token is None:
         return False
     if not peer.reply(ref, None, {"message": row, "attempt": 1, "token": token}):
-        put_back(broker, channel, group, row[0], None)
+        put_back(broker, channel, group, job_id, None)
     return True

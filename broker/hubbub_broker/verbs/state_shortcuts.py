@@ -60,7 +60,7 @@ def unlock(
     key: bytes,
     seq: int,
 ) -> bool:
-    """The handler never waits, so it needs no request. A refusal is left to the general path."""
+    """Calls the handler, which never parks. If it refuses, the general path repeats the refusal."""
     if channel not in broker.store.loaded or not (0 <= seq <= MAX_ID and 0 <= token <= MAX_ID):
         return False
     result = locks.unlock(
@@ -83,7 +83,7 @@ def put(
     key: bytes,
     seq: int,
 ) -> bool:
-    """As for `unlock`."""
+    """Calls the handler directly, as `unlock` does."""
     if channel not in broker.store.loaded:
         return False
     if not (0 <= seq <= MAX_ID and 0 <= (if_version or 0) <= MAX_ID):

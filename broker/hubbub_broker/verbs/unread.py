@@ -29,7 +29,7 @@ def unread(
     start: str = "",
     timeout: float = 0,
 ) -> dict[str, Any] | Park:
-    """With a timeout, it waits, and looks only at loaded channels, as any that is written to is."""
+    """With a timeout it waits, and looks only at loaded channels, since a write loads a channel."""
     key, after = alias_key(alias), after or {}
     if request.progress is None and not all(type(id) is int for id in after.values()):
         raise bad_request("after maps names of channels to ids")
@@ -68,10 +68,13 @@ def _page(store: Store, key: str, after: dict[str, int], start: str) -> dict[str
 def _backlog(store: Store, name: str, key: str, after: int) -> Backlog | None:
     if channel := store.loaded.get(name):
         return backlog_of(channel, key, after)
-    if (remembered := store.backlogs.get(name)) is not None:
-        since, head = remembered.get(key, (0, 0))
-        return Backlog(max(since, after), head) if max(since, after) < head else None
     # One channel that cannot be loaded must not hide the others.
-    with contextlib.suppress(OSError, HubbubError), store.visit(name) as channel:
-        return backlog_of(channel, key, after)
+    with contextlib.suppress(OSError, HubbubError):
+        glance = store.glance(name)
+        if glance is None or glance.backlogs is None:
+            with store.visit(name) as channel:
+                return backlog_of(channel, key, after)
+        since, head = glance.backlogs.get(key, (0, 0))
+        if max(since, after) < head:
+            return Backlog(max(since, after), head)
     return None

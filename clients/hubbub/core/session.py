@@ -162,6 +162,7 @@ class Session:
         """Return the result of the request that `begin` sent, if it has succeeded.
 
         Otherwise return None. The caller then passes the connection to `call`, as `begun`.
+        Callers tell the two apart by truth, so only a verb whose result is never empty will do.
         """
         try:
             reply = connection.read(True)

@@ -13,6 +13,7 @@ from hubbub.home import DIRECT, ROLES, Home
 from hubbub.wire import MAX_CHANNELS_PER_LISTENER, MAX_NAME_LENGTH, token_prefix
 from hubbub.wire.zmtp import encode_frame
 from hubbub_broker import gates
+from hubbub_broker.core.metrics import Metrics
 from hubbub_broker.gates.direct import DirectGate
 from hubbub_broker.gates.large_frames import LargeFrames
 from hubbub_broker.gates.loop import Loop, SelectorPoller
@@ -31,7 +32,9 @@ class Bench:
         self.senders, self.tokens, self.departures = [], set(), 0
         self.loop = stack.enter_context(contextlib.closing(Loop(lambda: None, poller)))
         self._thread = stack.enter_context(ThreadPoolExecutor(1))
-        broker = SimpleNamespace(
+        self.metrics = Metrics()
+        self.broker = broker = SimpleNamespace(
+            metrics=self.metrics,
             receive=lambda peer, frame: self.senders.append(peer),
             token_came=lambda _, token: self.tokens.add(token),
             token_gone=self._token_gone,
@@ -107,7 +110,7 @@ def test_small_replies_to_a_peer_that_does_not_read_are_dropped_and_counted(benc
     peer, sender = bench.caller()
     accepted = replies_accepted(sender, 8000, most=5000)
     assert 1000 <= accepted < 2000
-    assert bench.gate.counts()["dropped_replies"] == 1
+    assert bench.metrics.turned_away["dropped_replies"] == 1
     read = bench.serve_during(lambda: [peer.reply() for _ in range(accepted)])
     assert read == [[None, bytes(8000)]] * accepted
 
@@ -122,6 +125,18 @@ def test_stalled_peers_share_a_budget_and_cannot_starve_the_others(bench, monkey
     assert len(bench.serve_during(peer.reply)[1]) == 300_000
     stalled[0][0].socket.close()
     bench.serve_until(lambda: sender.reply(1, None, bytes(2 * MIB)))
+
+
+@pytest.mark.parametrize("size", [10, 200_000])
+def test_an_error_of_the_broker_is_not_taken_for_a_peer_that_has_gone(bench, size):
+    def fail(peer, frame):
+        raise OSError("not from the socket")
+
+    bench.broker.receive = fail
+    peer = bench.dial()
+    with pytest.raises(OSError, match="not from the socket"):
+        bench.serve_during(peer.send, bytes(size))
+        bench.serve_until(lambda: False)
 
 
 def test_a_reply_to_a_peer_that_has_gone_is_reported(bench):
@@ -142,7 +157,7 @@ def test_fan_out_to_a_subscriber_that_does_not_read_is_dropped(bench):
         bench.gate.fan_out(prefix, b"end")
     if bench.kind == DIRECT:
         assert 32 <= kept < 50
-        assert bench.gate.counts()["dropped_frames"] >= 600 - kept
+        assert bench.metrics.turned_away["dropped_frames"] >= 600 - kept
     else:
         assert 128 <= kept < 200
 
