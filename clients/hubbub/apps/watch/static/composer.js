@@ -18,6 +18,7 @@ export class Composer {
   #box = $("#composer textarea");
   #channel = null;
   #seat = {};
+  #fitted = null; // the text for which the box has its height
   #outbox;
   #presence;
 
@@ -124,6 +125,8 @@ export class Composer {
     const hasJoined = this.#seat.name && this.#seat.alias;
     $("#composer").hidden = !isWritable || !(hasJoined || isInUse);
     if (this.#box.value !== text) this.#box.value = text;
+    // Measuring forces a layout, and in a flood this runs at every frame.
+    if (text !== this.#fitted) this.#fit();
     $("#replying").hidden = !source;
     if (source) {
       const isAnswer = this.#openQuestions().some(({ id }) => id === source.id);
@@ -132,16 +135,17 @@ export class Composer {
       $("#replying span").replaceChildren(verb, aliasName(source.from), excerpt);
     }
     $("#send").disabled = !text.trim();
-    this.#fit();
   }
 
   #fit() {
+    if ($("#composer").hidden) return;
     // The form keeps its height while the box is measured, or the timeline would scroll.
     const form = $("#composer");
     form.style.minHeight = `${form.offsetHeight}px`;
     this.#box.style.height = "auto";
     this.#box.style.height = `${this.#box.scrollHeight}px`;
     form.style.minHeight = "";
+    this.#fitted = this.#box.value;
   }
 
   #submit() {
