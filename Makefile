@@ -6,7 +6,7 @@ BUILT_FROM := pyproject.toml hatch_build.py $(wildcard clients/hubbub/inner_loop
 # Without cached bytecode, each of the many processes below would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-runtimes lint bench soak clean
+.PHONY: demo test test-runtimes lint api bench soak clean
 
 demo: .venv/.installed
 	$(BIN)/hubbub demo
@@ -24,6 +24,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+api: .venv/.installed-dev
+	$(BIN)/python -m tools.api_page
+
 bench: .venv/.installed-dev
 	$(BIN)/python -m bench $(ARGS)
 
@@ -33,6 +36,7 @@ soak: .venv/.installed-dev
 
 clean:
 	rm -rf .venv .runtimes .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf examples/node/node_modules
 	rm -f clients/hubbub/*.so
 
 $(BIN)/python:
@@ -50,4 +54,8 @@ $(RUNTIMES)/.installed: tests/runtimes/package.json
 	mkdir -p $(RUNTIMES)
 	cp $< $(RUNTIMES)
 	npm install --prefix $(RUNTIMES) --ignore-scripts --no-audit --no-fund
+	touch $@
+
+examples/node/node_modules: examples/node/package.json
+	npm install --prefix examples/node --ignore-scripts --no-package-lock --no-audit --no-fund
 	touch $@

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from typing import NoReturn
 
 import pytest
 
@@ -13,9 +14,13 @@ def require(name: str) -> str:
     """
     # Debian puts nats-server in /usr/sbin, which is not on an ordinary user's PATH.
     path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
-    if path is not None:
-        return path
-    reason = f"{name} is not installed"
+    if path is None:
+        lacking(f"{name} is not installed")
+    return path
+
+
+def lacking(reason: str) -> NoReturn:
+    """Skip the test for want of something that CI installs, and fail it there."""
     if "CI" in os.environ:
         pytest.fail(reason)
     pytest.skip(reason)

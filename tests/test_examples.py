@@ -1,10 +1,16 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.support import DEADLINE
+import pytest
+
+from hubbub.home import Home
+from tests.programs import lacking, require
+from tests.support import DEADLINE, until
 
 SWARM = Path(__file__).parents[1] / "examples" / "swarm.py"
+NODE = SWARM.with_name("node")
 
 
 def test_the_swarm_reviews_every_file_once(home):
@@ -17,3 +23,40 @@ def test_the_swarm_reviews_every_file_once(home):
     assert [line.partition("done at attempt ")[2] for line in files] == ["2", "1"] * 3
     assert total == "6 reviews, 600 tokens"
     assert not home.exists()
+
+
+@pytest.fixture
+def node_chat(connect, home):
+    """The command that runs the Node example against the test's broker."""
+    node = require("node")
+    if not (NODE / "node_modules").is_dir():
+        lacking("the Node example's packages are missing: run `make examples/node/node_modules`")
+    connect()
+    return [node, NODE / "chat.mjs", f"ipc://{Home(home).socket('direct')}"]
+
+
+def test_the_node_client_talks_with_the_library(node_chat, connect):
+    ada, channel = connect("ada"), "talk"
+    ada.send_many(channel, ["one", "two"])
+    command = [*node_chat, channel.upper(), "node", "Grüße 👋"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as chat:
+        try:
+            until(lambda: ada.who(channel)["subscribers"] == ["node"])
+            ada.done(channel, "bye")
+            output, _ = chat.communicate(timeout=DEADLINE)
+        finally:
+            chat.kill()
+    assert chat.returncode == 0
+    assert [tuple(json.loads(line).values()) for line in output.splitlines()] == [
+        (1, "ada", "one"),
+        (2, "ada", "two"),
+        (3, "node", "Grüße 👋"),
+        (4, "ada", "bye"),
+    ]
+
+
+def test_the_node_client_reports_a_refusal(node_chat):
+    command = [*node_chat, "no spaces", "node", "hello"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("bad_name: ")

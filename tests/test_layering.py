@@ -31,7 +31,7 @@ LAYERS = {
         home units spinning
         errors
         results
-        cores dicts inner_loops jsontext memory message version
+        cores dicts inner_loops install jsontext memory message version
     """,
     "hubbub_broker": """
         __main__

@@ -21,6 +21,7 @@ from zlib import crc32
 import msgpack
 
 from hubbub.errors import HubbubError
+from hubbub.install import how_to_upgrade
 
 FORMAT = 1
 RESIDUE = 0x2144DF1C
@@ -139,5 +140,5 @@ def check_format(version: int, where: str) -> None:
         raise HubbubError(
             "newer_format",
             f"{where} is in format {version}, and this Hubbub reads up to format {FORMAT}; "
-            "run `pip install --upgrade hubbub`",
+            + how_to_upgrade(),
         )

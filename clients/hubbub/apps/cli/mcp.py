@@ -5,6 +5,7 @@ import click
 from hubbub.apps.cli.common import alias_option, connect, examples
 from hubbub.apps.cli.values import SECONDS
 from hubbub.errors import HubbubError
+from hubbub.install import how_to_add
 
 
 @click.command(epilog=examples("hubbub mcp", "hubbub mcp --as ada --max-wait 4"))
@@ -37,7 +38,7 @@ def mcp(alias: str | None, max_wait: float) -> None:
     except ImportError as error:
         raise HubbubError(
             "missing_extra",
-            f"the MCP server needs the MCP SDK ({error}); run `pip install 'hubbub[mcp]'`",
+            f"the MCP server needs the MCP SDK ({error}); {how_to_add('mcp')}",
         ) from None
     gc.freeze()
     gc.enable()

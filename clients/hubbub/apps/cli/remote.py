@@ -10,6 +10,7 @@ from hubbub.apps.cli.common import connect
 from hubbub.apps.cli.output import succeed
 from hubbub.apps.cli.values import URLS
 from hubbub.errors import HubbubError
+from hubbub.install import how_to_add
 from hubbub.steps import run
 from hubbub.verbs import admin
 from hubbub.wire.names import alias_key, channel_name
@@ -96,7 +97,7 @@ def share(
         from hubbub.apps.nats_link import setup
     except ModuleNotFoundError as error:
         raise HubbubError(
-            "missing_extra", f"sharing needs {error.name}: run `pip install 'hubbub[nats]'`"
+            "missing_extra", f"sharing needs {error.name}: {how_to_add('nats')}"
         ) from None
     given = {name: path for name, path in files.items() if path}
     return succeed({"channel": channel, **setup.share(connect(), channel, url, replicas, given)})

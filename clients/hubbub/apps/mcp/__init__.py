@@ -1,1 +1,1 @@
-"""The MCP server: Hubbub's verbs as tools. It needs the extra `hubbub[mcp]`."""
+"""The MCP server: Hubbub's verbs as tools. It needs the extra `mcp`."""

@@ -8,6 +8,7 @@ import threading
 
 from hubbub.core.session import Session
 from hubbub.home import Home
+from hubbub.install import how_to_add
 from hubbub.transport.dialer import LocalDialer
 
 
@@ -22,7 +23,7 @@ def main() -> None:
     try:
         from hubbub.apps.nats_link.link import serve_shares
     except ModuleNotFoundError as error:
-        sys.exit(f"shared channels need {error.name}: run `pip install 'hubbub[nats]'`")
+        sys.exit(f"shared channels need {error.name}: {how_to_add('nats')}")
     asyncio.run(serve_shares(Session(LocalDialer(Home("."), autostart=False), None)))
 
 

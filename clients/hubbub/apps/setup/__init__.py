@@ -11,6 +11,7 @@ from hubbub.apps.setup.files import File
 from hubbub.apps.setup.plan import RECORD_FILE, Plan, read_record
 from hubbub.apps.setup.runtimes import RUNTIMES, SERVER
 from hubbub.errors import HubbubError
+from hubbub.install import how_to_add
 
 
 def set_up(name: str, *, remove: bool = False, dry_run: bool = False) -> dict[str, Any]:
@@ -81,7 +82,7 @@ def _steps(name: str, plan: Plan) -> Iterator[str]:
             "so that the agent's commands find this hubbub"
         )
     if not find_spec("mcp"):
-        yield "for the MCP tools, run `pip install 'mcp>=2.4,<3'` beside hubbub and set up again"
+        yield f"for the MCP tools, {how_to_add('mcp')} and set up again"
     for variable in ("HUBBUB_HOME", "HUBBUB_URL"):
         if os.environ.get(variable):
             yield f"start {runtime.title} with {variable} set as it is here"

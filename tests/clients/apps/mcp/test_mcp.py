@@ -164,7 +164,7 @@ def test_a_cancellation_that_crosses_the_result_consumes_nothing(cli, connect, t
 
 
 @pytest.mark.parametrize(
-    ("arguments", "advice"), [(("--as", "\t"), "printable"), ((), "pip install 'hubbub[mcp]'")]
+    ("arguments", "advice"), [(("--as", "\t"), "printable"), ((), " 'mcp<3,>=2.4'`")]
 )
 def test_a_server_that_cannot_start_says_what_to_do(cli, tmp_path, arguments, advice):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['mcp'] = None")
