@@ -4,8 +4,8 @@ At each release, save that list beside this file. test_surface.py holds later ve
 
     python -m tests.release.surface > tests/release/VERSION.jsonl
 
-Each line is a name and its parameters. A parameter has the forms that it `takes`, such as a position
-or a type, and a `default` unless it is required.
+Each line is a name and its parameters. A parameter has the forms that it `takes`, such as a
+position or a type, and a `default` unless it is required.
 """
 
 import dataclasses

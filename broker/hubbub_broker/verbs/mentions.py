@@ -2,7 +2,7 @@
 
 from hubbub.wire.fields import Extra, Extras
 from hubbub.wire.mentions import count_signs, find_mentions
-from hubbub.wire.names import alias_key
+from hubbub.wire.names import alias_key, fold_alias
 from hubbub_broker.channels.channel import Channel
 
 # So that no request takes long, a batch gets the search of about this many characters. Past that,
@@ -35,6 +35,6 @@ def _search(channel: Channel, text: str, extra: Extra, allowance: int) -> int:
     if unexplained or " " in "".join(senders) or " " in "".join(readers):
         cost += len(text) + signs * _CHARACTERS_PER_SIGN
         is_wanted = cost <= allowance and extra.get("kind") != "topic"
-        if is_wanted and (names := find_mentions(text, channel.knows)):
+        if is_wanted and (names := find_mentions(text, lambda x: channel.knows(fold_alias(x)))):
             extra["mentions"] = names
     return cost

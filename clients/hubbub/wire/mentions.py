@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from hubbub.errors import Refused
 from hubbub.wire import MAX_ADDRESSEES, MAX_NAME_LENGTH
-from hubbub.wire.names import alias_key, fold_alias
+from hubbub.wire.names import alias_key
 
 _CODE = re.compile(
     r"""
@@ -39,7 +39,7 @@ _END = re.compile(
     rf"|(?<=\S)(?=[{_UNSPACED}])|(?<=[{_UNSPACED}])(?=[A-Za-z])|(?<=[!-~])(?=[^\0-\u036f])"
 )
 
-# Takes an alias key, and says whether the channel knows that alias.
+# Takes a name as it is written, and says whether the channel knows that alias.
 IsKnown = Callable[[str], bool]
 
 
@@ -72,4 +72,4 @@ def find_mentions(text: str, is_known: IsKnown | None = None) -> list[str]:
 def _known_alias_at(text: str, start: int, is_known: IsKnown) -> str | None:
     rest = text[start : start + MAX_NAME_LENGTH + 2]
     names = [rest[: end.start()] for end in _END.finditer(rest)]
-    return next((name for name in reversed(names) if is_known(fold_alias(name))), None)
+    return next((name for name in reversed(names) if is_known(name)), None)

@@ -4,6 +4,7 @@ import pytest
 
 from hubbub.wire import MAX_ADDRESSEES, MAX_MESSAGE_BYTES
 from hubbub.wire.mentions import find_mentions
+from hubbub.wire.names import fold_alias
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ KNOWN = {"ada", "李明", "mary", "mary ann", "c++", "team/lead", "🦊", "o'bri
     ],
 )
 def test_a_known_alias_is_found_whatever_its_form(text, names):
-    assert find_mentions(text, KNOWN.__contains__) == names
+    assert find_mentions(text, lambda name: fold_alias(name) in KNOWN) == names
 
 
 def test_mentions_stop_at_the_limit_on_addressees():

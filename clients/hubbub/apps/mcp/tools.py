@@ -44,6 +44,10 @@ Since = Annotated[
     Field(description="Read after this id or age (10m) instead, and mark nothing as read"),
 ]
 Seconds = Annotated[float, Field(description="Seconds to wait; 0 polls")]
+# A listing is whole unless this is given, because programs expect that, as they do of the commands.
+MaxBytes = Annotated[
+    int | None, Field(gt=0, description=f"Pass {DEFAULT_MAX_BYTES}, or the result has no limit")
+]
 Paths = Annotated[list[str], Field(description="Relative paths; a folder covers all in it")]
 Group = Annotated[str, Field(description="The workers who share the jobs")]
 
@@ -180,15 +184,15 @@ class Tools:
             return {"message": message.to_dict()}
         return message_page(message, offset, DEFAULT_MAX_BYTES)
 
-    async def who(self, channel: str | None = None) -> Result:
+    async def who(self, channel: str | None = None, max_bytes: MaxBytes = None) -> Result:
         """Say who is listening to a channel at this moment, or to every channel."""
         roster = await run(channels.who(self._session, channel))
-        return fit_listing(self.heading | roster, DEFAULT_MAX_BYTES)
+        return fit_listing(self.heading | roster, max_bytes) if max_bytes else roster
 
-    async def list(self) -> Result:
+    async def list(self, max_bytes: MaxBytes = None) -> Result:
         """List the channels, with their topics and message counts."""
-        found = await run(channels.list_channels(self._session))
-        return fit_listing(self.heading | {"channels": found}, DEFAULT_MAX_BYTES)
+        listing = {"channels": await run(channels.list_channels(self._session))}
+        return fit_listing(self.heading | listing, max_bytes) if max_bytes else listing
 
     async def context(
         self,

@@ -68,6 +68,12 @@ def test_a_conversation_a_question_and_a_job(connect, home):
         assert recent["messages"][0]["text"] == "hello"
         assert "hello" in (await call("context", channel="c", fidelity="compact"))["text"]
         assert [each["name"] for each in (await call("list"))["channels"]] == ["c"]
+        for name in ("d", "e"):
+            bo.open(name, topic="t" * 15_000)
+        assert [len(x["topic"]) for x in (await call("list"))["channels"][1:]] == [15_000] * 2
+        assert (await call("list", max_bytes=300))["omitted"]
+        assert len((await call("who", channel="d"))["topic"]) == 15_000
+        assert len((await call("who", channel="d", max_bytes=300))["topic"]) < 300
 
         asked = await call("ask", channel="c", text="well?", to=["bo"], timeout=0)
         assert asked["timed_out"]

@@ -1,0 +1,1 @@
+from tests.harness import python  # noqa: F401
