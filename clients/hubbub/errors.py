@@ -16,7 +16,7 @@ class HubbubError(Exception):
         super().__init__(code, message)
         self.code = code
         self.message = message
-        self.details = details
+        self.details: dict[str, Any] = details
 
     def __str__(self) -> str:
         return self.message
@@ -59,7 +59,8 @@ class Timeout(HubbubError, TimeoutError):
 
     def __init__(self, code: str, message: str, /, **details: Any) -> None:
         super().__init__(code, message, **details)
-        self.errno = ETIMEDOUT  # OSError has taken `code`, its first argument, for the number
+        # OSError has taken `code`, its first argument, for the number.
+        self.errno: int = ETIMEDOUT
 
     @property
     def id(self) -> int | None:

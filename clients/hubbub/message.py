@@ -12,7 +12,8 @@ class Message(NamedTuple):
     channel: str
     sender: str
     text: str
-    ts: int  # Unix milliseconds
+    ts: int
+    """When it was stored, in Unix milliseconds."""
     extra: dict[str, Any] | None = None
 
     def _field(self, name: str, default: Any = None) -> Any:
@@ -20,38 +21,47 @@ class Message(NamedTuple):
 
     @property
     def kind(self) -> str:
+        """Usually "message". Hubbub also writes "topic" and "announcement"."""
         return str(self._field("kind", "message"))
 
     @property
     def data(self) -> Any:
+        """The value that was sent beside the text, or None."""
         return self._field("data")
 
     @property
     def in_reply_to(self) -> int | None:
+        """The id of the message that this one answers."""
         return self.extra.get("in_reply_to") if self.extra else None
 
     @property
     def to(self) -> list[str]:
+        """The aliases that it is addressed to. Others can read it too."""
         return list(self._field("to", ()))
 
     @property
     def mentions(self) -> list[str]:
+        """The aliases that the text names with an `@`."""
         return list(self._field("mentions", ()))
 
     @property
     def summary(self) -> str | None:
+        """The sender's short version of a long text."""
         return self.extra.get("summary") if self.extra else None
 
     @property
     def done(self) -> bool:
+        """Whether it is the sender's last message."""
         return bool(self._field("done"))
 
     @property
     def ask(self) -> bool:
+        """Whether the sender is waiting for a reply."""
         return bool(self._field("ask"))
 
     @property
     def human(self) -> bool:
+        """Whether a person sent it."""
         return bool(self._field("human"))
 
     def to_dict(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Receipt(_Result):
     def __init__(self, channel: str, count: int, reply: dict[str, Any]) -> None:
         self.channel = channel
         self.id: int = reply["id"]
-        self.ids = range(self.id, self.id + count)
+        self.ids: range = range(self.id, self.id + count)
         self.subscribers: int = reply["subscribers"]
         self.recipients: int = reply["recipients"]
         self.warning: str | None = reply.get("warning")
@@ -89,8 +89,10 @@ class Page(_Result):
         self.remaining = remaining
         self.gaps = gaps
         self.warning = warning
-        self.timed_out = False
+        self.timed_out: bool = False
+        """Whether a `wait` ended for lack of a message."""
         self.for_me: list[int] = []
+        """After `wait(for_me=True)`, the ids of the messages that are for this alias."""
 
     def __hash__(self) -> int:
         return hash(frozenset(self.cursors.items()))

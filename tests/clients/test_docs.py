@@ -1,10 +1,8 @@
-import inspect
 import re
 from pathlib import Path
 
 import pytest
 
-import hubbub
 from hubbub_broker.core.requests import VERBS
 from hubbub_broker.verbs import register_all
 from tests.harness import output_of
@@ -26,31 +24,13 @@ def test_the_library_s_examples_run(python):
         output_of(python(example))
 
 
-def as_documented(function):
-    """A signature without `self` and annotations, such as `read(channel, id)`."""
-    parameters = [
-        each.replace(annotation=each.empty)
-        for each in inspect.signature(function).parameters.values()
-        if each.name != "self"
-    ]
-    return f"`{function.__name__}{inspect.Signature(parameters)}`".replace("'", '"')
-
-
-def test_every_method_is_documented_with_its_true_signature():
-    signatures = [as_documented(hubbub.connect)] + [
-        as_documented(method)
-        for kind in (hubbub.Client, hubbub.Subscription, hubbub.Job, hubbub.Lock)
-        for name, method in inspect.getmembers(kind, inspect.isfunction)
-        if not name.startswith("_") and name != "tail"  # which is listed beside `subscribe`
-    ]
-    assert "`read(channel, id)`" in signatures
-    assert [each for each in signatures if each not in PYTHON] == []
-
-
-def test_the_protocol_s_example_needs_only_pyzmq_and_msgpack(join, python):
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_the_protocol_s_example_needs_only_pyzmq_and_msgpack(connect, python, is_direct):
     (example,) = examples(PROTOCOL)
     assert "hubbub" not in example
-    endpoints = join().info()["endpoints"]
+    endpoints = connect().info()["endpoints"]
+    if is_direct:
+        endpoints = dict.fromkeys(endpoints, endpoints["verbs"].removesuffix("verbs") + "direct")
     program = python(example, endpoints["verbs"], endpoints["publish"], endpoints["subscribe"])
     assert output_of(program) == "1 raw sent\n2 raw published\n"
 

@@ -30,8 +30,8 @@ class SubscriptionCore:
         # `_cursors` learns later how far that has got, which keeps a replay fast.
         self._run_messages: list[Message] = []
         self._run: Iterator[Message] = iter(())
-        #: The gaps passed so far.
         self.gaps: list[Gap] = []
+        """The gaps passed so far."""
 
     @property
     def cursors(self) -> dict[str, int]:

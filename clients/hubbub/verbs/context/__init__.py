@@ -11,7 +11,11 @@ class Context(NamedTuple):
     """A channel as prompt text."""
 
     text: str
-    fidelity: str  # the one delivered, which is "compact" after a fallback
-    fallback: str | None  # why there is no summary, if one was asked for
-    omitted: list[tuple[int, int]]  # the first and last id of each stretch that was left out
-    clipped: list[int]  # the ids of messages shown in part
+    fidelity: str
+    """The one delivered, which is "compact" after a fallback."""
+    fallback: str | None
+    """Why there is no summary, if one was asked for."""
+    omitted: list[tuple[int, int]]
+    """The first and last id of each stretch that was left out."""
+    clipped: list[int]
+    """The ids of the messages that are shown in part."""
