@@ -1,4 +1,4 @@
-"""A small local model as a command: prompt on stdin, answer on stdout. See docs/threads.md.
+"""A small local model as a command: prompt on stdin, answer on stdout. See docs/pipelines.md.
 
 Needs `transformers` and `torch`. The argument is a model's name on Hugging Face, or its folder.
 """

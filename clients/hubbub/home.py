@@ -10,7 +10,7 @@ import stat
 
 from hubbub.errors import Unavailable, bad_request
 
-# The names of everything at the top of a home. docs/log-format.md describes the contents.
+# The names of everything at the top of a home. docs/file-format.md describes the contents.
 CHANNELS_FOLDER = "channels"
 CONVERSATIONS_FOLDER = "conversations"  # which alias each conversation in a runtime has
 DAMAGED_FOLDER = "damaged"  # bytes that failed their checksum

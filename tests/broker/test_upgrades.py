@@ -64,7 +64,7 @@ def test_the_send_keys_of_format_1_hold(rig, home):
 
 
 def test_the_documented_reader_reads_a_segment():
-    [script] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/log-format.md").read_text(), re.S)
+    [script] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/file-format.md").read_text(), re.S)
     [segment] = HOMES.glob("format-1/channels/again/*.log")
     assert subprocess.check_output([sys.executable, "-c", script, segment]) == b"2 ada after\n"
 

@@ -9,7 +9,7 @@ from tests.harness import output_of
 
 DOCS = Path(__file__).parents[2] / "docs"
 PYTHON = (DOCS / "python.md").read_text(encoding="utf-8")
-STATE = (DOCS / "state.md").read_text(encoding="utf-8")
+STATE = (DOCS / "locks-and-state.md").read_text(encoding="utf-8")
 PROTOCOL = (DOCS / "protocol.md").read_text(encoding="utf-8")
 
 

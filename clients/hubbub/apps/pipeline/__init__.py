@@ -1,4 +1,4 @@
-"""The pipeline runner, an ordinary client of the broker. `docs/threads.md` is its manual.
+"""The pipeline runner, an ordinary client of the broker. `docs/pipelines.md` is its manual.
 
 `loading` turns a file into the `model`, which `checks` and `flow` examine. `schedule` decides what
 runs next, with no I/O. `runner` drives it, and `run_log` keeps the run in channels.
