@@ -61,7 +61,8 @@ def test_jobs_finished_at_the_first_attempt_leave_nothing_behind():
 
 
 def test_a_long_run_keeps_no_old_lease_in_memory():
-    group = Saved().load()
+    # Unpacking interns each key, and Python's table of interned strings would count when it grew.
+    group = Group("g", {}, lambda changes: None, b"secret")
     assert bytes_kept_by(lambda: group.ack(claim(group), 0), times=5000) < 100_000
 
 
