@@ -54,10 +54,13 @@ class Log:
         self.segments = [
             Segment.open(disk, f"{folder}/{name}", newest=name == names[-1]) for name in names
         ]
-        self._drop_empty_segments()
+        self._after_salvage()
 
-    def _drop_empty_segments(self) -> None:
+    def _after_salvage(self) -> None:
+        """Drop the segments that damage has emptied, and append to none that is still damaged."""
         self.drop(each for each in self.segments if not each.index.count)
+        if self.segments and self.segments[-1].stand_in is not None:
+            self.roll()
 
     def drop(self, segments: Iterable[Segment]) -> None:
         try:
@@ -88,7 +91,7 @@ class Log:
 
     def find_latest_ts(self, segment: Segment) -> None:
         segment.find_latest_ts()
-        self._drop_empty_segments()  # the read may have found damage
+        self._after_salvage()  # the read may have found damage
 
     def limit_segments(self, segment_bytes: int) -> None:
         self._segment_bytes = segment_bytes
@@ -157,7 +160,7 @@ class Log:
             read = segment.read if whole else segment.read_page
             if found := read(since + 1, upto, max_bytes):
                 return found
-            self._drop_empty_segments()  # the read found damage, which may have emptied the segment
+            self._after_salvage()  # the read found damage
         return b"", since
 
     def read_page(self, since: int, max_bytes: int, upto: int | None = None) -> tuple[bytes, int]:
@@ -169,5 +172,5 @@ class Log:
         while older := [each for each in self.segments if each.index.first_id < before]:
             if batches := older[-1].read_page_before(before - 1, max_bytes):
                 return batches, first_id_of(batches)
-            self._drop_empty_segments()
+            self._after_salvage()
         return b"", 1

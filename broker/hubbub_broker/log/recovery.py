@@ -4,8 +4,8 @@ import logging
 
 from hubbub.wire.records import FILE_HEADER, batch_head, is_batch, stated_size
 from hubbub.wire.scan import scan
-from hubbub_broker.files.damage import set_aside
-from hubbub_broker.files.disk import Disk
+from hubbub_broker.files.damage import move_aside, set_aside
+from hubbub_broker.files.disk import Disk, unless_full
 from hubbub_broker.log.index import Index
 
 logger = logging.getLogger(__name__)
@@ -28,20 +28,27 @@ def index_tail(disk: Disk, path: str, index: Index, *, may_be_torn: bool) -> boo
     return True
 
 
-def salvage(disk: Disk, path: str) -> Index:
-    """Set aside whatever in the file is not a whole batch, and rewrite it without that."""
+def salvage(disk: Disk, path: str) -> tuple[Index, bytes | None]:
+    """Set aside whatever in the file is not a whole batch, and rewrite it without that.
+
+    If the disk has no room for that, the file stays as it is, and what it should hold is returned.
+    """
     data = disk.read_all(path)
     found = scan(data, path)
     torn = [(len(data) - found.torn_bytes, len(data))] if found.torn_bytes else []
-    if found.damage or torn:
-        set_aside(disk, path, data, found.damage + torn)
     batches = _rising_batches(found.records)
-    if data != FILE_HEADER + batches:
-        disk.replace(path, FILE_HEADER + batches)
-    index = Index()
+    index, mended = Index(), FILE_HEADER + batches
     index.size = len(FILE_HEADER)
     index.add(batches)
-    return index
+    with unless_full():
+        if found.damage or torn:
+            set_aside(disk, path, data, found.damage + torn)
+        if data != mended:
+            disk.replace(path, mended)
+        return index, None
+    if not batches:  # the log is about to delete this file, which is the only copy of the damage
+        move_aside(disk, path, data)
+    return index, mended
 
 
 def _rising_batches(records: bytes) -> bytes:

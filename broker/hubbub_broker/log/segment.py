@@ -29,6 +29,9 @@ class Segment:
         self._index_path = path.removesuffix(".log") + ".idx"
         self.index = Index()
         self.saved_bytes = 0  # how much of the segment its index file covers
+        # What a damaged file should hold, if the disk had no room to mend it. The index is then of
+        # these bytes, so it is not saved, and nothing is appended. The next opening tries again.
+        self.stand_in: bytes | None = None
         self._is_removed = False
         self._pieces: dict[int, Pieces] = {}  # of the large batches read so far, by position
 
@@ -130,6 +133,8 @@ class Segment:
         return None
 
     def _read_bytes(self, start: int, end: int) -> bytes:
+        if self.stand_in is not None:
+            return self.stand_in[start:end]
         try:
             return self._disk.read(self.path, start, end - start)
         except FileNotFoundError:
@@ -150,7 +155,7 @@ class Segment:
         data = record_file.encode(self.index.dump())
 
         def save() -> None:
-            if self.index is index:
+            if self.index is index and self.stand_in is None:
                 self._disk.replace(self._index_path, data, durable=False)
                 self.saved_bytes = size
 
@@ -159,7 +164,7 @@ class Segment:
     def _salvage(self) -> None:
         self._pieces.clear()
         self._discard_index_file()
-        self.index = salvage(self._disk, self.path)
+        self.index, self.stand_in = salvage(self._disk, self.path)
 
     def _discard_index_file(self) -> None:
         # The removal is made durable. If the index came back after the segment had grown again, it

@@ -63,12 +63,20 @@ def group(
 
 def _survey(channel: Channel, wanted: list[Group]) -> Survey | None:
     queues, now, expired_upto = channel.queues, now_ms(), channel.meta.expired_upto
-    if not all(queue.catch_up(now, expired_upto) for queue in wanted):
+    if not all(_catch_up_if_possible(channel, queue, now) for queue in wanted):
         return None
     # The backlog covers every group, so that asking about each in turn does not rebuild it.
     since = min(queue.totals.position for queue in [*wanted, *queues.groups.values()])
     is_counted = queues.backlog.catch_up(channel.log, max(since, expired_upto), now)
     return Survey(queues) if is_counted else None
+
+
+def _catch_up_if_possible(channel: Channel, queue: Group, now: int) -> bool:
+    """As `Group.catch_up`. While the disk refuses writes, a group is shown as it was stored."""
+    try:
+        return queue.catch_up(now, channel.meta.expired_upto)
+    except OSError:
+        return True
 
 
 def _group_or_blank(channel: Channel, group: str) -> Group:
@@ -88,7 +96,7 @@ def jobs(
     """The first release's listing. Its clients find the jobs past `position` in the log."""
     source, limit = broker.store.get(channel), min(limit, MAX_JOBS_LISTED)
     queue = _group_or_blank(source, group)
-    while not queue.catch_up(now_ms(), source.meta.expired_upto):
+    while not _catch_up_if_possible(source, queue, now_ms()):
         pass  # these clients cannot be told to ask again
     totals, by_state = queue.totals, queue.by_state
     listed = {

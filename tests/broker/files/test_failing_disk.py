@@ -296,3 +296,49 @@ def test_a_damaged_journal_does_not_close_its_channel_on_a_full_disk(rig, home, 
     with no_room():
         assert rig.restart().read("a") == ({1: "one"}, [])
         assert rig.cursor("a", "eve") == 1
+
+
+def damage_second_message(rig, home):
+    for text in ("one", "two", "three"):
+        rig.start(home).send("a", text)
+    rig.stop()
+    [segment] = rig.segments("a")
+    segment.write_bytes(segment.read_bytes().replace(b"two", b"twx"))
+    return segment
+
+
+def test_a_damaged_segment_is_read_on_a_full_disk_and_mended_later(rig, home, no_room):
+    damage_second_message(rig, home)
+    with no_room():
+        assert rig.restart().read("a") == ({1: "one", 3: "three"}, [(2, 2, "damage")])
+    rig.send("a", "x" * 100_000)  # enough for a checkpoint, which saves indexes
+    rig.stop()
+    texts, gaps = rig.restart().read("a")
+    assert (list(texts), gaps) == ([1, 3, 4], [(2, 2, "damage")])
+    assert [b"twx" in copy for copy in rig.damaged()] == [True]
+
+
+@pytest.mark.parametrize("verb", ["close", "reset"])
+def test_a_damaged_segment_is_purged_on_a_full_disk(rig, home, no_room, verb):
+    damage_second_message(rig, home)
+    with no_room(), pytest.raises(Refused, match="messages were deleted"):
+        rig.restart()(verb, channel="a", purge=True)
+    assert not rig.segments("a")
+
+
+def test_a_segment_that_is_all_damage_is_kept_on_a_full_disk(rig, home, no_room):
+    damage_second_message(rig, home).write_bytes(b"rubbish" * 9)
+    with no_room():
+        assert rig.restart().read("a") == ({}, [(1, 3, "damage")])
+    assert rig.damaged() == [b"rubbish" * 9]
+
+
+def test_a_queue_is_listed_and_measured_on_a_full_disk(rig, home, no_room):
+    rig.start(home).send("a", "one", "two")
+    rig("claim", channel="a", group="g", lease=1)
+    with no_room():
+        rig.wait()  # the lease lapses, and that cannot be stored
+        assert rig("group", channel="a", group="g")["counts"]["held"] == 1
+        assert rig("jobs", channel="a", group="g")["counts"]["held"] == 1
+        assert rig("channel_stats")["channels"][0]["messages"] == 2
+    assert rig("group", channel="a", group="g")["counts"]["waiting"] == 2
