@@ -89,7 +89,10 @@ def claim(
 
     names = [name for names in channels for name in names]
     claims = ShownClaim(connect(alias), names, group, lease, max_attempts, backoff)
-    job = run_while_read(claims.next(queues.JobCore, timeout))
+    try:
+        job = run_while_read(claims.next(queues.JobCore, timeout))
+    finally:
+        run(claims.hand_back())  # a claim that was interrupted may have got a job
     try:
         succeed(claims.result(job, max_bytes or DEFAULT_MAX_BYTES))
     except HubbubError:  # the token could not be printed, so nobody can finish this job

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from hubbub.apps.cli.common import connect, examples
+from hubbub.apps.cli.common import connect, examples, run_while_read
 from hubbub.apps.cli.output import note, write
 from hubbub.apps.cli.queues import worker_options
 from hubbub.apps.cli.values import NAMES, SECONDS
@@ -22,6 +22,7 @@ from hubbub.verbs import queues, send
 from hubbub.verbs.queues import JobCore
 from hubbub.verbs.steady_work import LOSSES, SteadyLoop
 from hubbub.verbs.subscribe import ENDINGS
+from hubbub.wire.names import alias_key
 
 # The lease is renewed, so its length is only how long a dead worker's job is stuck.
 _LEASE_SECONDS = 30
@@ -42,6 +43,17 @@ class _CommandAfterDashes(click.Command):
 
 class _Loop(SteadyLoop):
     renews = True
+    _has_had_own_job = False
+
+    def warn_if_own(self, job: JobCore) -> None:
+        """A worker inherits HUBBUB_FROM, which may be the alias of whoever sends the jobs."""
+        sender = job.message.sender
+        if alias_key(sender) == self.session.alias_key and not self._has_had_own_job:
+            self._has_had_own_job = True
+            self.warn(
+                f"this worker has the alias of the job's sender, {sender!r}, whose `ask`, `gather` "
+                "and `wait` will skip its replies; give it another with --as"
+            )
 
     def warn(self, warning: str) -> None:
         note(f"# warning: {warning}")
@@ -84,14 +96,16 @@ def work(
     Ctrl-C or SIGTERM lets the current job finish. A second one gives it back at once.
     """
     _check_command(command)
-    session = connect(alias)
+    # An agent that starts a worker is not that worker, and must not be woken in its name.
+    session = connect(alias, binds=False)
     if session.alias is None:
-        session = connect(group)
+        session = connect(group, binds=False)
     names = [name for names in channels for name in names]
     loop = _Loop(session, names, group, lease, max_attempts, backoff)
     loop.stop = _stop_on_signal()
     try:
-        while job := run(loop.take(JobCore, timeout)):
+        while job := run_while_read(loop.take(JobCore, timeout)):
+            loop.warn_if_own(job)
             outcome = _attempt(loop, job, command, job_timeout or math.inf)
             about = {"id": job.message.id, "channel": job.message.channel, "attempt": job.attempt}
             write(to_json(about | outcome) + "\n")

@@ -104,3 +104,13 @@ def test_a_person_sees_and_steers_a_queue(call, command, channel):
     report = call("doctor")
     [roster] = [each for each in report["connected"]["channels"] if each["channel"] == channel]
     assert (roster["workers"], report["safe_to_restart"]) == (["bo"], False)
+
+
+def test_a_worker_warns_of_its_senders_alias_and_leaves_with_its_reader(hub, worker, channel):
+    hub.send_many(channel, ["one", "two"])
+    process = worker("cat", "--as", "Ada")
+    until(lambda: hub.jobs(channel, group="g")["counts"]["done"] == 2)
+    process.stdout.close()
+    assert process.wait(DEADLINE) == 1
+    said = process.stderr.read()
+    assert said.count("give it another with --as") == 1 and "its reader has gone" in said
