@@ -40,6 +40,8 @@ def test_a_channel_forgets_the_cursors_that_have_been_idle_longest(home, connect
     assert unread("and another") == 2
     assert [unread("a3"), unread("a5"), unread("a2")] == [0, 1, 2]
     assert hub.stats()["channels"][0]["readers"] == MAX_READERS
+    assert "has none for you" in connect("a4").pull("c").warning
+    assert connect("a3").pull("c").warning is None
 
 
 def test_a_listener_past_the_limit_of_channels_is_refused_at_once(transport, connect):

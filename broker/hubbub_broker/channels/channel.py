@@ -17,7 +17,7 @@ from hubbub.wire.fields import Extras, SendKey
 from hubbub.wire.records import first_id_of, seal_batch
 from hubbub_broker.channels import recovery, spent
 from hubbub_broker.channels.checkpoints import Checkpoints
-from hubbub_broker.channels.cursors import Cursors
+from hubbub_broker.channels.cursors import MAX_READERS, Cursors
 from hubbub_broker.channels.ids import Ids
 from hubbub_broker.channels.meta import Loss, Meta
 from hubbub_broker.clock import now_ms
@@ -111,8 +111,13 @@ class Channel:
         return "cursors" in vars(self)
 
     def cursor_warning(self, alias: str) -> str | None:
-        """The warning for a reader whose stored cursor may have been set back by damage."""
+        """The warning for a reader whose stored cursor may have been dropped or set back."""
         record = self.cursors.get(alias)
+        if not record.ts and len(self.cursors.journal.values) >= MAX_READERS:
+            return (
+                f"{self.name!r} keeps the cursors of {MAX_READERS:,} aliases and has none for you, "
+                "so you start from 0, and the alias that has been away longest loses its cursor"
+            )
         found_at, head = self.meta.cursors_damaged
         if record.cursor >= head or record.ts > found_at:
             return None
@@ -132,6 +137,10 @@ class Channel:
     @cached_property
     def queues(self) -> Queues:
         return Queues(self.journal("jobs"))
+
+    @property
+    def has_read_queues(self) -> bool:
+        return "queues" in vars(self)
 
     @cached_property
     def state(self) -> State:
@@ -174,6 +183,7 @@ class Channel:
         self.max_turns = default if meta.max_turns is None else meta.max_turns
         # Shortcuts serve only a plain channel, which has no setting that refuses or diverts a send.
         self.is_plain = not (meta.archived or meta.shared or self.max_turns)
+        self.retain_age = self.retention.retain_age  # quicker for a send to read
         self.fit_segments()
 
     def fit_segments(self) -> None:

@@ -69,6 +69,8 @@ class Store:
         )
         self.loaded: dict[str, Channel] = {}
         self._glances: dict[str, Glance] = {}
+        # For unloaded queues, when the last lease ends. Infinity if their jobs have not been read.
+        self.held_until: dict[str, float] = {}
         self.now = time.monotonic()  # as of the last tick
         self._sweep_at = self._trash_sweep_at = -math.inf
         self._expiry_schedule = ExpirySchedule(self.names)
@@ -175,6 +177,10 @@ class Store:
         if channel.is_loaded:
             channel.unload()
             del self.loaded[channel.name]
+            if channel.has_read_queues:
+                self.held_until[channel.name] = channel.queues.held_until
+            elif channel.meta.has_groups:
+                self.held_until.setdefault(channel.name, math.inf)
             self._expiry_schedule.set(channel.name, min(channel.expiry_times(), default=math.inf))
 
     def spent_ids(self, name: str) -> Loss | None:
@@ -226,6 +232,7 @@ class Store:
         with_room(partial(self._disk.make_folder, TRASH_FOLDER))  # a person may have removed it
         target = removal.trash_path(channel.name, now_ms(), purge=purge)
         self.unload(channel)
+        self.held_until.pop(channel.name, None)
         try:
             with_room(partial(self._disk.move, channel.folder, target))
         finally:
@@ -245,7 +252,7 @@ class Store:
             self._sweep(now)
             self._disk.retry_unwritten()
             reserve.refill()
-        self._visit_due_channels()
+        self.visit_due_channels(_VISITING_SECONDS)
         if now >= self._trash_sweep_at:
             self._trash_sweep_at = now + _TRASH_SWEEP_SECONDS
             removal.delete_old_trash(self._disk, now_ms())
@@ -274,8 +281,8 @@ class Store:
             else:
                 channel.settle()
 
-    def _visit_due_channels(self) -> None:
-        deadline = time.monotonic() + _VISITING_SECONDS
+    def visit_due_channels(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and (name := self._expiry_schedule.pop_due(now_ms())):
             if name in self.loaded or not self.exists(name):
                 continue

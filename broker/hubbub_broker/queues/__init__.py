@@ -11,6 +11,7 @@ from typing import Any
 from hubbub.errors import Refused
 from hubbub_broker.files.journal import Journal
 from hubbub_broker.queues.backlog import Backlog
+from hubbub_broker.queues.entries import HELD
 from hubbub_broker.queues.group import SECRET_BYTES, Group
 
 MAX_GROUPS = 1000
@@ -31,6 +32,12 @@ class Queues:
 
     def _load(self, name: str, saved: dict[str, Any]) -> Group:
         return Group(name, saved, self._journal.update, os.urandom(SECRET_BYTES))
+
+    @property
+    def held_until(self) -> int:
+        """When the last lease on a held job ends, or 0 if none is held."""
+        held = (entry for group in self.groups.values() for entry in group.by_state[HELD].values())
+        return max((entry.until for entry in held), default=0)
 
     def create(self, name: str, position: int) -> Group:
         if len(self.groups) >= MAX_GROUPS:

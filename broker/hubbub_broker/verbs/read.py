@@ -46,7 +46,7 @@ def resolve_since(
 
 
 def stored_start(channel: Channel, alias: str, cursor: int) -> dict[str, Any]:
-    """Where a read by stored cursor starts, with a `warning` if damage may have set that back."""
+    """Where a read by stored cursor starts, with a `warning` if that may have been set back."""
     start: dict[str, Any] = {"since": min(cursor, channel.head)}
     if warning := channel.cursor_warning(alias):
         start["warning"] = warning

@@ -181,6 +181,8 @@ def receipt(
     warnings = [] if is_heard else [hints.unheard(broker, channel, roster.count, first_id)]
     if extras:
         warnings += hints.unknown_addressees(channel, roster, extras)
+        if channel.retain_age:
+            warnings += hints.outlasting_delay(channel, extras)
     if warnings:
         result["warning"] = "; ".join(warnings)
     if verbose:

@@ -235,3 +235,26 @@ def test_no_job_is_early_or_lost(rig, seed):
                 assert [job["id"] for job in listing[state]] == those(state)
             seen.update(states)
     assert len(seen) == 6
+
+
+def test_the_holder_of_a_job_is_found_while_its_channel_is_not_in_memory(rig):
+    rig.send("q", "slow")
+    rig.send("other", "no queue")
+    claim(rig, alias="bob", lease=3600)
+    rig.wait(700)
+    assert not rig.broker.store.loaded and rig("occupied") == ["q"]
+    rig.stop()
+    assert rig.restart()("occupied") == ["q"] and rig("who", channel="q")["workers"] == ["bob"]
+    rig.wait(3600)
+    assert rig("occupied") == []
+
+
+def test_a_delay_that_outlasts_retention_gets_a_warning(rig):
+    def warning(seconds):
+        job = {"texts": ["x"], "extras": [{"delay_ms": seconds * 1000}]}
+        return rig("send", channel="q", alias="ada", **job).get("warning", "")
+
+    claim(rig)
+    assert not warning(7200)
+    rig("open", channel="q", retain_age=3600)
+    assert not warning(60) and "keeps messages for 3600 s" in warning(7200)
