@@ -38,7 +38,8 @@ def end(session: int, mark: str) -> None:
         sleep(_PAUSE_SECONDS)
 
 
-def _find(session: int, mark: str, known: Collection[psutil.Process]) -> set[psutil.Process]:
+def _find(session: int, mark: str, known: Collection[psutil.Process]) -> list[psutil.Process]:
+    """Parents come first. A shell that outlived its child would go on to its next line."""
     children: dict[int, list[psutil.Process]] = {}
     pending = list(known)
     for pid in psutil.pids():
@@ -47,13 +48,17 @@ def _find(session: int, mark: str, known: Collection[psutil.Process]) -> set[psu
             children.setdefault(process.ppid(), []).append(process)
             if os.getsid(pid) == session or mark in process.environ():
                 pending.append(process)
-    found = set()
+    found: set[psutil.Process] = set()
     while pending:
         process = pending.pop()
         if process not in found and _is_alive(process) and not _is_spared(process):
             found.add(process)
             pending += children.get(process.pid, [])
-    return found
+    below = {child for process in found for child in children.get(process.pid, [])}
+    ordered = list(found - below)
+    for process in ordered:  # which grows by each generation in turn
+        ordered += [child for child in children.get(process.pid, []) if child in found]
+    return ordered
 
 
 def _is_alive(process: psutil.Process) -> bool:
