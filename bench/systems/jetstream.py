@@ -162,17 +162,17 @@ class PullWorker(Worker):
         self.inbox = connection.new_inbox()
         self.answers: asyncio.Queue[Msg] = asyncio.Queue()
         self._connection = connection
-        self._pull_subject = pull_subject
+        self.pull_subject = pull_subject
         self._ack_subject = ""  # of the job that is held
 
     async def next_job(self) -> Body | None:
         if self._ack_subject:
-            answer = await self._ask(self._ack_subject, b"+NXT " + ONE_JOB)
+            answer = await self.ask(self._ack_subject, b"+NXT " + ONE_JOB)
         else:
-            answer = await self._ask(self._pull_subject, ONE_JOB)
+            answer = await self.ask(self.pull_subject, ONE_JOB)
         self._ack_subject = answer.reply  # Empty if the wait ended with no job.
         return answer.data if answer.reply else None
 
-    async def _ask(self, subject: str, request: bytes) -> Msg:
+    async def ask(self, subject: str, request: bytes) -> Msg:
         await self._connection.publish(subject, request, reply=self.inbox)
         return await self.answers.get()

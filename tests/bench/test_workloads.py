@@ -179,8 +179,8 @@ def test_a_busy_process_computes_while_the_others_work():
     assert status == psutil.STATUS_RUNNING
 
 
-def _pull_without_ack(worker, _subject, _request, ask=PullWorker._ask):
-    return ask(worker, worker._pull_subject, ONE_JOB)
+def _pull_without_ack(worker, _subject, _request, ask=PullWorker.ask):
+    return ask(worker, worker.pull_subject, ONE_JOB)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def _pull_without_ack(worker, _subject, _request, ask=PullWorker._ask):
     [
         ("hubbub", hubbub.Job, "ack", lambda _job: None),
         ("redis", redis_streams, "NEXT_JOB_SCRIPT", NEXT_JOB_SCRIPT.replace("held ~= ''", "false")),
-        ("nats", PullWorker, "_ask", _pull_without_ack),
+        ("nats", PullWorker, "ask", _pull_without_ack),
     ],
 )
 def test_jobs_that_are_never_acknowledged_fail_the_trial(

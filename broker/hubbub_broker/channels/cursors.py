@@ -69,7 +69,10 @@ class Cursors:
         self.journal.update_or_remember(changes)
 
     def _pop_idlest(self) -> str:
-        """Many are found in one search. One that has been saved since then is passed over."""
+        """Return the key of the alias that has been away longest.
+
+        One search finds the next many. An alias that has come back since then is passed over.
+        """
         saved = self.journal.values
         while True:
             if not self._idlest:

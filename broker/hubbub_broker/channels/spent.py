@@ -6,18 +6,15 @@ import time
 
 from hubbub.home import SPENT_IDS_FOLDER, SPENT_KEYS_FOLDER
 from hubbub.wire import KEY_WINDOW_SECONDS
-from hubbub.wire.records import FILE_HEADER, seal
 from hubbub_broker.channels.meta import Loss
 from hubbub_broker.files import record_file
 from hubbub_broker.files.disk import Disk
-from hubbub_broker.files.journal import Journal
+from hubbub_broker.files.journal import Journal, write_whole
 
 
 def save_ids(disk: Disk, name: str, last_id: int, reason: str) -> None:
     if last_id:
-        # The record is written twice, because there is no other copy to fall back on.
-        data = FILE_HEADER + 2 * seal({"last_id": last_id, "reason": reason})
-        disk.replace(f"{SPENT_IDS_FOLDER}/{name}", data)
+        write_whole(disk, f"{SPENT_IDS_FOLDER}/{name}", {"last_id": last_id, "reason": reason})
 
 
 def load_ids(disk: Disk, name: str) -> Loss | None:

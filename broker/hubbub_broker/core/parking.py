@@ -14,7 +14,7 @@ MAX_PARKED_PER_PEER = 64
 MAX_PARKED_BYTES = 64 << 20
 # A client that wants to wait longer asks again, so one that has gone is soon forgotten.
 LONGEST_WAIT_SECONDS = 20.0
-_ALARM = -1  # the number of no request
+_ALARM = -1  # stands in the heap where a request's number would
 
 
 class Parking:

@@ -91,7 +91,9 @@ class Presence:
     def _roster_with_patterns(self, channel: str, nobody: Roster) -> Roster:
         rosters = self._rosters
         found = [rosters[name] for name in (channel, *patterns_over(channel)) if name in rosters]
-        return Roster.joining(found) if len(found) > 1 else found[0] if found else nobody
+        if len(found) > 1:
+            return Roster.joining(found)
+        return found[0] if found else nobody
 
     def occupied(self) -> Iterable[str]:
         """The channels that someone has joined by name."""

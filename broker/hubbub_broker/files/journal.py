@@ -21,6 +21,11 @@ _UNTIDY_BYTES = 16 << 10
 _KEYS_PER_RECORD = 64
 
 
+def write_whole(disk: Disk, path: str, values: dict[str, Any]) -> None:
+    """Durably replace a small journal. Its record is written twice, in case one is damaged."""
+    disk.replace(path, FILE_HEADER + 2 * seal(values))
+
+
 class Journal:
     """The map in memory, and its file. Only one object at a time may write to a file."""
 

@@ -98,5 +98,9 @@ def _walk(batch: bytes) -> tuple[bytes, list[list[int]]]:
     for _ in ("texts", "extras"):
         if not batch.startswith(_NIL, tell()):
             count = unpacker.read_array_header()
-            arrays.append([tell(), *[skip() or tell() for _ in range(count)]])
+            bounds = [tell()]
+            for _ in range(count):
+                skip()
+                bounds.append(tell())
+            arrays.append(bounds)
     return sender_key_seq, arrays

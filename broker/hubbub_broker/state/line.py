@@ -10,18 +10,18 @@ restart.
 
 from collections.abc import Callable, Iterator
 
-from hubbub_broker.state.locks import Wish
+from hubbub_broker.state.locks import LockRequest
 
 
-class Waiter:
+class LockWaiter:
     """One place in the line."""
 
-    __slots__ = ("covering", "expected_until", "paths", "wish")
+    __slots__ = ("asked", "covering", "expected_until", "paths")
 
-    def __init__(self, wish: Wish) -> None:
-        self.wish = wish
-        self.paths = {each.path for each in wish.names}
-        self.covering = {path for each in wish.names for path in each.covering}
+    def __init__(self, asked: LockRequest) -> None:
+        self.asked = asked
+        self.paths = {each.path for each in asked.names}
+        self.covering = {path for each in asked.names for path in each.covering}
         self.expected_until = 0  # between two requests, when to stop keeping the place
 
     def overlaps(self, paths: set[str], covering: set[str]) -> bool:
@@ -29,20 +29,20 @@ class Waiter:
 
 
 # Whether the waiter in a place is still there.
-IsPresent = Callable[[int, Waiter], bool]
+IsPresent = Callable[[int, LockWaiter], bool]
 
 
 class Line:
     """The waiters of one channel, by place. Owned by its `State`."""
 
     def __init__(self) -> None:
-        self.waiters: dict[int, Waiter] = {}  # lowest place first
+        self.waiters: dict[int, LockWaiter] = {}  # lowest place first
 
-    def join(self, place: int, wish: Wish) -> Waiter:
+    def join(self, place: int, asked: LockRequest) -> LockWaiter:
         waiters = self.waiters
         if place not in waiters:
             is_last = place > next(reversed(waiters), 0)
-            waiters[place] = Waiter(wish)
+            waiters[place] = LockWaiter(asked)
             if not is_last:
                 self.waiters = dict(sorted(waiters.items()))
         return waiters[place]
@@ -52,9 +52,11 @@ class Line:
             place: each for place, each in self.waiters.items() if is_present(place, each)
         }
 
-    def ahead_of(self, wish: Wish, place: int | None, is_present: IsPresent) -> Waiter | None:
+    def ahead_of(
+        self, asked: LockRequest, place: int | None, is_present: IsPresent
+    ) -> LockWaiter | None:
         """The first earlier waiter whose names overlap. A newcomer has no place, and is last."""
-        own = Waiter(wish)
+        own = LockWaiter(asked)
         for other_place, other in self.waiters.items():
             if place is not None and other_place >= place:
                 break
@@ -67,7 +69,7 @@ class Line:
         paths: set[str] = set()
         covering: set[str] = set()
         for place, waiter in self.waiters.items():
-            if not waiter.overlaps(paths, covering) or holds_a_lock(waiter.wish.alias):
+            if not waiter.overlaps(paths, covering) or holds_a_lock(waiter.asked.alias):
                 yield place
             paths |= waiter.paths
             covering |= waiter.covering

@@ -21,11 +21,11 @@ class Lock(NamedTuple):
     name: str
     alias: str
     lease_ends: int
-    request: bytes  # as `Wish.request`
+    request: bytes  # as `LockRequest.request`
     reentrant: bool
 
 
-class Wish(NamedTuple):
+class LockRequest(NamedTuple):
     """What a `lock` request asks for."""
 
     names: list[LockName]
@@ -34,7 +34,7 @@ class Wish(NamedTuple):
     reentrant: bool  # whether it may take over what the alias took in the same way
 
     def is_repeat_of(self, lock: Lock) -> bool:
-        return lock.request == self.request != b"" and lock.alias == self.alias
+        return bool(self.request) and lock.request == self.request and lock.alias == self.alias
 
     def may_overlap(self, lock: Lock) -> bool:
         is_own = self.reentrant and lock.reentrant and is_held_by(lock, self.alias)
@@ -72,22 +72,20 @@ class Locks:
                         found[entry] = Lock(*saved)
         return found
 
-    def obstacle(self, wish: Wish, overlapping: Found, now: int) -> Lock | None:
-        """Of the locks that stand in a wish's way, the one whose lease ends last."""
-        worst = None
-        for lock in overlapping.values():
-            if lock.lease_ends > (worst.lease_ends if worst else now) and not wish.may_overlap(
-                lock
-            ):
-                worst = lock
-        return worst
+    def obstacle(self, asked: LockRequest, overlapping: Found, now: int) -> Lock | None:
+        """Of the locks that stand in a request's way, the one whose lease ends last."""
+        live = (lock for lock in overlapping.values() if lock.lease_ends > now)
+        obstacles = (lock for lock in live if not asked.may_overlap(lock))
+        return max(obstacles, key=lambda lock: lock.lease_ends, default=None)
 
-    def grant(self, wish: Wish, overlapping: Found, token: int, lease_ends: int, now: int) -> None:
-        """Store a wish that has no obstacle."""
+    def grant(
+        self, asked: LockRequest, overlapping: Found, token: int, lease_ends: int, now: int
+    ) -> None:
+        """Grant a request that has no obstacle."""
         table = self._table
         granted = {
-            LOCK + name: (token, shown, wish.alias, lease_ends, wish.request, wish.reentrant)
-            for shown, name, _ in wish.names
+            LOCK + name: (token, shown, asked.alias, lease_ends, asked.request, asked.reentrant)
+            for shown, name, _ in asked.names
         }
         if table.count(LOCK) + len(granted) > MAX_LOCKS:
             overlapping = {entry: Lock(*table.get(entry)) for entry in table.under(LOCK)}

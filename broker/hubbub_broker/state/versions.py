@@ -5,11 +5,10 @@ ceiling is durable before any number below it is used, and the next broker begin
 """
 
 from hubbub.home import VERSIONS_FILE
-from hubbub.wire.records import FILE_HEADER, seal
 from hubbub_broker.files.disk import Disk
-from hubbub_broker.files.journal import Journal
+from hubbub_broker.files.journal import Journal, write_whole
 
-# Raising the ceiling waits for the disk, so a busy broker takes longer strides.
+# Raising the ceiling waits for the disk, so each raise is larger than the last.
 _FIRST_STRIDE = 1000
 _LONGEST_STRIDE = 10_000_000
 _STRIDE_GROWTH = 100
@@ -31,8 +30,7 @@ class Versions:
             if not self._ceiling:
                 version = max(version, Journal(self._disk, VERSIONS_FILE).get("ceiling", 0) + 1)
             ceiling = version - 1 + self._stride
-            # The record is written twice, because there is no other copy to fall back on.
-            self._disk.replace(VERSIONS_FILE, FILE_HEADER + 2 * seal({"ceiling": ceiling}))
+            write_whole(self._disk, VERSIONS_FILE, {"ceiling": ceiling})
             self._ceiling = ceiling
             self._stride = min(self._stride * _STRIDE_GROWTH, _LONGEST_STRIDE)
         self._last = version

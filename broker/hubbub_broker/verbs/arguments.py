@@ -1,4 +1,4 @@
-"""Checks on the arguments that verbs of several families take."""
+"""Checks on the arguments that verbs of several files share."""
 
 import math
 

@@ -125,7 +125,7 @@ def _limit_turns(channel: Channel, limit: int) -> None:
         channel.meta.update(max_turns=limit, turns_from=channel.head)
         channel.ledger.restart_turns(channel.head)
     elif channel.meta.max_turns is None:
-        channel.meta.update(max_turns=limit)  # it now holds whatever broker.toml comes to say
+        channel.meta.update(max_turns=limit)  # stored, so that it wins over a later broker.toml
 
 
 @verb("archive")

@@ -14,8 +14,8 @@ from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import Park, Request, verb
-from hubbub_broker.state.line import IsPresent, Waiter
-from hubbub_broker.state.locks import Found, Lock, Wish, is_held_by
+from hubbub_broker.state.line import IsPresent, LockWaiter
+from hubbub_broker.state.locks import Found, Lock, LockRequest, is_held_by
 from hubbub_broker.state.table import LOCK
 from hubbub_broker.verbs.arguments import lease_ms, request_id
 from hubbub_broker.verbs.state import PAGE_ENTRIES, check_changeable, earlier_outcome
@@ -41,33 +41,33 @@ def lock(
 ) -> dict[str, int] | Park:
     """A request that must wait is first given a `place`. It waits when it comes back with that."""
     alias_key(alias)
-    wish = Wish(lock_names(names), alias, request_bytes(key, seq), reentrant)
+    asked = LockRequest(lock_names(names), alias, request_bytes(key, seq), reentrant)
     length, now = lease_ms(lease), now_ms()
     target = broker.store.get_or_create(channel) if place is None else broker.store.find(channel)
     if target is None:
         raise Refused("closed", f"channel {channel!r} was closed")
     check_changeable(target)
     state = target.state
-    overlapping = state.locks.overlapping(wish.names)
-    holder = state.locks.obstacle(wish, overlapping, now) if overlapping else None
-    ahead = _waiter_ahead(broker, target, wish, place, now) if holder is None else None
+    overlapping = state.locks.overlapping(asked.names)
+    holder = state.locks.obstacle(asked, overlapping, now) if overlapping else None
+    ahead = _waiter_ahead(broker, target, asked, place, now) if holder is None else None
     if obstacle := holder or ahead:
         if not timeout:
             if place in state.line.waiters:
                 del state.line.waiters[place]
                 _wake_line(broker, target, now)
-            raise _locked(obstacle, wish.names, now)
-        if holder is not None:  # it may lapse, which nothing else would report in time
+            raise _locked(obstacle, asked.names, now)
+        if holder is not None:  # nothing wakes a waiter when a lease ends, so it asks again then
             timeout = min(timeout, (holder.lease_ends - now) / 1000)
-        return _wait(broker, target, wish, place, timeout)
-    token = _token_of_repeat(wish, overlapping, now) if overlapping else 0
+        return _wait(broker, target, asked, place, timeout)
+    token = _token_of_repeat(asked, overlapping, now) if overlapping else 0
     token = token or broker.versions.take(state.table.newest_loaded)
-    state.locks.grant(wish, overlapping, token, now + length, now)
+    state.locks.grant(asked, overlapping, token, now + length, now)
     if place is not None:
         state.line.waiters.pop(place, None)
     # A grant that nobody hears of is undone, unless the alias held some of it already.
     if not any(each.lease_ends > now for each in overlapping.values()):
-        request.undo = partial(take_back, broker, channel, wish, token)
+        request.undo = partial(take_back, broker, channel, asked, token)
     return {"token": token, "lease_ends": now + length}
 
 
@@ -75,33 +75,35 @@ def request_bytes(key: bytes | None, seq: int) -> bytes:
     return key + seq.to_bytes(8) if key is not None and request_id(key, seq) else b""
 
 
-def _token_of_repeat(wish: Wish, overlapping: Found, now: int) -> int:
+def _token_of_repeat(asked: LockRequest, overlapping: Found, now: int) -> int:
     live = (each for each in overlapping.values() if each.lease_ends > now)
-    return next((each.token for each in live if wish.is_repeat_of(each)), 0)
+    return next((each.token for each in live if asked.is_repeat_of(each)), 0)
 
 
-def take_back(broker: Broker, name: str, wish: Wish, token: int, _: HubbubError | None) -> None:
+def take_back(
+    broker: Broker, name: str, asked: LockRequest, token: int, _: HubbubError | None
+) -> None:
     channel, now = broker.store.get(name), now_ms()
     channel.state.locks.release(
-        channel.state.locks.of_grant(wish.names, wish.alias, token, now), None, now
+        channel.state.locks.of_grant(asked.names, asked.alias, token, now), None, now
     )
     _wake_line(broker, channel, now)
 
 
 def _wait(
-    broker: Broker, channel: Channel, wish: Wish, place: int | None, timeout: float
+    broker: Broker, channel: Channel, asked: LockRequest, place: int | None, timeout: float
 ) -> dict[str, int] | Park:
     line = channel.state.line
     if place is None:
         line.drop_absent(_is_present(broker, channel, now_ms()))
         place = broker.versions.take(0)
-        return _keep_place(line.join(place, wish), place)
-    waiter = line.join(place, wish)
-    waiter.expected_until = 0  # while it is parked, it is present for as long as its connection
+        return _keep_place(line.join(place, asked), place)
+    waiter = line.join(place, asked)
+    waiter.expected_until = 0  # a parked waiter keeps its place until its connection ends
     return Park(_wait_key(channel.name, place), timeout, partial(_keep_place, waiter, place))
 
 
-def _keep_place(waiter: Waiter, place: int) -> dict[str, int]:
+def _keep_place(waiter: LockWaiter, place: int) -> dict[str, int]:
     waiter.expected_until = now_ms() + _PLACE_KEPT_MS
     return {"place": place}
 
@@ -117,19 +119,19 @@ def _is_present(broker: Broker, channel: Channel, now: int) -> IsPresent:
 
 
 def _holds_a_lock(channel: Channel, now: int) -> Callable[[str], bool]:
-    """A test of aliases, which reads the channel's locks once, and only if it is used."""
+    """Return a check of whether an alias holds any lock. It reads the locks on first use."""
     holders = cache(lambda: {alias_key(each.alias) for _, each in channel.state.locks.live(now)})
     return lambda alias: alias_key(alias) in holders()
 
 
 def _waiter_ahead(
-    broker: Broker, channel: Channel, wish: Wish, place: int | None, now: int
-) -> Waiter | None:
+    broker: Broker, channel: Channel, asked: LockRequest, place: int | None, now: int
+) -> LockWaiter | None:
     line = channel.state.line
     if not line.waiters:
         return None
-    ahead = line.ahead_of(wish, place, _is_present(broker, channel, now))
-    return None if ahead is None or _holds_a_lock(channel, now)(wish.alias) else ahead
+    ahead = line.ahead_of(asked, place, _is_present(broker, channel, now))
+    return None if ahead is None or _holds_a_lock(channel, now)(asked.alias) else ahead
 
 
 def _wake_line(broker: Broker, channel: Channel, now: int) -> None:
@@ -139,10 +141,10 @@ def _wake_line(broker: Broker, channel: Channel, now: int) -> None:
             broker.wake(_wait_key(channel.name, place))
 
 
-def _locked(obstacle: Lock | Waiter, wanted: list[LockName], now: int) -> Refused:
-    if isinstance(obstacle, Waiter):
-        alias, covering = obstacle.wish.alias, {path for each in wanted for path in each.covering}
-        names = obstacle.wish.names
+def _locked(obstacle: Lock | LockWaiter, wanted: list[LockName], now: int) -> Refused:
+    if isinstance(obstacle, LockWaiter):
+        alias, covering = obstacle.asked.alias, {path for each in wanted for path in each.covering}
+        names = obstacle.asked.names
         name = next((each for each in names if each.path in covering), names[0]).name
         message = f"{alias} is waiting for {name!r}, and comes first"
         return Refused("locked", message, name=name, holder=alias, lease_ends=None)
@@ -227,14 +229,14 @@ def withdraw(
 ) -> None:
     """Undo the `lock` that had this `key` and `seq`, for a caller who has stopped waiting."""
     target, now = broker.store.get(channel), now_ms()
-    state, wish = target.state, Wish([], alias, request_bytes(key, seq), False)
+    state, asked = target.state, LockRequest([], alias, request_bytes(key, seq), False)
     for place, waiter in list(state.line.waiters.items()):
-        if (waiter.wish.request, waiter.wish.alias) == (wish.request, alias):
+        if (waiter.asked.request, waiter.asked.alias) == (asked.request, alias):
             del state.line.waiters[place]
             # Its request may still be parked, if the end of its connection has not been noticed.
             while parked := broker.parking.first(_wait_key(channel, place)):
                 broker.parking.remove(parked)
-    if held := {entry: each for entry, each in state.locks.live(now) if wish.is_repeat_of(each)}:
+    if held := {entry: each for entry, each in state.locks.live(now) if asked.is_repeat_of(each)}:
         state.locks.release(held, None, now)
     _wake_line(broker, target, now)
 

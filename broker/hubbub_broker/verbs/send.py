@@ -42,7 +42,8 @@ def send(
     if key is not None and _is_used(broker.store.ledger(channel), sender_key, key, seq):
         broker.write_staged()  # the first attempt may still be staged, and may yet fail
         ledger, found = broker.store.ledger(channel), broker.store.find(channel)
-        if request.progress is None:  # otherwise it is this request's own, back from a stream
+        # A request with progress was relayed through NATS, and has itself just used the key.
+        if request.progress is None:
             ledger.forget_if_expired(sender_key, key, now_ms())
         first_id, is_gone = _first_attempt(ledger, found, sender_key, key, seq, texts, extras)
         if is_gone:

@@ -9,7 +9,7 @@ from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.peers import Peer
 from hubbub_broker.core.requests import shortcut
-from hubbub_broker.state.locks import Wish
+from hubbub_broker.state.locks import LockRequest
 from hubbub_broker.verbs import locks, state
 from hubbub_broker.verbs.arguments import lease_ms
 
@@ -28,7 +28,7 @@ def lock(
     key: bytes,
     seq: int,
 ) -> bool:
-    """Nobody holds the names or has let them lapse, and nobody waits in the channel."""
+    """No lock, live or lapsed, overlaps the names, and nobody waits in the channel."""
     target = broker.store.find(channel)
     if target is None or not target.is_plain or target.state.line.waiters:
         return False
@@ -36,14 +36,14 @@ def lock(
         return False
     alias_key(alias)
     held, now = target.state.locks, now_ms()
-    wish = Wish(lock_names(names), alias, locks.request_bytes(key, seq), False)
-    if held.overlapping(wish.names):
+    asked = LockRequest(lock_names(names), alias, locks.request_bytes(key, seq), False)
+    if held.overlapping(asked.names):
         return False
     lease_ends = now + lease_ms(lease)
     token = broker.versions.take(target.state.table.newest_loaded)
-    held.grant(wish, {}, token, lease_ends, now)
+    held.grant(asked, {}, token, lease_ends, now)
     if not peer.reply(ref, None, {"token": token, "lease_ends": lease_ends}):
-        locks.take_back(broker, channel, wish, token, None)
+        locks.take_back(broker, channel, asked, token, None)
     return True
 
 

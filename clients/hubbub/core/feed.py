@@ -36,7 +36,7 @@ from hubbub.wire.records import batch_head
 _BURST_FRAMES = 32
 _QUIET_SECONDS = 0.25
 QUICK_READER_SECONDS = 0.25
-_RECORD_START = 0x93
+_RECORD_START = 0x93  # a msgpack array of three. Any other frame holds only the newest id.
 # Small enough that the broker can hand a whole page to the socket, and go on.
 PAGE_BYTES = 144 << 10
 
@@ -263,7 +263,8 @@ class Feed:
                 self.ready += messages
 
     def _take_unknown(self, frame: bytes, prefix: bytes, now: float) -> None:
-        self._renew_at = now  # it is the token's frame: the broker has news, which `attach` gives
+        """A frame of no channel is the echo of this feed's token, which asks for an `attach`."""
+        self._renew_at = now
 
     def _catch_up(self, deadline: float) -> Steps[None]:
         if self._is_over:

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from time import monotonic
 
 from hubbub.core import log
+from hubbub.core.limiter import Limiter
 from hubbub.core.retry import LISTEN_BRIEFLY, raise_unless_away
 from hubbub.core.session import Session
 from hubbub.core.shared_feed import SharedFeed
-from hubbub.core.turns import Turns
 from hubbub.errors import Unavailable
 from hubbub.message import Message
 from hubbub.steps import Steps, T
@@ -101,9 +101,9 @@ class _Pool:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.feeds: list[SharedFeed] = []
-        self.joins = Turns(1)
-        self.requests = Turns(_REQUESTS_AT_ONCE)
-        self.log_reads = Turns(_LOG_READS_AT_ONCE)
+        self.joins = Limiter(1)
+        self.requests = Limiter(_REQUESTS_AT_ONCE)
+        self.log_reads = Limiter(_LOG_READS_AT_ONCE)
 
     def feed_for(self, session: Session, channel: str) -> SharedFeed:
         for feed in self.feeds:

@@ -15,10 +15,10 @@ from weakref import WeakValueDictionary
 from hubbub.core import log
 from hubbub.core.arguments import as_list, check_count
 from hubbub.core.feed import deadline_after
+from hubbub.core.limiter import Limiter
 from hubbub.core.replies import Replies, in_turn
 from hubbub.core.retry import LISTEN_BRIEFLY
 from hubbub.core.session import Session
-from hubbub.core.turns import Turns
 from hubbub.errors import HubbubError, Refused, Timeout, bad_request
 from hubbub.message import Message
 from hubbub.results import Receipt
@@ -95,14 +95,14 @@ class _QuestionFinder:
     """Finds what a session has been asked, once one of its own asks has timed out."""
 
     def __init__(self) -> None:
-        self._turns = Turns(1)
+        self._limiter = Limiter(1)
         # By channel. Asks that time out together share one look, which is kept while they need it.
         self._looks: WeakValueDictionary[str, _Look] = WeakValueDictionary()
 
     def newest(self, session: Session, channel: str) -> Steps[Message | None]:
         look = self._looks.setdefault(channel, _Look())
         with contextlib.suppress(HubbubError):  # the timeout is the error to report
-            yield from self._turns.take(self._refresh(session, channel, look, monotonic()))
+            yield from self._limiter.take(self._refresh(session, channel, look, monotonic()))
         return look.question
 
     def _refresh(self, session: Session, channel: str, look: _Look, as_of: float) -> Steps[None]:
@@ -158,11 +158,8 @@ def converse(
     on_sent: Callable[[Receipt], None] | None = None,
 ) -> Steps[Outcome]:
     """Ask, or resume, and wait. With `heed_others`, a question for the asker ends the wait too."""
-    deadline, channel, asker = (
-        deadline_after(timeout),
-        channel_name(channel),
-        session.require_alias(),
-    )
+    deadline, channel = deadline_after(timeout), channel_name(channel)
+    asker = session.require_alias()
     if resume is not None:
         if text is not None or to or data is not None:
             raise bad_request("resume waits for a question already asked; give no text, to or data")

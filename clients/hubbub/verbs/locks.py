@@ -148,7 +148,7 @@ class Attempt:
         """Go on from the first reply until the lock is granted, or refused as `locked`."""
         reply = yield from self.wait_for_grant(reply)
         if not self._is_prompt():
-            # We cannot tell when the lease began. A repeat begins it anew.
+            # The lease began at an unknown time during the wait. A repeat begins it anew.
             reply = yield from self.wait_for_grant((yield from self._ask_again()))
         return lock_type(self._session, self.arguments, reply["token"], self._sent_at)
 
@@ -164,9 +164,8 @@ class Attempt:
     def _ask_again(self) -> Steps[dict[str, Any]]:
         while True:
             self._sent_at = time()
-            if reply := (
-                yield from wait_round(self._session, "lock", self.arguments, self._deadline)
-            ):
+            reply = yield from wait_round(self._session, "lock", self.arguments, self._deadline)
+            if reply:
                 return reply
 
     def withdraw(self, cause: BaseException) -> Steps[None]:

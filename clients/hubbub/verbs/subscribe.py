@@ -26,8 +26,8 @@ class SubscriptionCore:
         self._feed = feed
         self._cursors = dict(feed.origins)
         self._last_channel = next(iter(feed.origins), "")
-        # Messages of one channel that may be given without more ado, and an iterator over them.
-        # `_cursors` learns later how far that has got, which keeps a replay fast.
+        # A *run* is a page of one channel's messages, which `recv` takes straight from an iterator.
+        # `_cursors` is brought up to date only when it is needed, which keeps a replay fast.
         self._run_messages: list[Message] = []
         self._run: Iterator[Message] = iter(())
         self.gaps: list[Gap] = []

@@ -9,7 +9,7 @@ from hubbub.steps import Steps, T
 from hubbub.steps.signals import Signal
 
 
-class Turns:
+class Limiter:
     """Lets a few threads or tasks go at once, in the order in which they came."""
 
     def __init__(self, at_once: int) -> None:
