@@ -1,4 +1,5 @@
 import signal
+from collections import Counter
 
 import hubbub
 from tests.harness import fails, in_thread, numbers, output_of, receive, texts
@@ -105,3 +106,17 @@ def test_a_frozen_subscriber_misses_nothing_and_delays_nobody(
         assert texts(receive(subscription, 50_000)) == numbers(50_000)
     frozen.send_signal(signal.SIGCONT)
     assert output_of(frozen) == "True\n"
+
+
+def test_a_stored_subscription_costs_at_most_one_request_a_message(front, proxy, join, channel):
+    ada, bob = front("ada", home=proxy.home, autostart=False), join("bob")
+    with ada.subscribe(channel, since="stored") as subscription:
+        connections, before = proxy.connections(), Counter(proxy.verbs())
+        for text in numbers(6):
+            bob.send(channel, text)
+            assert texts(receive(subscription, 1)) == [text]
+        requests = Counter(proxy.verbs()) - before
+        del requests["attach"]  # these renew the lease, and come with time
+        assert requests.keys() == {"commit"} and requests["commit"] <= 6
+        assert proxy.connections() == connections
+    assert ada.pull(channel).messages == []
