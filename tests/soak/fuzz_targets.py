@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from hubbub.wire.fields import check_extra
 from hubbub.wire.records import FILE_HEADER, bodies, is_intact, seal_batch
 from hubbub.wire.scan import scan
 from hubbub.wire.values import check_cost
+from hubbub_broker.core.metrics import Metrics
 from hubbub_broker.core.requests import Request, encode_error
 from hubbub_broker.gates.audience import Audience
 from hubbub_broker.gates.connection import Connection, Shared
@@ -55,6 +55,7 @@ def zmtp_frames(data):
 class _EchoingBroker:
     def __init__(self):
         self.tokens, self.departures = set(), 0
+        self.metrics = Metrics()
 
     def receive(self, peer, frame):
         if not peer.is_publisher:
@@ -77,7 +78,7 @@ def direct_connection(data):
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
     with ours, contextlib.closing(Loop(lambda: None)) as loop:
-        shared = Shared(None, loop, broker, Audience(), Counter())
+        shared = Shared(None, loop, broker, Audience())
         Connection(theirs, shared)
         with contextlib.suppress(ConnectionError):
             for piece in _split(data):
