@@ -10,6 +10,9 @@ from typing import NamedTuple
 from tests.runtimes.dialects import DIALECTS
 
 UNSCRIPTED = "I have nothing to add."
+# No real model ends a turn at once. OpenCode cancels a turn's finished calls when it ends, and the
+# MCP server would take so early a cancellation to mean that the last result was lost.
+CLOSING_SECONDS = 0.5
 
 
 class Turn(NamedTuple):
@@ -51,7 +54,10 @@ class Model:
             return "An aside"
         self.turns.append(turn)
         step = self._script.popleft() if self._script else UNSCRIPTED
-        return step() if callable(step) else step
+        answer = step() if callable(step) else step
+        if isinstance(answer, str):
+            time.sleep(CLOSING_SECONDS)
+        return answer
 
 
 def _is_from_model(item):

@@ -163,6 +163,10 @@ class Tools:
             # this result is known to have been received.
             shown = self._session.shown.take()
             delivery.if_received = partial(self._mark_read, shown, result["messages"])
+            if not result["messages"]:
+                # Nothing can be lost, and the stored cursor is what makes later messages wake the
+                # agent. OpenCode cancels even a finished call when its turn ends.
+                delivery.if_lost = delivery.if_received
         conversation = self._conversation
         is_shown = shown and result["messages"] and not delivery.is_cancelled
         if is_shown and conversation and conversation.read()["alias"] == self._session.alias:

@@ -164,8 +164,15 @@ def test_a_cancellation_that_crosses_the_result_consumes_nothing(cli, connect, t
         tell("notifications/cancelled", {"requestId": id})
     assert call(3, "wait", channel="c", timeout=0)["messages"]
     assert call(4, "claim", channel="c", group="g")["attempt"] == 1
+    # A read that found nothing still joins the channel, so that its messages wake the agent.
+    bo.open("quiet")
+    assert not call(5, "pull", channel="quiet")["messages"]
+    tell("notifications/cancelled", {"requestId": 5})
+    call(6, "list")
     assert server.communicate(timeout=DEADLINE) == ("", "")
     assert server.returncode == 0
+    bo.send("quiet", "news")
+    assert connect("ada").unread()["channels"] == {"quiet": 1}
     assert connect("ada").pull("c").messages == []
 
 
