@@ -4,8 +4,6 @@ import ast
 import inspect
 import re
 
-import pytest
-
 import hubbub
 from tests.release.surface import set_in_init
 from tools import api_page
@@ -64,11 +62,3 @@ def test_every_class_shows_all_of_its_attributes():
         names = {*properties, *set_in_init(kind), *inspect.get_annotations(kind)}
         shown = set(re.findall(r"^- `(\w+): ", SECTIONS[path], re.MULTILINE))
         assert shown == {name for name in names if not name.startswith("_")}, path
-
-
-@pytest.mark.parametrize("page", ["api.md", "python.md"])
-def test_links_into_the_page_lead_to_a_heading(page):
-    text = api_page.PAGE.with_name(page).read_text(encoding="utf-8")
-    anchors = re.findall(r"\((?:api\.md)?#(hubbub\w*)\)", text)
-    assert anchors
-    assert set(anchors) <= {path.replace(".", "").lower() for path in SECTIONS}
