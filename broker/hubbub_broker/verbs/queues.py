@@ -139,6 +139,13 @@ def _new_group(channel: Channel, name: str) -> Group:
     return channel.queues.create(name, channel.meta.expired_upto)
 
 
+def restart_group(channel: Channel, old: Group) -> None:
+    """Give a channel that has just been emptied a new group with the settings of an old one."""
+    queue = _new_group(channel, old.name)
+    queue.limit_attempts(old.totals.max_attempts)
+    queue.set_backoff(old.more.backoff_ms)
+
+
 def _oldest_waiting(job_cache: JobCache, channel: Channel, queue: Group, now: int) -> Row | None:
     """The job to hand out next, if it takes only one read of the log to find."""
     if (id := queue.oldest_returned()) is None:

@@ -258,3 +258,14 @@ def test_a_delay_that_outlasts_retention_gets_a_warning(rig):
     assert not warning(7200)
     rig("open", channel="q", retain_age=3600)
     assert not warning(60) and "keeps messages for 3600 s" in warning(7200)
+
+
+def test_workers_keep_their_groups_settings_through_a_forced_reset(rig):
+    rig.send("q", "old")
+    old = claim(rig, max_attempts=9, backoff=30)
+    rig("reset", channel="q", force=True)
+    rig.send("q", "new")
+    assert "due" in rig("nack", **QUEUE, token=claim(rig)["token"])
+    assert rig("group", **QUEUE)["max_attempts"] == 9
+    with fails("bad_token"):
+        rig("ack", **QUEUE, token=old["token"])

@@ -58,3 +58,8 @@ def test_descendants_that_have_left_are_ended_too_but_not_a_broker(home, tmp_pat
         run(checking(shell.run(command), interrupt_once_started))
     assert [is_alive(int(pid)) for pid in pids.read_text().split()] == [False, False]
     assert is_alive(broker_pid(home))
+
+
+def test_a_shell_does_not_go_on_when_a_timeout_ends_its_child():
+    command = "sh -c 'sh -c \"sleep 100; echo on\"; echo on'; echo on"
+    assert {run(shell.run(command, timeout=0.05)).stdout for _ in range(5)} == {""}
