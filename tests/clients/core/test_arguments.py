@@ -23,6 +23,12 @@ GOOD = {
     "path": "/dev/null",
     "timeout": 0,
 }
+GOOD_FOR = {
+    "lock": {"name": "a"},
+    "get": {"key": "a"},
+    "put": {"key": "a", "value": 1},
+    "delete": {"key": "a"},
+}
 METHODS = [
     name for name, value in vars(hubbub.Client).items() if callable(value) and name[0] != "_"
 ]
@@ -34,6 +40,8 @@ def call(method, arguments):
         next(result, None)
     if hasattr(result, "close"):
         result.close()
+    if hasattr(result, "release"):
+        result.release()
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -42,7 +50,7 @@ def test_no_argument_of_any_method_raises_a_foreign_error(join, channel, name):
     hub.send(channel, "hello")
     method = getattr(hub, name)
     parameters = inspect.signature(method).parameters
-    good = GOOD | {"channel": channel, "channels": channel}
+    good = GOOD | GOOD_FOR.get(name, {}) | {"channel": channel, "channels": channel}
     good = {each: good[each] for each in parameters if each in good}
     for parameter in parameters:
         for value in WRONG if parameter == "timeout" else [None, *WRONG]:
