@@ -205,6 +205,8 @@ def take(
         result["warning"] = "an absolute path does not exclude the same file under a relative name"
     elif any("*" in each for each in result["names"]):
         result["warning"] = "a * matches nothing but itself; lock the folder, or name each file"
+    elif any("," in each for each in result["names"]):
+        result["warning"] = "a comma is part of a name; give several names separately"
     return result
 
 
