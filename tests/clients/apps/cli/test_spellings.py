@@ -133,5 +133,7 @@ def test_what_grapevine_scripts_read_and_pass(call, join, channel):
     assert call("open", channel, "--fresh")["channel"]["cleared"] is True
     call("send", channel, "--as", "ada", "x")
     assert [call("reset", channel)["cleared"] for _ in range(2)] == [True, False]
+    call("put", channel, "key", "value")
+    assert call("reset", channel)["cleared"] is True
     with join("bob").subscribe(channel):
         assert channel in [each["name"] for each in call("who", "--all")["channels"]]
