@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from binascii import b2a_base64
 from typing import Any
 
 # JSON does not escape these control characters, line separators and lone surrogates. They could
@@ -12,6 +11,8 @@ _UNSAFE = "[\x7f-\x9f\u2028\u2029\ud800-\udfff]"
 
 
 def _base64(value: bytes) -> str:
+    from binascii import b2a_base64  # most commands never need it
+
     return b2a_base64(value, newline=False).decode()
 
 

@@ -1,6 +1,7 @@
 """The `hubbub` command. A call imports only its own verb's module, so that it starts fast."""
 
 import contextlib
+import gc
 import os
 import sys
 
@@ -8,6 +9,8 @@ from hubbub.apps.hooks import RUNTIMES
 
 
 def main() -> None:
+    # Importing makes many objects and little garbage, so a short command need never collect.
+    gc.set_threshold(50_000)
     # If stdout is closed, the broker's socket could get its descriptor and be sent the output.
     # A read-only /dev/null takes the place of each closed stream, so that writing to it fails.
     while (spare := os.open(os.devnull, os.O_RDONLY)) <= 2:

@@ -4,7 +4,6 @@ import fcntl
 import os
 import select
 import stat
-import termios
 from collections.abc import Sequence
 
 import click
@@ -76,6 +75,8 @@ def _has_piped_input() -> bool:
     """Whether a pipe on stdin has something to read. None of it is taken."""
     if not stat.S_ISFIFO(os.fstat(0).st_mode):
         return False
+    import termios  # most sends never need it
+
     return fcntl.ioctl(0, termios.FIONREAD, bytes(4)) != bytes(4)
 
 
