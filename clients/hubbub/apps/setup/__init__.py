@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
+from hubbub.apps.setup.additions import look_up
 from hubbub.apps.setup.files import File
 from hubbub.apps.setup.plan import RECORD_FILE, Plan, read_record
 from hubbub.apps.setup.runtimes import RUNTIMES, SERVER
@@ -74,6 +75,10 @@ def _steps(name: str, plan: Plan) -> Iterator[str]:
     runtime = RUNTIMES[name]
     changed = {part for change in plan.changes for part in change["parts"]}
     yield from (step for part, step in runtime.steps if part in changed)
+    for switch in runtime.switches:
+        for path, settings in plan.settings.items():
+            if look_up(settings, switch.setting.split(".")) is switch.off:
+                yield f"take {switch.setting} out of {path}: it turns off the {switch.part}"
     if not shutil.which(name):
         yield f"install {runtime.title}: `{name}` is not on the PATH"
     if not _on_path(command := _own_command()):

@@ -24,9 +24,9 @@ class WrongShape(Exception):
 
 
 def is_present(addition: Addition, settings: Settings) -> bool:
-    found = _look_up(settings, addition.keys)
+    found = look_up(settings, addition.keys)
     if addition.kind == "item":
-        return isinstance(found, list) and _identity(addition.value) in map(_identity, found)
+        return isinstance(found, list) and _without(addition.value, found) != found
     # The person may have added options of their own to an entry.
     return isinstance(found, dict) and found | addition.value == found
 
@@ -55,13 +55,13 @@ def add(addition: Addition, settings: Settings) -> list[list[str]]:
 
 
 def undo(addition: Addition, settings: Settings) -> None:
-    found = _look_up(settings, addition.keys)
+    found = look_up(settings, addition.keys)
     if addition.kind == "item" and isinstance(found, list):
-        found[:] = [item for item in found if _identity(item) != _identity(addition.value)]
+        found[:] = _without(addition.value, found)
     elif addition.kind == "entry" and isinstance(found, dict):
         if addition.previous is None:
             # Options that were added since go too: a server with no command is an error.
-            del _look_up(settings, addition.keys[:-1])[addition.keys[-1]]
+            del look_up(settings, addition.keys[:-1])[addition.keys[-1]]
             return
         for key, value in addition.value.items():
             if found.get(key) != value:
@@ -75,21 +75,40 @@ def undo(addition: Addition, settings: Settings) -> None:
 def prune(made: list[list[str]], settings: Settings) -> list[list[str]]:
     """Delete those of the tables and lists in `made` that are empty, and return the others."""
     for keys in sorted(made, key=len, reverse=True):
-        if _look_up(settings, keys) in ({}, []):
-            del _look_up(settings, keys[:-1])[keys[-1]]
-    return [keys for keys in made if _look_up(settings, keys) is not None]
+        if look_up(settings, keys) in ({}, []):
+            del look_up(settings, keys[:-1])[keys[-1]]
+    return [keys for keys in made if look_up(settings, keys) is not None]
 
 
-def _look_up(settings: Settings, keys: list[str]) -> Any:
+def look_up(settings: Settings, keys: list[str]) -> Any:
     found: Any = settings
     for key in keys:
         found = found.get(key) if isinstance(found, dict) else None
     return found
 
 
-def _identity(item: Any) -> Any:
-    """A group of hooks is known by its commands, so a changed timeout does not make it another."""
-    hooks = item.get("hooks") if isinstance(item, dict) else None
-    if isinstance(hooks, list):
-        return [hook.get("command") if isinstance(hook, dict) else hook for hook in hooks]
-    return item
+def _without(ours: Any, items: list[Any]) -> list[Any]:
+    """The items of a list, less one that `setup` adds.
+
+    A hook is known by its command alone, since the person may have changed its timeout, or have put
+    hooks of their own into its group.
+    """
+    commands = [_command(hook) for hook in _hooks(ours)]
+    kept = []
+    for item in items:
+        others = [hook for hook in _hooks(item) if _command(hook) not in commands]
+        if others == _hooks(item):
+            if item != ours:
+                kept.append(item)
+        elif others:
+            kept.append(item | {"hooks": others})
+    return kept
+
+
+def _hooks(item: Any) -> list[Any]:
+    hooks = look_up(item, ["hooks"])
+    return hooks if isinstance(hooks, list) else []
+
+
+def _command(hook: Any) -> Any:
+    return look_up(hook, ["command"])

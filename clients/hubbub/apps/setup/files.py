@@ -46,6 +46,11 @@ class File:
             raise self.refusal("it must hold an object")
         return settings
 
+    def lacks_braces(self) -> bool:
+        """Whether this is a JSON file with nothing in it, or only comments."""
+        document = self._document()
+        return isinstance(document, JsonDocument) and document.text() != self.text
+
     def change_settings(self, settings: dict[str, Any]) -> None:
         """Make the text say `settings`, editing only the entries that differ."""
         document = self._document()
@@ -98,14 +103,23 @@ def _edit(document: Document, keys: Keys, old: Any, new: Any) -> None:
         for key in [key for key in old if key not in new]:
             document.delete((*keys, key))
     elif isinstance(old, list) and isinstance(new, list):
-        # The items that `new` begins with stay in place. The rest of `new` is appended.
-        kept = 0
-        for item in old:
-            if new[kept : kept + 1] == [item]:
-                kept += 1
-            else:
-                document.delete((*keys, kept))
-        for index in range(kept, len(new)):
-            document.put((*keys, index), new[index])
+        _edit_list(document, keys, old, new)
     else:
         document.put(keys, new)
+
+
+def _edit_list(document: Document, keys: Keys, old: list[Any], new: list[Any]) -> None:
+    if len(old) == len(new):
+        changed = [index for index, item in enumerate(old) if item != new[index]]
+        if len(changed) == 1 and isinstance(old[index := changed[0]], dict):
+            _edit(document, (*keys, index), old[index], new[index])
+            return
+    # The items that `new` begins with stay in place. The rest of `new` is appended.
+    kept = 0
+    for item in old:
+        if new[kept : kept + 1] == [item]:
+            kept += 1
+        else:
+            document.delete((*keys, kept))
+    for index in range(kept, len(new)):
+        document.put((*keys, index), new[index])

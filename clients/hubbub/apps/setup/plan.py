@@ -8,12 +8,13 @@ import contextlib
 import copy
 import json
 import os
+import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict
 
 from hubbub.apps.setup import additions
-from hubbub.apps.setup.additions import Addition
+from hubbub.apps.setup.additions import Addition, Settings
 from hubbub.apps.setup.files import File
 
 RECORD_FILE = "hubbub-setup.json"
@@ -29,6 +30,8 @@ class Record:
     tables: dict[str, list[list[str]]] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
+    # These files were there, but `setup` had to add their outer braces.
+    braces: list[str] = field(default_factory=list)
 
     def to_text(self) -> str:
         return json.dumps(asdict(self), indent=2) + "\n"
@@ -60,6 +63,7 @@ class Plan:
         self._files: list[File] = []
         self.changes: list[Change] = []
         self.notes: list[str] = []
+        self.settings: dict[Path, Settings] = {}  # as the plan leaves each file
         for name in dict.fromkeys(each.file for each in [*wanted, *self._old.additions]):
             self._plan_file(name, [replace(each) for each in wanted if each.file == name])
         if wanted:
@@ -121,9 +125,14 @@ class Plan:
                     self._note_replaced(addition, file)
                 self._new.additions.append(addition)
                 parts.append(addition.part)
+        self.settings[file.path] = settings
         self._new.tables[name] = additions.prune(made, settings)
+        if name in self._old.braces or (file.text is not None and file.lacks_braces()):
+            self._new.braces.append(name)
         if settings != before:
             file.change_settings(settings)
+            if name in self._new.braces and not settings:
+                file.text = re.sub(r"\{\}\s*\Z", "", file.text or "")
         if file.old_text is None or name in self._old.files:
             self._new.files.append(name)
             if (file.text or "").strip() in ("", "{}"):

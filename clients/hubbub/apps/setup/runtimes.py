@@ -19,10 +19,19 @@ _BANNER = "# Written by `hubbub setup`, which replaces this file. Put your own r
 _SERVER_VARIABLES = ["HUBBUB_HOME", "HUBBUB_URL", "HUBBUB_CREDENTIALS", "HUBBUB_SUMMARIZER"]
 
 
+class Switch(NamedTuple):
+    """A setting with which the person can turn off a part that `setup` installs."""
+
+    part: str
+    setting: str  # its keys, with dots between
+    off: bool  # the value that turns the part off
+
+
 class Runtime(NamedTuple):
     title: str
     folder: Callable[[], Path]
     additions: Callable[[Path, str], Iterator[Addition]]  # given its folder and our command
+    switches: tuple[Switch, ...]
     steps: tuple[tuple[str, str], ...] = ()  # a part, and what the person must do if it changes
 
 
@@ -102,18 +111,32 @@ def _gemini(folder: Path, command: str) -> Iterator[Addition]:
 
 # By the name of each runtime's program.
 RUNTIMES = {
-    "claude": Runtime("Claude Code", lambda: _folder("CLAUDE_CONFIG_DIR", ".claude"), _claude),
+    "claude": Runtime(
+        "Claude Code",
+        lambda: _folder("CLAUDE_CONFIG_DIR", ".claude"),
+        _claude,
+        (Switch(HOOKS, "disableAllHooks", off=True),),
+    ),
     "codex": Runtime(
         "Codex",
         lambda: _folder("CODEX_HOME", ".codex"),
         _codex,
+        (Switch(SERVER, "mcp_servers.hubbub.enabled", off=False),),
         (
             (HOOKS, "trust Hubbub's hooks when Codex asks at its next start, or later in /hooks"),
             (SERVER, "use --remove before you uninstall Hubbub: Codex now needs it to start"),
         ),
     ),
     "opencode": Runtime(
-        "OpenCode", lambda: _folder("XDG_CONFIG_HOME", ".config") / "opencode", _opencode
+        "OpenCode",
+        lambda: _folder("XDG_CONFIG_HOME", ".config") / "opencode",
+        _opencode,
+        (Switch(SERVER, "mcp.hubbub.enabled", off=False),),
     ),
-    "gemini": Runtime("Gemini CLI", lambda: _folder("GEMINI_CLI_HOME", "") / ".gemini", _gemini),
+    "gemini": Runtime(
+        "Gemini CLI",
+        lambda: _folder("GEMINI_CLI_HOME", "") / ".gemini",
+        _gemini,
+        (Switch(HOOKS, "hooksConfig.enabled", off=False),),
+    ),
 }

@@ -39,7 +39,7 @@ class TomlDocument:
             holder.insert(keys[-1], value)
         else:
             holder[keys[-1]] = value
-        self._text = document.as_string()
+        self._text = _lift_above_comments(self._text, document.as_string())
 
     def delete(self, keys: Keys) -> None:
         document, holder = self._parse(keys[:-1])
@@ -64,6 +64,16 @@ class TomlDocument:
         return document, reduce(getitem, keys, root)
 
 
+def _lift_above_comments(before: str, after: str) -> str:
+    """tomlkit adds a key below the comments that end a table, which belong to the next table."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    for change, _, _, start, end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if change == "insert" and end < len(new):
+            comments = _last_comments(new[:start])
+            new[start - len(comments) : end] = new[start:end] + comments
+    return "".join(new)
+
+
 def _restore_comments(before: str, after: str) -> str:
     """tomlkit deletes with a table the comments below it, which belong to whatever comes next."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
@@ -72,7 +82,10 @@ def _restore_comments(before: str, after: str) -> str:
     for change, old_start, old_end, new_start, new_end in changes:
         lines += new[new_start:new_end]
         if change == "delete":
-            upwards = reversed(old[old_start:old_end])
-            below = takewhile(lambda line: line.strip()[:1] in ("", "#"), upwards)
-            lines.append("".join(reversed(list(below))).lstrip("\n"))
+            lines.append("".join(_last_comments(old[old_start:old_end])).lstrip("\n"))
     return "".join(lines)
+
+
+def _last_comments(lines: list[str]) -> list[str]:
+    """The comments and blank lines with which `lines` ends."""
+    return list(takewhile(lambda line: line.strip()[:1] in ("", "#"), reversed(lines)))[::-1]

@@ -86,6 +86,14 @@ def test_a_comment_below_a_removed_table_stays(tmp_path):
     )
 
 
+def test_a_new_key_does_not_part_the_next_table_from_its_comment(tmp_path):
+    text = "[s]\na = 1\n\n# about p\n[p]\n"
+    file_with(tmp_path / "s.toml", text)
+    edited = change(tmp_path / "s.toml", {"s": {"a": 1, "b": 2}, "p": {}})
+    assert edited == text.replace("1\n", "1\nb = 2\n")
+    assert change(tmp_path / "s.toml", {"s": {"a": 1}, "p": {}}) == text
+
+
 VALUES = st.recursive(
     st.sampled_from([1, None, "a,]", '"//']),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner),

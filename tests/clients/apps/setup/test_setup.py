@@ -132,6 +132,43 @@ def test_what_the_person_changes_afterwards_is_kept(person):
     assert person.read(".claude/skills/hubbub/SKILL.md") == "my words"
 
 
+def test_a_hook_that_the_person_puts_into_our_group_is_theirs(person):
+    person.hubbub("setup", "gemini")
+    file, mine = ".gemini/settings.json", {"type": "command", "command": "say done"}
+    settings = json.loads(person.read(file))
+    settings["hooks"]["AfterAgent"][0]["hooks"].append(mine)
+    person.write({file: json.dumps(settings).replace('"say done"', '"say done" /* mine */')})
+    assert person.hubbub("setup", "gemini")["changes"] == []
+    person.hubbub("setup", "gemini", "--remove")
+    left = person.read(file).replace(" /* mine */", "", 1)
+    assert left != person.read(file)
+    assert json.loads(left) == {"hooks": {"AfterAgent": [{"hooks": [mine]}]}}
+
+
+@pytest.mark.parametrize("text", ["", "// nothing yet\r\n", "{}\n"])
+def test_a_file_without_settings_is_restored(person, text):
+    person.write({".gemini/settings.json": text})
+    before = person.everything()
+    for arguments in ([], [], ["--remove"]):
+        person.hubbub("setup", "gemini", *arguments)
+    assert person.everything() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "text"),
+    [
+        ("claude", CLAUDE, '{"disableAllHooks": true}'),
+        ("codex", CODEX, "[mcp_servers.hubbub]\nenabled = false\n"),
+        ("opencode", ".config/opencode/opencode.json", '{"mcp": {"hubbub": {"enabled": false}}}'),
+        ("gemini", ".gemini/settings.json", '{"hooksConfig": {"enabled": false}}'),
+    ],
+)
+def test_a_setting_that_turns_a_part_off_is_named(person, name, file, text):
+    assert "turns off" not in person.hubbub("setup", name, "--dry-run", "--pretty")
+    person.write({file: text})
+    assert f"{file}: it turns off" in person.hubbub("setup", name, "--pretty")
+
+
 def test_a_server_is_removed_with_the_options_that_it_was_given_later(person):
     person.write(OWN_FILES)
     person.hubbub("setup", "codex")
