@@ -17,8 +17,8 @@ def tidy(
 ) -> dict[str, Any]:
     """Refuse an unknown argument, and leave out the options that a client has merely filled in.
 
-    Some clients send every option, with 0, null or "" in those that the model did not set. A 0 that
-    has a meaning is kept unless the call is plainly such a one.
+    Some clients send every option, with 0, null or "" in those that the model did not set. Where 0
+    has a meaning, it is kept unless the call gives every option and two or more are blank.
     """
     # The SDK would drop a misspelt `in_reply_to`, and send the message without it.
     if unknown := sorted(given.keys() - {*required, *optional}):
@@ -42,4 +42,4 @@ def _as_number(name: str, value: Any) -> Any:
 
 
 def _is_blank(value: Any) -> bool:
-    return value is not False and value in (None, 0, "", [], {})
+    return value is not False and value in (None, 0, "", [], [""], {})

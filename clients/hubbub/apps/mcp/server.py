@@ -124,10 +124,14 @@ class _Server(MCPServer[None]):
         parameters = _signature(getattr(Tools, name)).parameters.values()
         required = [each.name for each in parameters if each.default is each.empty]
         optional = [each.name for each in parameters if each.default is not each.empty]
-        arguments = tidy(name, arguments, required, optional + ["as"] * self._takes_alias(name))
-        given = arguments.pop("as", None)
         agents = self._agents
-        agent = agents.default if name in _READ_ONLY else agents.choose(conversation, given)
+        # A model names itself in its first call, even if that tool does not offer `as`.
+        if self._takes_alias(name) or ("as" in arguments and agents.fixed_alias is None):
+            optional.append("as")
+        arguments = tidy(name, arguments, required, optional)
+        given = arguments.pop("as", None)
+        is_anonymous = name in _READ_ONLY and given is None
+        agent = agents.default if is_anonymous else agents.choose(conversation, given)
         tools = Tools(agent, conversation, self._deliveries, context.request_id, self._max_wait)
         if self._takes_alias(name) and given is None:
             tools.heading["as"] = agent.session.alias

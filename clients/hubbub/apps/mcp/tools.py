@@ -32,6 +32,7 @@ from hubbub.wire.names import split_names
 # Codex stops listening to a tool after 30 s, and other runtimes commonly after 60.
 WAIT_SECONDS = 25.0
 _SUMMARY_SECONDS = 50.0
+_SINCE_ZERO = "`since` 0 starts from the first message. Pass null to get only what is unread."
 
 Result = dict[str, Any]
 Channels = Annotated[
@@ -48,7 +49,7 @@ Seconds = Annotated[float, Field(description="Seconds to wait; 0 polls")]
 MaxBytes = Annotated[
     int | None, Field(gt=0, description=f"Pass {DEFAULT_MAX_BYTES}, or the result has no limit")
 ]
-Paths = Annotated[list[str], Field(description="Relative paths; a folder covers all in it")]
+Paths = Annotated[str | list[str], Field(description="Relative paths; a folder covers all in it")]
 Group = Annotated[str, Field(description="The workers who share the jobs")]
 
 
@@ -132,11 +133,10 @@ class Tools:
         error: call again to go on listening. If `remaining` is above 0, there is more to read.
         `last_shown` is the id of the last message that an earlier call returned: if you never saw
         it, `pull` with `since` set to the last id that you did see."""
-        start: cursors.Start = "stored" if since is None else since
         steps = wait.wait(
             self._session,
             channel,
-            since=start,
+            since=self._start(since),
             timeout=min(timeout, self._max_wait),
             for_me=for_me,
             max_bytes=DEFAULT_MAX_BYTES,
@@ -146,9 +146,15 @@ class Tools:
     async def pull(self, channel: Channels, since: Since = None) -> Result:
         """Return your unread messages at once, without blocking. If `remaining` is above 0, there
         is more to read. `last_shown` is as in `wait`."""
-        start: cursors.Start = "stored" if since is None else since
-        steps = read.pull(self._session, channel, since=start, max_bytes=DEFAULT_MAX_BYTES)
+        steps = read.pull(
+            self._session, channel, since=self._start(since), max_bytes=DEFAULT_MAX_BYTES
+        )
         return await self._receive(steps, waited=False)
+
+    def _start(self, since: int | str | None) -> cursors.Start:
+        if since == 0:  # a model that only filled in the option would get the same page for ever
+            self.heading["note"] = _SINCE_ZERO
+        return "stored" if since is None else since
 
     async def _receive(self, steps: Steps[Page], *, waited: bool) -> Result:
         with self._delivering() as delivery:

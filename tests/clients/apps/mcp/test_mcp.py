@@ -222,6 +222,7 @@ def test_an_interrupt_ends_a_server_whose_input_stays_open(cli):
         ({"since": 0}, {"since": 0}),
         ({"timeout": 0, "since": 0}, {"timeout": 0, "since": 0}),
         ({"timeout": None, "since": ""}, {}),
+        ({"since": [""]}, {}),
         ({"timeout": 0, "since": 0, "for_me": False}, {"for_me": False}),
         ({"timeout": 0, "since": 4, "for_me": False}, {"timeout": 0, "since": 4, "for_me": False}),
     ],
@@ -239,6 +240,8 @@ def test_conversations_that_share_a_server_have_their_own_aliases_and_cursors(co
         one, two = {"threadId": "1"}, {"threadId": "2"}
         await call("list", meta=one)
         assert Conversation("codex-1").read()["alias"] is None
+        assert (await call("who", meta={"threadId": "3"}, **{"as": "eve"}))["ok"]
+        assert (await call("lock", meta={"threadId": "3"}, channel="c", names="db"))["as"] == "eve"
 
         assert (await call("pull", meta=one, channel="c", **{"as": "ada"}))["messages"]
         unnamed = await call("pull", meta=two, channel="c")
@@ -270,6 +273,7 @@ def test_a_result_that_nobody_read_can_be_noticed_and_fetched(connect):
         for _ in range(2):  # the result that tells of the miss can be missed too
             assert (await call("wait", channel="c", timeout=0))["last_shown"] == {"c": 2}
         assert (await call("pull", channel="c", since=1))["messages"][0]["text"] == "missed"
+        assert "Pass null" in (await call("pull", channel="c", since=0))["note"]
 
         queue = {"channel": "c", "group": "g"}
         missed, second = await call("claim", **queue), await call("claim", **queue)
