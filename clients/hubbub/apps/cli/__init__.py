@@ -27,9 +27,9 @@ def main() -> None:
 def _run(arguments: list[str]) -> int:
     # A runtime calls its hook after every tool, and importing click would take most of the time.
     if len(arguments) == 2 and arguments[0] == "hook" and arguments[1] in RUNTIMES:
-        from hubbub.apps.hooks import hook
+        from hubbub.apps.hooks.hook import handle_event
 
-        return hook.main(arguments[1])
+        return handle_event(arguments[1])
     from hubbub.apps.cli.app import invoke
 
     return invoke(arguments)

@@ -1,10 +1,10 @@
-"""`hook`. The usual call does not come through here, but through a short way in `main`."""
+"""`hook`. This gives its help. A runtime's call is handled before click is imported."""
 
 import click
 
 from hubbub.apps.cli.common import examples
 from hubbub.apps.hooks import RUNTIMES
-from hubbub.apps.hooks import hook as hooking
+from hubbub.apps.hooks.hook import handle_event
 
 
 @click.command(epilog=examples("hubbub hook claude < event.json"))
@@ -14,4 +14,4 @@ def hook(runtime: str) -> int:
 
     The runtime calls this with an event on stdin. `hubbub setup` installs it.
     """
-    return hooking.main(runtime)
+    return handle_event(runtime)

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import hubbub.verbs.jobs
 from hubbub.apps.cli.common import (
     Callback,
     alias_option,
@@ -17,7 +18,6 @@ from hubbub.apps.cli.output import succeed, write
 from hubbub.apps.cli.values import ID, NAMES, POSITIVE, POSITIVE_SIZE, SECONDS
 from hubbub.errors import HubbubError
 from hubbub.steps import run
-from hubbub.verbs import jobs as job_verbs
 from hubbub.verbs import queues
 from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS, DEFAULT_MAX_ATTEMPTS
 
@@ -135,7 +135,7 @@ def cancel(channel: str, id: int, alias: str | None) -> None:
 
     Its message stays in the channel.
     """
-    succeed(run(job_verbs.cancel(connect(alias), channel, id)))
+    succeed(run(hubbub.verbs.jobs.cancel(connect(alias), channel, id)))
 
 
 @click.command(epilog=examples("hubbub retry builds --group workers 12 15"))
@@ -146,7 +146,7 @@ def retry(channel: str, group: str, alias: str | None, ids: tuple[int, ...]) -> 
 
     With no ID, that is all the dead jobs of the group.
     """
-    succeed(run(job_verbs.retry(connect(alias), channel, ids or None, group=group)))
+    succeed(run(hubbub.verbs.jobs.retry(connect(alias), channel, ids or None, group=group)))
 
 
 @click.command(epilog=examples("hubbub jobs builds --pretty"))
@@ -167,7 +167,7 @@ def jobs(
     pretty: bool,
 ) -> None:
     """List the held, waiting, delayed, dead and cancelled jobs."""
-    listing = run(job_verbs.jobs(connect(alias), channel, group=group, limit=limit))
+    listing = run(hubbub.verbs.jobs.jobs(connect(alias), channel, group=group, limit=limit))
     if not pretty:
         show_listing(listing, max_bytes)
         return
@@ -194,12 +194,12 @@ def _render(listing: dict[str, Any]) -> str:
             else job.get("reason"),
             job.get("text"),
         )
-        for state in job_verbs.LISTED_STATES
+        for state in hubbub.verbs.jobs.LISTED_STATES
         for job in listing.get(state, ())
     ]
     table = render_table(("id", "state", "attempt", "worker", "lease", "job"), rows) if rows else ""
     counts = listing["counts"]
-    states = (*job_verbs.LISTED_STATES, "done")
+    states = (*hubbub.verbs.jobs.LISTED_STATES, "done")
     remarks = [", ".join(f"{counts[state]} {state}" for state in states if state in counts)]
     if counts["expired"]:
         remarks.append(f"{counts['expired']} of the dead expired before any claim")

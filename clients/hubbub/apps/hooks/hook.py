@@ -23,7 +23,7 @@ _USUAL_NAMES = {
 _WAKE_STATUS = 2
 
 
-def main(runtime: str) -> int:
+def handle_event(runtime: str) -> int:
     """Return the exit status. A failure gives 0, because any other might stop the runtime."""
     try:
         return _handle(runtime, json.load(sys.stdin.buffer))
@@ -93,20 +93,9 @@ def _tell_mcp_server(runtime: str, event: Event, conversation: Conversation) -> 
 
 
 def _bind_from_command(command: str, conversation: Conversation) -> bool:
-    """Bind the alias of the first `hubbub` in a shell command. Return whether there was one."""
-    import shlex
-    from itertools import pairwise
+    """Bind the first alias that a line of shell speaks as. Return whether there was one."""
+    from hubbub.apps.hooks.shell import alias_in
 
-    from hubbub.wire.names import alias_key
-
-    lexer = shlex.shlex(command.replace("--as=", "--as "), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    is_after_hubbub = False
-    for word, value in pairwise(lexer):
-        if word.rpartition("/")[2] == "hubbub":
-            is_after_hubbub = value != "unread"
-        elif is_after_hubbub and word in ("--as", "--from") and "$" not in value:
-            alias_key(value)
-            conversation.bind(value)
-            return True
-    return False
+    if alias := alias_in(command):
+        conversation.bind(alias)
+    return alias is not None
