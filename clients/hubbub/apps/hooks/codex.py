@@ -16,6 +16,7 @@ _QUEUE_SECONDS = 30
 def wait_in_background(
     conversation: Conversation, phase: int, codex: psutil.Process, thread: str, folder: str | None
 ) -> None:
+    """Return at once, leaving a forked process to wait. `thread` is Codex's conversation id."""
     program = codex.exe()
     sys.stdout.flush()
     if os.fork():
@@ -26,6 +27,7 @@ def wait_in_background(
         nowhere = os.open(os.devnull, os.O_RDWR)
         for stream in range(3):
             os.dup2(nowhere, stream)
+        # With --listen, this Codex is the server that several terminals share.
         hosts = _terminals(folder) if "--listen" in codex.cmdline() else [codex]
 
         def is_open() -> bool:

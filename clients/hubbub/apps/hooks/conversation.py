@@ -34,7 +34,7 @@ class State(TypedDict):
 
 
 class Conversation:
-    """The path of a conversation's file. Its name is the runtime, a dash and the runtime's id."""
+    """Reads and edits a conversation's file. `name` is the runtime, a dash and its own id."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -36,14 +36,15 @@ class Agent:
 
 
 class Agents:
-    """Every alias that the server has spoken as. The server has one."""
+    """Every alias that the server has spoken as, shared by all its calls."""
 
     def __init__(self, session: Session) -> None:
         """If the session has an alias, every call uses it."""
         self.fixed_alias = session.alias
         self.default = Agent(session)
         self._by_alias_key: dict[str, Agent] = {}
-        # By a conversation's name, for when it has no file, or is not known at all.
+        # Aliases by conversation, in case its file cannot be written. The key None stands for a
+        # client that names no conversation.
         self._aliases: dict[str | None, str] = {}
 
     def choose(self, conversation: Conversation | None, given: str | None) -> Agent:

@@ -45,7 +45,7 @@ Since = Annotated[
     Field(description="Read after this id or age (10m) instead, and mark nothing as read"),
 ]
 Seconds = Annotated[float, Field(description="Seconds to wait; 0 polls")]
-# A listing is whole unless this is given, because programs expect that, as they do of the commands.
+# There is no limit by default, because programs written for 0.1 expect a whole listing.
 MaxBytes = Annotated[
     int | None, Field(gt=0, description=f"Pass {DEFAULT_MAX_BYTES}, or the result has no limit")
 ]

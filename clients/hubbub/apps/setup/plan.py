@@ -68,6 +68,8 @@ class Plan:
             self._plan_file(name, [replace(each) for each in wanted if each.file == name])
         if wanted:
             self._record_folders()
+        elif not self._old.additions:
+            self.notes.append(f"nothing is recorded in {self._record_file.path} as added by setup")
 
     def _path(self, name: str) -> Path:
         # ".." is resolved by name, since the runtime's folder may be a link.
@@ -90,6 +92,7 @@ class Plan:
             )
 
     def _plan_text(self, file: File, earlier: list[Addition], wanted: Addition | None) -> None:
+        # The file is still ours if it is missing, or holds exactly what an earlier run wrote.
         ours = [each for each in earlier if file.text in (each.value, None)]
         persons_text = ours[-1].previous if ours else file.text
         if wanted is None:
@@ -163,7 +166,7 @@ class Plan:
                 record.save()
         for file in self._files:
             file.save()
-        record.text = self._new.to_text() if self._new.additions else None
+        record.text = self._new.to_text() if self._new.command else None
         if self._files or record.is_changed():
             record.save()
         for folder in sorted(map(self._path, self._old.folders), reverse=True):

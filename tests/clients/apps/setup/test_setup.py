@@ -314,5 +314,15 @@ def test_without_the_mcp_sdk_no_server_is_added(person, monkeypatch):
     assert not (person.folder / CODEX).exists()
 
 
+def test_without_its_record_it_claims_nothing_and_says_so(person):
+    person.hubbub("setup", "gemini")
+    (person.folder / ".gemini/hubbub-setup.json").unlink()
+    before = person.everything()
+    assert person.hubbub("setup", "gemini")["changes"] == []
+    assert person.state_of("gemini")["state"] == "ready"
+    assert "nothing is recorded" in person.hubbub("setup", "gemini", "--remove")["notes"][0]
+    assert person.everything() == before
+
+
 def test_remove_needs_a_runtime(person):
     assert person.hubbub("setup", "--remove", status=2)["error"] == "usage"
