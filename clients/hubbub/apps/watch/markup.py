@@ -1,7 +1,7 @@
 """Markdown to HTML. This is the only HTML that the page takes from the server.
 
 Every letter and digit of the text is in view, in order. A block that would lose one, such as a
-table with a cell too many, is shown as it was written.
+link with a title, is shown as it was written.
 """
 
 import re
@@ -29,7 +29,9 @@ def _span(kind: str, text: str) -> str:
 
 
 def _kept_mark(token: Token) -> str:
-    """`*cache*` may be a glob and `__init__` a name, so only the marks of `**bold**` are hidden."""
+    """`*cache*` may be a glob, `__init__` a name and `# stop` a comment, so their marks stay."""
+    if token.type == "heading_open" and token.markup == "#":
+        return "# "
     return token.markup if token.tag in ("em", "strong") and token.markup != "**" else ""
 
 
@@ -39,6 +41,17 @@ class _Renderer(RendererHTML):
         return f"{mark}<{tag}>" if tokens[idx].nesting > 0 else f"</{tag}>{mark}"
 
     em_close = strong_open = strong_close = em_open
+
+    def heading_open(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        return f"<{tokens[idx].tag}>{_span('mark', _kept_mark(tokens[idx]))}"
+
+    def softbreak(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        return "<br>\n" + _span("indent", tokens[idx].content)
+
+    hardbreak = softbreak
+
+    def verbatim(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
+        return preformatted(tokens[idx].content) + "\n"
 
     def list_item_open(self, tokens: Tokens, idx: int, options: OptionsDict, env: EnvType) -> str:
         """Show the item's own marker, which may be a diff's sign or a number that matters."""
@@ -111,7 +124,7 @@ def to_words(text: str) -> str:
             " " if "break" in each.type else each.content or _kept_mark(each)
             for each in block.children or ()
         )
-        pieces.append("".join(inline) or block.content)
+        pieces.append("".join(inline) or block.content or _kept_mark(block))
     return " ".join(" ".join(pieces).split())
 
 

@@ -25,7 +25,7 @@ class Inspector(HTMLParser):
         assert tag in HARMLESS_TAGS
         for name, value in attributes:
             assert name in ("class", "href", "title", "data-line")
-            assert name != "href" or value.startswith("http://") or not value
+            assert name != "href" or value.startswith("http://")
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
@@ -49,6 +49,10 @@ def test_no_text_becomes_a_script_an_image_or_a_link_other_than_to_the_web(text)
         ("is *not* so", "<em>not</em>"),
         ("> said\n> > before", "<blockquote>\n<p>before"),
         ("**kept**\n\n|a|\n|-|\n|1|2|", "<strong>kept</strong></p>\n<pre>|a|"),
+        ("|a|b|\n|-|-|\n|1\\||2|\n|3|", "<td>1|</td>"),
+        ("a\n\n---\n## b", "<hr>\n<h2>b</h2>"),
+        ("if a:\n  b\nc", '<br>\n<span class="indent">  </span>b<br>\nc'),
+        ("See:\n@@ -1 +1 @@\n-  a\n\n+ a\nOK?", "<pre>@@ -1 +1 @@\n-  a\n\n+ a</pre>\n<p>OK?"),
         ("```py\nimport os\n```", '<span class="kn">import</span>'),
         ("```unheard-of\n<b>\n```", "&lt;b&gt;\n</code>"),
     ],
@@ -58,7 +62,7 @@ def test_markdown(text, html):
 
 
 def test_a_quote_has_no_markdown_marks():
-    assert to_words("# Plan\n**one**\n`two`\n```py\nthree()\n```") == "Plan one two three()"
+    assert to_words("## Plan\n**one**\n`two`\n```py\nthree()\n```") == "Plan one two three()"
 
 
 def test_data_keeps_every_digit_and_very_long_text_stays_text():

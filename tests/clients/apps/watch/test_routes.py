@@ -17,7 +17,10 @@ ROUTES = [
     ("GET", "channels/advice/search?text=private"),
     ("POST", "channels/advice/messages"),
     ("GET", "channels/advice/messages/1/text"),
+    ("POST", "channels/advice/jobs"),
     ("POST", "channels/advice/jobs/1/cancel"),
+    ("POST", "channels/advice/jobs/1/retry"),
+    ("GET", "channels/advice/groups/builders/dead"),
     ("POST", "channels/advice/close"),
 ]
 

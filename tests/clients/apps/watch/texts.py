@@ -13,6 +13,12 @@ VERBATIM = [
     "3. three\n7. seven\n12. twelve\n\n007) bond",
     ">= 5\n>>> f()",
     "a &amp; b &#106; a~~b~~c http://example.test/%41",
+    "handlers[name]() and [&]( ) and ![a]()",
+    "#!/bin/sh\n# rm -rf tmp\ncat a \\\n  > b",
+    "+ # on\n- > off\n- ---\n\n* * * * *",
+    "  x = a + b\n  ~~~~^~~\nTypeError: ****key****",
+    "3c3\n< old\n---\n> new",
+    "|test|passed|\n|-|-|\n|a|b|❌|",
 ]
 
 _PIECES = [
@@ -20,6 +26,7 @@ _PIECES = [
     *("*", "**", "_", "~~", "`", "\n```", "\n~~~ ", "\n# ", "\n> ", "\n- ", "\n+ ", "\n9. "),
     *("|", "\n|h|\n|-|\n|", "[", "![", "](http://b.test/%41é", ' "title"', ")", "]: ", "<", ">"),
     *("http://c.test/", "<mailto:d@e.test>", "<!-- ", "> " * 110, "- " * 60, "[" * 110, "\n---"),
+    *("\n@@ -1 +1 @@", "]()"),
 ]
 markdown = st.lists(st.sampled_from(_PIECES) | st.text(max_size=2), max_size=25).map("".join)
 

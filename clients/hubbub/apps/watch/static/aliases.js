@@ -4,11 +4,22 @@ import { element } from "./dom.js";
 
 const key = (alias) => alias.normalize("NFKC").toLowerCase();
 
+// These scripts put no space after a name. The broker's rules, in wire/mentions.py, are the model.
+const UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af\u{20000}-\u{3ffff}]";
+
+/** Patterns for what may come `before` and `after` a mention. */
+export const MENTION_BOUNDS = {
+  before: String.raw`(?<![\w\u00c0-\u036f.+@/\\-])`,
+  after: String.raw`(?:(?![.-]?[\p{L}\p{N}_])|(?=${UNSPACED})|(?<=${UNSPACED})(?=[a-z]))`,
+};
+const MENTION_END = new RegExp(String.raw`(?!:\w)${MENTION_BOUNDS.after}`, "uy");
+
 export const isSameAlias = (one, other) => Boolean(one && other) && key(one) === key(other);
 
 export function startsByMentioning(text, alias) {
   const [start, mention] = [key(text.trimStart()), `@${key(alias)}`];
-  return start.startsWith(mention) && !/^[.:]?[\p{L}\p{N}_-]/u.test(start.slice(mention.length));
+  MENTION_END.lastIndex = mention.length;
+  return start.startsWith(mention) && MENTION_END.test(start);
 }
 
 function hue(alias) {

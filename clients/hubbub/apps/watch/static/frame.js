@@ -41,7 +41,7 @@ export function drawChannel(name, seat) {
 export function drawNews(name, channels, needCount) {
   const unread = channels.reduce((sum, channel) => sum + unreadIn(channel), 0);
   const needs = needCount ? `${roughly(needCount)} need${needCount === 1 ? "s" : ""} you · ` : "";
-  document.title = `${needs}${unread ? `(${roughly(unread)}) ` : ""}#${name} · Hubbub`;
+  setText($("title"), `${needs}${unread ? `(${roughly(unread)}) ` : ""}#${name} · Hubbub`);
   show($("#menu-news"), (needCount || unread) && roughly(needCount || unread));
   $("#menu-news").classList.toggle("urgent", needCount > 0);
 }

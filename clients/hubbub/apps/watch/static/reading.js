@@ -45,8 +45,9 @@ export class Reading {
   }
 
   #drawCount(following, unread) {
-    const count = `${unread.toLocaleString()} new message${unread === 1 ? "" : "s"}`;
     $("#latest").hidden = following;
+    if (following) return; // formatting is slow, and in a flood this runs at every frame
+    const count = `${unread.toLocaleString()} new message${unread === 1 ? "" : "s"}`;
     setText($("#latest span"), unread > 0 ? count : "Jump to the latest");
   }
 }

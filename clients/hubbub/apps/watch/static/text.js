@@ -1,8 +1,10 @@
 // The text of a message: the server's HTML, its source, and what is marked in them.
 
+import { MENTION_BOUNDS } from "./aliases.js";
 import { element, highlight } from "./dom.js";
 
-const APART = { before: "(?<![\\p{L}\\p{N}_.])", after: "(?![\\p{L}\\p{N}_])" };
+// Each of these would reverse or reorder the letters after it, unseen.
+const OVERRIDES = ["\u202d", "\u202e"];
 
 function wrapPhrases(parents, phrases, wrap, bounds) {
   for (const parent of parents) {
@@ -12,6 +14,13 @@ function wrapPhrases(parents, phrases, wrap, bounds) {
       if (parts.length > 1) node.replaceWith(...parts);
     }
   }
+}
+
+function exposeOverrides(node, { text }) {
+  if (!OVERRIDES.some((override) => text.includes(override))) return node;
+  const expose = (found) => element("span.override", {}, found);
+  wrapPhrases(node.querySelectorAll("*"), OVERRIDES, expose);
+  return node;
 }
 
 export function renderedText(message) {
@@ -29,20 +38,22 @@ export function renderedText(message) {
   }
   if (message.mentions?.length) {
     const phrases = message.mentions
-      .map((alias) => `@${alias}`)
+      .flatMap((alias) => [`@${alias}`, `\uff20${alias}`])
       .sort((a, b) => b.length - a.length);
     const prose = node.querySelectorAll(":not(pre, code, a, :is(code, a) *)");
-    wrapPhrases(prose, phrases, (found) => element("span.mention", {}, found), APART);
+    wrapPhrases(prose, phrases, (found) => element("span.mention", {}, found), MENTION_BOUNDS);
   }
-  return node;
+  return exposeOverrides(node, message);
 }
+
+const sourceText = (message) =>
+  exposeOverrides(element("div.text", {}, element("pre", {}, message.text)), message);
 
 export const showsSource = (row) => row.classList.contains("as-source");
 
 /** Shows a message exactly as it was sent, or rendered again. */
 export function setSource(row, isSource) {
-  const source = element("div.text", {}, element("pre", {}, row.message.text));
-  row.querySelector(".text").replaceWith(isSource ? source : renderedText(row.message));
+  row.querySelector(".text").replaceWith((isSource ? sourceText : renderedText)(row.message));
   row.classList.toggle("as-source", isSource);
   row.querySelector("[data-action=source]").ariaPressed = isSource;
 }

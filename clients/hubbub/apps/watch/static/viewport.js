@@ -1,6 +1,7 @@
 // The scroll position of the timeline: at the end while following, and otherwise held still.
 
 const NEAR_PIXELS = 800;
+const LEGIBLE_PIXELS = 50; // a header and one line
 
 /** Scrolls the timeline, which owns it. */
 export class Viewport {
@@ -48,10 +49,15 @@ export class Viewport {
     return [...this.#list.children].findLast((row) => row.getBoundingClientRect().top < bottom);
   }
 
+  /** The rows in view, less a last one of which too little shows for it to have been read. */
   get visibleRows() {
-    const { top } = this.#scroller.getBoundingClientRect();
+    const { top, bottom } = this.#scroller.getBoundingClientRect();
     const rows = [];
     let row = this.lowestRow;
+    const box = row?.getBoundingClientRect();
+    if (box?.bottom > bottom + 1 && box.top > bottom - LEGIBLE_PIXELS) {
+      row = row.previousElementSibling;
+    }
     for (; row?.getBoundingClientRect().bottom > top; row = row.previousElementSibling)
       rows.push(row);
     return rows.reverse();

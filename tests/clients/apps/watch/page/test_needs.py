@@ -43,7 +43,9 @@ def test_a_buried_question_is_listed_reached_and_answered(connect, hub, home, vi
     expect(question.get_by_role("button", name="Reply", exact=True)).to_be_visible()
 
     page.locator("#people").get_by_role("button", name="ada").click()
-    expect(page.locator("#replying")).to_contain_text("Answering")
+    for text, answers in [("@adaはい", True), ("@adam", False), ("@ada:2", False), ("@ada ", True)]:
+        message_box(page).fill(text)
+        expect(page.locator("#replying", has_text="Answering")).to_be_visible(visible=answers)
     page.keyboard.type("yes\n")
     reply = answer()
     assert (reply.text, reply.sender, reply.in_reply_to) == ("@ada yes", "lead", 61)

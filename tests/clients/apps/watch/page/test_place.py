@@ -25,6 +25,14 @@ def test_reading_begins_at_the_first_unread_and_survives_reload_and_back(hub, vi
     expect(row(page, 6)).to_be_in_viewport()
     assert 350 < count_in(page.locator("#latest").inner_text()) < 400
 
+    row(page, 45).evaluate("(row) => row.scrollIntoView({block: 'end'})")
+    expect(page.locator("#latest")).to_have_text("360 new messages")
+    # The next row now shows by a few pixels, which is not enough to have read it.
+    page.locator("#timeline").evaluate(
+        "(log) => { log.scrollTop += 5; log.dispatchEvent(new Event('scroll')) }"
+    )
+    assert page.locator("#latest").inner_text().strip() == "360 new messages"
+
     row(page, 50).evaluate("(row) => row.scrollIntoView()")
     expect(page.locator("#latest")).to_have_text(re.compile(r"3[23]\d new messages"))
     unread, place = page.locator("#latest").inner_text(), row(page, 55).bounding_box()

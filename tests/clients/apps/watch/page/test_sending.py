@@ -82,6 +82,8 @@ def test_a_reply_joins_a_notice_ends_and_any_name_can_be_mentioned(
         page.keyboard.type("look\n")
         assert receive(first, 1)[0].mentions == names
     expect(row(page, 3).locator(".mention")).to_have_text([f"@{name}" for name in names])
+    hub.send(channel, "これは@leadさんへ。请\uff20builder看, not a@lead or @leads")
+    expect(row(page, 4).locator(".mention")).to_have_text(["@lead", "\uff20builder", "@leads"])
 
 
 def test_an_agents_name_is_refused_and_another_browser_renames_nobody(

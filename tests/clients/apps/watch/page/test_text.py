@@ -10,10 +10,10 @@ from tests.clients.apps.watch.texts import VERBATIM, lost, markdown
 @also_in_firefox
 def test_nothing_that_was_sent_is_lost_from_view(hub, visit, channel):
     dropped = ["|a|b|\n|-|-|\n|1|2|third|", "```sh rm now\nls\n```", "> " * 120 + "deep\n\nafter"]
-    texts = [*VERBATIM, *dropped, "שלום\n\nHello", "Hello\n\nשלום, עולם!"]
+    texts = [*VERBATIM, *dropped, "ls \u202etxt.exe", "שלום\n\nHello", "Hello\n\nשלום, עולם!"]
     hebrew = len(texts)
 
-    @settings(max_examples=50 - len(texts))
+    @settings(max_examples=33)
     @given(markdown)
     def collect(text):
         texts.append(text)
@@ -22,9 +22,11 @@ def test_nothing_that_was_sent_is_lost_from_view(hub, visit, channel):
     hub.send_many(channel, texts)
     page = visit(channel)
     expect(row(page, 1)).to_be_visible()
+    expect(row(page, len(texts))).to_be_attached()
     shown = page.locator(".text").all_inner_texts()
     assert [each.split() for each in shown[: len(VERBATIM)]] == [each.split() for each in VERBATIM]
     assert [lost(*pair) for pair in zip(texts, shown, strict=True)] == [""] * len(texts)
+    expect(row(page, hebrew - 2).locator(".override")).to_be_visible()
     directions = "(each) => each.map((paragraph) => getComputedStyle(paragraph).direction)"
     assert row(page, hebrew - 1).locator(".text p").evaluate_all(directions) == ["rtl", "ltr"]
     assert row(page, hebrew).locator(".text p").evaluate_all(directions) == ["ltr", "rtl"]
