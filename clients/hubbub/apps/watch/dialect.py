@@ -9,10 +9,10 @@ import re
 from markdown_it import MarkdownIt, helpers, rules_block, rules_inline
 from markdown_it.parser_block import RuleFuncBlockType
 from markdown_it.parser_inline import RuleFuncInlineType
+from markdown_it.ruler import RuleOptionsType
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_block.table import escapedSplit
 from markdown_it.rules_inline import StateInline
-from markdown_it.ruler import RuleOptionsType
 
 # Only ASCII counts as part of a word here, since some scripts have no spaces between their words.
 _JOINED_BEFORE = re.compile(r"(?<=[0-9A-Za-z/\\.)\]])")

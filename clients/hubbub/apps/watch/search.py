@@ -17,6 +17,8 @@ from hubbub.verbs.context.entries import step_facts
 
 _RESULTS = 30
 _LEAD_CHARACTERS = 40
+# With a space after each colon, and with bytes in base64, as the page shows data.
+_DATA_ENCODER = json.JSONEncoder(ensure_ascii=False, default=lambda raw: json.loads(to_json(raw)))
 
 
 def search(session: Session, channel: str, wanted: str, before: int | None) -> Steps[View]:
@@ -43,8 +45,7 @@ def _attachments(message: Message) -> Iterator[str]:
         return
     yield message.summary or ""
     if message.data is not None:
-        # With a space after each colon, as the page shows it.
-        yield json.dumps(json.loads(to_json(message.data)), ensure_ascii=False)
+        yield _DATA_ENCODER.encode(message.data)
 
 
 def _result(message: Message, wanted: str) -> View:

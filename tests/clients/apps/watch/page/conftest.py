@@ -4,6 +4,16 @@ from playwright.sync_api import expect, sync_playwright
 from tests.programs import require
 from tests.support import DEADLINE
 
+# For each window Chromium would load its address bar's pop-ups and start a spare renderer, which
+# costs more than most tests do. This list replaces Playwright's, so the lines after the first
+# repeat what matters of that: the features that use the network or upset automation.
+UNUSED_FEATURES = [
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "SpareRendererForSitePerProcess"),
+    *("AimEnabled", "DialMediaRouteProvider", "HttpsUpgrades", "LensOverlay", "MediaRouter"),
+    *("NetworkTimeServiceQuerying", "OptimizationHints", "Translate"),
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "PaintHolding"),
+]
+
 
 # Not for the whole session: while Playwright runs, no other test in the thread can use asyncio.
 @pytest.fixture(scope="package")
@@ -15,7 +25,8 @@ def playwright():
 
 @pytest.fixture(scope="package")
 def chromium(playwright):
-    return playwright.chromium.launch(executable_path=require("chromium"))
+    flags = ["--disable-gpu", f"--disable-features={','.join(UNUSED_FEATURES)}"]
+    return playwright.chromium.launch(executable_path=require("chromium"), args=flags)
 
 
 @pytest.fixture(scope="package")

@@ -111,7 +111,7 @@ def test_every_channel_counts_and_news_and_the_current_one_come_into_view(hub, v
 def test_search_covers_summary_and_data_and_shows_the_hit(hub, visit, channel):
     hub.send(channel, "line\n" * 80 + "a folded needle")
     hub.send(channel, "word " * 4000 + "a clipped needle")
-    hub.send(channel, "plain", data={"rows": list(range(100)), "found": "needle"})
+    hub.send(channel, "plain", data={"rows": list(range(100)), "raw": b"hi", "found": "needle"})
     hub.send(channel, "plain", summary="The Needle")
     hub.send_many(channel, ["hay"] * 400)
     page = visit(channel)

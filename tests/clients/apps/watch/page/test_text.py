@@ -22,6 +22,7 @@ def test_nothing_that_was_sent_is_lost_from_view(hub, visit, channel):
     hub.send_many(channel, texts)
     page = visit(channel)
     expect(row(page, 1)).to_be_visible()
+    row(page, 50).scroll_into_view_if_needed()  # the end of the first page
     expect(row(page, len(texts))).to_be_attached()
     shown = page.locator(".text").all_inner_texts()
     assert [each.split() for each in shown[: len(VERBATIM)]] == [each.split() for each in VERBATIM]
