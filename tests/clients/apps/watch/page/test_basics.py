@@ -70,12 +70,15 @@ def test_lurk_join_send_reply_refresh_and_leave(hub, home, visit, channel):
 
 def test_more_tabs_than_connections_and_closing_one_ends_only_its_presence(hub, visit):
     names = [f"room-{number}" for number in range(7)]
-    pages = []
-    for name in names:
-        pages.append(visit(name))
-        expect(pages[-1].locator("#edge")).to_contain_text("There is no")
-        assert len(hub.list()) == len(pages) - 1  # looking creates nothing
-        join(pages[-1], "lead")
+    pages = [visit(name) for name in names]
+    for page in pages:
+        expect(page.locator("#edge")).to_contain_text("There is no")
+    assert hub.list() == []  # looking creates nothing
+    for page in pages:
+        page.get_by_label("Join as").fill("lead")
+        page.keyboard.press("Enter")
+    for page in pages:
+        expect(message_box(page)).to_be_focused()
 
     def occupied():
         return [roster["channel"] for roster in hub.who()["channels"]]
