@@ -14,19 +14,18 @@ from typing import Any
 from hubbub.core.retry import KEYED_WRITE, SHORT_WAY_SECONDS
 from hubbub.core.session import Session
 from hubbub.errors import Refused
+from hubbub.spinning import Yielder
 from hubbub.steps import Steps, run
 from hubbub.steps.forks import reset_after_fork
 from hubbub.verbs.queues import Claims, J, JobCore, ack
 
-# Claiming ahead begins after this many turns in a row of at most this length.
-_QUICK_TURNS = 2
+# A turn claims ahead if the one before it took no longer than this.
 QUICK_SECONDS = 0.02
 # A spare that has waited this long is handed back.
 SPARE_SECONDS = 0.05
 # With a shorter lease nothing is claimed ahead, since the spare's wait would use too much of it.
 _SHORTEST_LEASE_SECONDS = 1.0
-# A slower reply has queued behind other workers' claims. The worker then sleeps through its next
-# wait, because a pool that spins takes cores from the broker.
+# A slower reply has queued behind other workers' claims.
 _UNQUEUED_SECONDS = 0.00015
 
 # The claim's arguments, its reply, and when that came. A plain tuple is the quickest to make.
@@ -50,7 +49,8 @@ class WorkLoop(Claims):
         self._current: JobCore | None = None  # the job of this turn of the loop
         self._acked: JobCore | None = None
         self._began_at = 0.0
-        self._quick_turns = 0
+        self._was_quick = False  # of the turn before this one
+        self._yielder = Yielder()
         self.after_fork()
         reset_after_fork(self)
 
@@ -63,8 +63,7 @@ class WorkLoop(Claims):
     def take_spare(self, job_type: type[J]) -> J | None:
         """Begin a turn of the loop, with the job claimed ahead. After None, call `take`."""
         now = monotonic()
-        was_quick = self._acked is self._current and now - self._began_at < QUICK_SECONDS
-        self._quick_turns = self._quick_turns + 1 if was_quick else 0
+        self._was_quick = self._acked is self._current and now - self._began_at < QUICK_SECONDS
         with self._lock:
             self._current = None
             if self._spare is None:
@@ -91,17 +90,14 @@ class WorkLoop(Claims):
     def _ack(self, job: JobCore) -> Steps[None]:
         is_first = job is self._current and job is not self._acked
         reply = None
-        if (
-            is_first
-            and self._quick_turns >= _QUICK_TURNS
-            and self._lease >= _SHORTEST_LEASE_SECONDS
-        ):
+        if is_first and self._was_quick and self._lease >= _SHORTEST_LEASE_SECONDS:
             session, claim = self.session, {**self.arguments, "ack": job.token}
             if connection := session.begin("claim", claim):
-                poller, began = connection.readable, monotonic()
+                began = monotonic()
                 try:
-                    if (yield poller, began + SHORT_WAY_SECONDS):
-                        poller.was_short = monotonic() - began < _UNQUEUED_SECONDS
+                    if (yield connection.readable, began + SHORT_WAY_SECONDS):
+                        if (now := monotonic()) - began > _UNQUEUED_SECONDS:
+                            self._yielder.give_way(now)
                         reply = session.finish(connection)
                 except BaseException:
                     session.drop(connection)
