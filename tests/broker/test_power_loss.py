@@ -298,6 +298,18 @@ def test_a_shared_channel_takes_the_same_ids_again(rig, cut_power):
     assert rig.read("a") == ({1: "one"}, [])
 
 
+@pytest.mark.parametrize("batch", [1, 100])
+def test_only_the_first_of_a_thousand_sends_waits_for_the_disk(rig, home, batch):
+    fsyncs = []
+    rig.make_disk = lambda: QuickDisk(fsyncs.append)
+    rig.start(home)
+    counts = []
+    for _ in range(1000):
+        rig.send("a", *[""] * batch)
+        counts.append(len(fsyncs))
+    assert counts[0] == counts[-1] > 0
+
+
 BROKER_ON_A_PLATTER = """
 import os, pickle, sys, threading
 from hubbub_broker.__main__ import main

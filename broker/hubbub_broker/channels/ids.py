@@ -86,13 +86,16 @@ class Ids:
         """Return the first of `count` new ids."""
         first = self.next
         if first + count > self._raise_at:
-            self._raise_ceiling(first + count)
+            self._raise_ceiling(first + count, count)
         self.next = first + count
         return first
 
-    def _raise_ceiling(self, needed: int) -> None:
+    def _raise_ceiling(self, needed: int, batch_count: int) -> None:
         if needed > MAX_ID:
             raise too_large("the channel", needed, MAX_ID, "ids")
+        # A sender of large batches would otherwise reach the ceiling, and wait for another fsync,
+        # within a few sends.
+        self._stride = min(max(self._stride, _FIRST_STRIDE * batch_count), _LONGEST_STRIDE)
         ceiling = needed + self._stride
         # Only the first raise writes a mark. At a later one, `next` may include staged ids whose
         # write then fails.
