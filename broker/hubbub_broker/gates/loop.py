@@ -3,11 +3,16 @@
 import select
 import selectors
 from collections.abc import Callable
+from time import monotonic
 
 from hubbub.spinning import Spinner
+from hubbub_broker.gates.rehearsal import Rehearsal
 
 READ, WRITE = select.POLLIN, select.POLLOUT
 _EVENTS_PER_TURN = 256
+# For this long after traffic has woken it, the loop sleeps in naps, with a rehearsal after each.
+WARM_SECONDS = 0.025
+_NAP_MILLISECONDS = 2
 
 
 class SelectorPoller:
@@ -38,6 +43,8 @@ class Loop:
         self._before_sleep = before_sleep
         self._poller = poller or getattr(select, "epoll", SelectorPoller)()
         self._spinner = Spinner(self._poll)
+        self._rehearsal = Rehearsal()
+        self._warm_until = 0.0
         self._handlers: dict[int, Callable[[], None]] = {}
         # Handlers that may have work left which no descriptor will announce. It is an ordered set.
         self.unfinished: dict[Callable[[], None], None] = {}
@@ -46,7 +53,13 @@ class Loop:
         if not milliseconds:
             return self._poller.poll(0, _EVENTS_PER_TURN)
         self._before_sleep()
-        return self._poller.poll(milliseconds / 1000, _EVENTS_PER_TURN)
+        is_nap = milliseconds > _NAP_MILLISECONDS and monotonic() < self._warm_until
+        seconds = (_NAP_MILLISECONDS if is_nap else milliseconds) / 1000
+        if ready := self._poller.poll(seconds, _EVENTS_PER_TURN):
+            self._warm_until = monotonic() + WARM_SECONDS
+        elif is_nap:
+            self._rehearsal.run()
+        return ready
 
     def watch(self, descriptor: int, events: int, handler: Callable[[], None]) -> None:
         """Call the handler while the descriptor is ready for the events. With none, stop."""
@@ -71,4 +84,5 @@ class Loop:
             self._handlers[descriptor]()
 
     def close(self) -> None:
+        self._rehearsal.close()
         self._poller.close()
