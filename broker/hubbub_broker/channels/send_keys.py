@@ -10,9 +10,9 @@ import struct
 from bisect import bisect_left
 from hashlib import blake2b
 from typing import NamedTuple
-from zlib import crc32
 
 import msgpack
+from zlib_ng.zlib_ng import crc32
 
 from hubbub.wire import KEY_WINDOW_SECONDS
 from hubbub.wire.fields import Extras, SendKey

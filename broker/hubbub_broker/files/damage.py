@@ -1,7 +1,8 @@
 """Keeps damaged bytes for a person to look at. Hubbub never deletes them."""
 
 import logging
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from hubbub.home import DAMAGED_FOLDER
 from hubbub_broker.files import reserve

@@ -26,8 +26,9 @@ class Rehearsal:
 
     def run(self) -> None:
         self._sender.send(encode_frame(_REQUEST))
-        _, _, _, arguments = msgpack.unpackb(whole_frame(self._receiver.recv(READ_BYTES)))
-        seal_batch(1, 1, now_ms(), _pack(tuple(arguments.values())))
+        if frame := whole_frame(self._receiver.recv(READ_BYTES)):
+            _, _, _, arguments = msgpack.unpackb(frame)
+            seal_batch(1, 1, now_ms(), _pack(tuple(arguments.values())))
 
     def close(self) -> None:
         self._sender.close()

@@ -10,9 +10,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
-from zlib import crc32
 
 import msgpack
+from zlib_ng.zlib_ng import crc32
 
 from hubbub.wire.records import BATCH_HEAD_BYTES, batch_head, seal_batch
 

@@ -16,9 +16,9 @@ each text.
 import struct
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import msgpack
+from zlib_ng.zlib_ng import crc32
 
 from hubbub.errors import HubbubError
 from hubbub.install import how_to_upgrade
