@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(BIN)/hubbub demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 # unshare ends whatever the tests leave running, and bwrap leaves them no network but loopback.
 test-runtimes: .venv/.installed-dev $(RUNTIMES)/.installed
