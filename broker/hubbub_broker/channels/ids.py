@@ -65,7 +65,7 @@ class Ids:
         self._folder = folder
         self._meta = meta
         self._mark_path = f"{folder}/mark"
-        self._stride = _FIRST_STRIDE  # how far ahead the next ceiling is set
+        self._stride = _FIRST_STRIDE  # how far ahead the next ceiling is set, before the cap
         # The highest ceiling known to be durable, and the id at which to begin raising it.
         self._durable_below = 0 if needs_ceiling else MAX_ID + 1
         self._raise_at = self._durable_below
@@ -86,17 +86,18 @@ class Ids:
         """Return the first of `count` new ids."""
         first = self.next
         if first + count > self._raise_at:
-            self._raise_ceiling(first + count, count)
+            self._raise_ceiling(count)
         self.next = first + count
         return first
 
-    def _raise_ceiling(self, needed: int, batch_count: int) -> None:
+    def _raise_ceiling(self, count: int) -> None:
+        needed = self.next + count
         if needed > MAX_ID:
             raise too_large("the channel", needed, MAX_ID, "ids")
         # A sender of large batches would otherwise reach the ceiling, and wait for another fsync,
         # within a few sends.
-        self._stride = min(max(self._stride, _FIRST_STRIDE * batch_count), _LONGEST_STRIDE)
-        ceiling = needed + self._stride
+        stride = min(max(self._stride, _FIRST_STRIDE * count), _LONGEST_STRIDE)
+        ceiling = needed + stride
         # Only the first raise writes a mark. At a later one, `next` may include staged ids whose
         # write then fails.
         if not self._durable_below:
@@ -107,8 +108,8 @@ class Ids:
             self._durable_below = ceiling
         else:  # the old ceiling still has room, so the fsync can happen in the background
             self._disk.after_sync(lambda: self._confirm(ceiling))
-        self._raise_at = min(self._durable_below, ceiling - self._stride // 2)
-        self._stride = min(self._stride * _STRIDE_GROWTH, _LONGEST_STRIDE)
+        self._raise_at = min(self._durable_below, ceiling - stride // 2)
+        self._stride = stride * _STRIDE_GROWTH
 
     def _confirm(self, ceiling: int) -> None:
         if self._meta.ceiling == ceiling:
