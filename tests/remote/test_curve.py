@@ -95,6 +95,15 @@ def test_channel_verbs_work_from_afar(remote, connect):
     assert "data_dir" not in ada.info()
 
 
+def test_the_advice_of_an_early_invitation_works(cli, connect, configure, free_ports):
+    early = cli("invite", "ada")
+    assert "set `listen` in broker.toml, and run `hubbub restart`" in early["warning"]
+    url = f"tcp://127.0.0.1:{free_ports(3)[0]}"
+    configure(f'listen = "{url}"')
+    cli("restart")
+    assert connect(url=url, credentials=early["credentials"]).send("advice", "hello").id == 1
+
+
 def test_the_command_line_takes_its_broker_and_its_name_from_the_environment(
     cli, invite, port, tmp_path
 ):

@@ -49,7 +49,7 @@ def invite(name: str, out: str | None) -> None:
         os.unlink(path)
         raise
     result = {"alias": name, "credentials": path, "url": reply["url"]}
-    hint = "the broker is not listening yet; run `hubbub serve --listen tcp://HOST:PORT`"
+    hint = "the broker is not listening yet; set `listen` in broker.toml, and run `hubbub restart`"
     succeed(result if reply["url"] else result | {"warning": hint})
 
 
