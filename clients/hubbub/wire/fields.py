@@ -75,7 +75,9 @@ def check_data(value: object, depth: int = 1) -> None:
             if not isinstance(key, str):
                 raise bad_request(f"keys in data must be strings, and {key!r:.80} is not")
         children: Any = value.values()
-    elif isinstance(value, list | tuple) and not isinstance(value, msgpack.ExtType):
+    elif isinstance(value, msgpack.ExtType | msgpack.Timestamp):
+        raise bad_request("data cannot hold an ext type of msgpack, such as a timestamp")
+    elif isinstance(value, list | tuple):
         children = value
     else:
         raise bad_request(

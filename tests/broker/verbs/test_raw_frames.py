@@ -62,6 +62,12 @@ def test_a_bad_send_stores_nothing(raw, channel, change, code):
         raw("describe", channel=channel)
 
 
+def test_a_refused_ext_type_is_named_in_words_for_any_language(raw, channel):
+    for value in (msgpack.ExtType(1, b""), msgpack.Timestamp(1)):
+        with fails("bad_request", "an ext type of msgpack"):
+            raw("send", channel=channel, alias="ada", texts=["x"], extras=[{"data": [value]}])
+
+
 def test_missing_and_meaningless_arguments_are_named(raw, channel):
     with fails("bad_request", "send needs alias, texts"):
         raw("send", channel=channel)
