@@ -197,7 +197,7 @@ def _render(listing: dict[str, Any]) -> str:
         for state in hubbub.verbs.jobs.LISTED_STATES
         for job in listing.get(state, ())
     ]
-    table = render_table(("id", "state", "attempt", "worker", "lease", "job"), rows) if rows else ""
+    table = render_table(("id", "state", "attempt", "worker", "note", "job"), rows) if rows else ""
     counts = listing["counts"]
     states = (*hubbub.verbs.jobs.LISTED_STATES, "done")
     remarks = [", ".join(f"{counts[state]} {state}" for state in states if state in counts)]

@@ -92,6 +92,7 @@ def test_a_person_sees_and_steers_a_queue(call, command, channel):
     assert call("cancel", channel, "#3")["cancelled"]
     shown = command("jobs", channel, "--pretty")[1]
     assert "group workers" in shown and "1 delayed, 1 dead, 1 cancelled" in shown
+    assert shown.splitlines()[1].split() == ["id", "state", "attempt", "worker", "note", "job"]
     assert call("retry", *queue, 2)["retried"] == [2]
     call("ack", *queue, call("claim", *queue)["token"])
     assert (
