@@ -61,6 +61,7 @@ class Timeout(HubbubError, TimeoutError):
         super().__init__(code, message, **details)
         # OSError has taken `code`, its first argument, for the number.
         self.errno: int = ETIMEDOUT
+        """Always `errno.ETIMEDOUT`, for code that handles it as an OSError."""
 
     @property
     def id(self) -> int | None:

@@ -1,6 +1,7 @@
 """docs/api.md is what `make api` writes, and agrees with the library as Python sees it."""
 
 import ast
+import builtins
 import inspect
 import re
 
@@ -62,3 +63,10 @@ def test_every_class_shows_all_of_its_attributes():
         names = {*properties, *set_in_init(kind), *inspect.get_annotations(kind)}
         shown = set(re.findall(r"^- `(\w+): ", SECTIONS[path], re.MULTILINE))
         assert shown == {name for name in names if not name.startswith("_")}, path
+
+
+def test_no_class_derives_from_a_name_that_users_cannot_import():
+    bases = re.findall(r"`([\w.]+)`", "".join(re.findall(r"Derives from .*", TEXT)))
+    assert "HubbubError" in bases
+    known = {*dir(builtins), "NamedTuple", *(path.rpartition(".")[2] for path, _ in public_names())}
+    assert set(bases) <= known
