@@ -10,6 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.installed
 	$(BIN)/hubbub demo
+	@echo 'To have `hubbub` in a terminal, first run `. $(BIN)/activate` there.'
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
