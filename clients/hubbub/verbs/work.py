@@ -26,7 +26,7 @@ SPARE_SECONDS = 0.05
 # With a shorter lease nothing is claimed ahead, since the spare's wait would use too much of it.
 _SHORTEST_LEASE_SECONDS = 1.0
 # A slower reply has queued behind other workers' claims.
-_UNQUEUED_SECONDS = 0.00015
+UNQUEUED_SECONDS = 0.00015
 
 # The claim's arguments, its reply, and when that came. A plain tuple is the quickest to make.
 _Spare = tuple[dict[str, Any], dict[str, Any], float]
@@ -96,8 +96,10 @@ class WorkLoop(Claims):
                 began = monotonic()
                 try:
                     if (yield connection.readable, began + SHORT_WAY_SECONDS):
-                        if (now := monotonic()) - began > _UNQUEUED_SECONDS:
+                        if (now := monotonic()) - began > UNQUEUED_SECONDS:
                             self._yielder.give_way(now)
+                            # Workers that spin in a queue only pass their core to each other.
+                            connection.readable.was_short = False
                         reply = session.finish(connection)
                 except BaseException:
                     session.drop(connection)
