@@ -1,8 +1,9 @@
 """Sends without an acknowledgement each, through the broker's XSUB socket.
 
 Publishes to a channel form a publish run: one random send key, and `seq` counting from 1. The
-broker stores a publish only if it is the next of its run, so after a reconnect every unconfirmed
-run is simply sent again. A `flush` request confirms a run, and the next publish begins a new one.
+broker stores a publish only if it is the next of its run, so a repeat does no harm. A `flush`
+request says how far a run is stored, and a new link sends the rest again. Once the whole run is
+confirmed, the next publish begins a new one.
 """
 
 import os
@@ -41,6 +42,11 @@ class _PublishRun:
     def __init__(self) -> None:
         self.send_key = os.urandom(RANDOM_ID_BYTES)
         self.frames: list[bytes] = []
+        self.stored = 0  # what the last flush said, which a loss of power may take back
+
+    @property
+    def rest(self) -> list[bytes]:
+        return self.frames[self.stored :]
 
 
 def _acquire(lock: threading.Lock) -> Steps[None]:
@@ -174,7 +180,7 @@ class Publisher:
             "seq": len(run.frames),
             "timeout": FIRST_WAIT_SECONDS,
         }
-        stored, deadline = 0, monotonic() + PATIENCE_SECONDS
+        furthest, deadline = 0, monotonic() + PATIENCE_SECONDS
         while True:
             try:
                 reply = yield from self._call("flush", request, READ_ONCE)
@@ -185,13 +191,14 @@ class Publisher:
                 request["timeout"] = 0
                 yield from pause(PAUSE_SECONDS)
                 continue
-            if reply["stored"] >= len(run.frames):
+            run.stored = reply["stored"]
+            if run.stored >= len(run.frames):
                 return
             now = monotonic()
-            if reply["stored"] > stored:
-                stored, deadline = reply["stored"], now + PATIENCE_SECONDS
+            if run.stored > furthest:
+                furthest, deadline = run.stored, now + PATIENCE_SECONDS
             elif now >= deadline or (
-                not stored and now - self._unconfirmed_since > KEY_WINDOW_SECONDS
+                not furthest and now - self._unconfirmed_since > KEY_WINDOW_SECONDS
             ):
                 raise self._give_up("the broker has no record of them")
             else:
@@ -201,9 +208,7 @@ class Publisher:
             yield from self._write(deadline)
 
     def _give_up(self, cause: object) -> OutcomeUnknown:
-        counts = ", ".join(
-            f"{len(run.frames)} to {name!r}" for name, run in self.unconfirmed.items()
-        )
+        counts = ", ".join(f"{len(run.rest)} to {name!r}" for name, run in self.unconfirmed.items())
         self.unconfirmed = {}
         self.hang_up()
         return OutcomeUnknown(
@@ -211,8 +216,11 @@ class Publisher:
         )
 
     def hang_up(self) -> None:
-        """Drop the link. The next one starts over with every unconfirmed run."""
+        """Drop the link. The next one sends whatever is not known to be stored.
+
+        If each link began a run again, short-lived ones would spend their lives on repeats.
+        """
         link, self._link = self._link, None
-        self._unwritten = deque(frame for run in self.unconfirmed.values() for frame in run.frames)
+        self._unwritten = deque(frame for run in self.unconfirmed.values() for frame in run.rest)
         if link is not None:
             link.close()

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from hubbub.transport.dialer import Dialer
 from tests.harness import fails, in_thread, numbers, output_of, receive, texts
 from tests.support import kill_broker, until
 
@@ -139,6 +140,26 @@ def test_a_broker_that_dies_mid_run_loses_and_repeats_nothing(
     killed.set()
     flooded()
     assert texts(ada.pull("ticks", since=0)) == numbers(count)
+
+
+def test_a_run_gets_through_links_that_each_carry_only_part_of_it(
+    join, transport, channel, monkeypatch
+):
+    dial = Dialer.dial
+
+    def dial_short_lived_links(self, role, deadline, **options):
+        link = yield from dial(self, role, deadline, **options)
+        if role == "publish":
+            write, room = link.write, iter(range(12))
+            link.write = lambda frame: next(room, None) is None or write(frame)
+        return link
+
+    monkeypatch.setattr(Dialer, "dial", dial_short_lived_links)
+    ada = join("ada")
+    for text in numbers(20):
+        ada.publish(channel, text)
+    ada.flush()
+    assert texts(ada.pull(channel, since=0)) == numbers(20)
 
 
 EXITS_WITHOUT_CLOSING = """
