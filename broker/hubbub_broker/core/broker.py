@@ -13,7 +13,7 @@ from typing import Any
 from msgpack import packb, unpackb
 
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused
-from hubbub.wire import token_prefix
+from hubbub.wire import PROTOCOL, token_prefix
 from hubbub.wire.names import alias_key
 from hubbub.wire.values import TRUSTED_BYTES
 from hubbub_broker.channels.channel import Channel
@@ -25,11 +25,11 @@ from hubbub_broker.core.peers import REVOKED, Gate, Peer
 from hubbub_broker.core.presence import Listener, Presence
 from hubbub_broker.core.publish_runs import PublishRuns
 from hubbub_broker.core.requests import (
+    SHORTCUTS,
     Park,
     Request,
     encode_error,
     explain,
-    shortcut_for,
     storage_error,
 )
 from hubbub_broker.files.disk import Disk
@@ -96,12 +96,15 @@ class Broker:
                     and not peer.is_publisher
                 ):
                     protocol, ref, name, arguments = unpackb(frame)
-                    types = map(type, (protocol, ref, *arguments.values()))
-                    shortcut = shortcut_for(protocol, name, *arguments, *types)
-                    if shortcut is not None and shortcut(self, peer, ref, **arguments):
+                    if (
+                        name in SHORTCUTS
+                        and type(protocol) is type(ref) is int
+                        and protocol == PROTOCOL
+                        and SHORTCUTS[name](self, peer, ref, **arguments)
+                    ):
                         return
             except Exception:
-                pass  # the general path will meet the same error, and report it
+                pass  # the general path knows other forms of a request, and reports errors
         self._receive_any(peer, frame)
 
     def _receive_any(self, peer: Peer, frame: bytes) -> None:

@@ -14,7 +14,6 @@ import types
 import typing
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from msgpack import unpackb
@@ -87,43 +86,25 @@ def verb(
     return register
 
 
-_SHORTCUTS: dict[str, tuple[Callable[..., bool], inspect.Signature]] = {}
+SHORTCUTS: dict[str, Callable[..., bool]] = {}
+# The types that an argument annotated as a float may have.
+NUMBERS = (float, int)
 
 
 def shortcut(name: str) -> Callable[[Handler], Handler]:
-    """Register a function that is tried before a verb's handler, if its arguments fit exactly.
+    """Register a function that is tried before a verb's handler.
 
     It is called as `function(broker, peer, ref, **arguments)`, and returns whether it has dealt
-    with the request. Only the types of its arguments have been checked. If it returns False or
-    raises, the handler runs, so it must then have changed nothing that the handler would not.
+    with the request. It must check the types of its own arguments, because checking them from the
+    annotations would cost a twentieth of a send. If it returns False or raises, the handler runs,
+    so it must then have changed nothing that the handler would not.
     """
 
     def register(function: Handler) -> Handler:
-        _SHORTCUTS[name] = function, inspect.signature(function, eval_str=True)
+        SHORTCUTS[name] = function
         return function
 
     return register
-
-
-@lru_cache(maxsize=128)
-def shortcut_for(protocol: int, name: str, *form: Any) -> Callable[..., bool] | None:
-    """The shortcut for requests of one form, if there is one that fits.
-
-    `form` is the arguments' names, then the types of the protocol, the ref and the arguments. It
-    is flat because that makes the cheapest cache key.
-    """
-    count = len(form) // 2 - 1
-    if protocol != PROTOCOL or name not in _SHORTCUTS or form[count : count + 2] != (int, int):
-        return None
-    function, signature = _SHORTCUTS[name]
-    types = dict(zip(form[:count], form[count + 2 :], strict=True))
-    try:
-        signature.bind(None, None, None, **types)
-    except TypeError:
-        return None
-    parameters = signature.parameters
-    fits = all(kind in _wire_types(parameters[each].annotation) for each, kind in types.items())
-    return function if fits else None
 
 
 def _wire_types(annotation: Any) -> frozenset[type]:

@@ -28,7 +28,7 @@ from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.parking import LONGEST_WAIT_SECONDS
 from hubbub_broker.core.peers import Peer
 from hubbub_broker.core.presence import Listener
-from hubbub_broker.core.requests import VERBS, Park, Request, shortcut
+from hubbub_broker.core.requests import NUMBERS, VERBS, Park, Request, shortcut
 from hubbub_broker.verbs.mentions import resolve_mentions
 from hubbub_broker.verbs.queues import put_back
 from hubbub_broker.verbs.read import DEFAULT_PAGE_BYTES, fill_page
@@ -54,6 +54,9 @@ def send(
     extras: list[Extra | None] | None = None,
 ) -> bool:
     """The next send of a connection that has sent to this channel before."""
+    types = type(channel), type(alias), type(texts), type(key), type(seq)
+    if types != (str, str, list, bytes, int) or not (extras is None or type(extras) is list):
+        return False
     target = broker.store.find(channel)
     if target is None or not target.is_plain:
         return False
@@ -91,6 +94,8 @@ def commit(
     broker: Broker, peer: Peer, ref: int, *, channel: str, alias: str, cursor: int, reader: bytes
 ) -> bool:
     """A stored subscription moves its cursor on."""
+    if (type(channel), type(alias), type(cursor), type(reader)) != (str, str, int, bytes):
+        return False
     source = broker.store.find(channel)
     if source is None or not source.cursors.advance(alias, reader, cursor, source.head):
         return False
@@ -112,6 +117,9 @@ def wait(
     timeout: float,
 ) -> bool:
     """The next wait of a loop on one channel, which moves its cursor past the last page."""
+    types = type(token), type(channels), type(alias), type(reader), type(commit)
+    if types != (str, dict, str, bytes, dict) or type(timeout) not in NUMBERS:
+        return False
     [(name, since)] = commit.items()
     source, presence = broker.store.find(name), broker.presence
     if source is None or channels != {name: "stored"} or type(since) is not int:
@@ -183,6 +191,9 @@ def claim(
     seq: int,
 ) -> bool:
     """A worker finishes a job at the first attempt, and takes one that nobody has had."""
+    types = type(channel), type(group), type(create), type(ack), type(key), type(seq)
+    if types != (str, str, bool, str, bytes, int) or type(lease) not in NUMBERS:
+        return False
     source = broker.store.find(channel)
     if source is None or not source.is_plain or not 0 < lease <= MAX_LEASE_SECONDS:
         return False

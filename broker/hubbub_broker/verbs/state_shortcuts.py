@@ -8,7 +8,7 @@ from hubbub.wire.state import lock_names
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.peers import Peer
-from hubbub_broker.core.requests import shortcut
+from hubbub_broker.core.requests import NUMBERS, shortcut
 from hubbub_broker.state.locks import LockRequest
 from hubbub_broker.verbs import locks, state
 from hubbub_broker.verbs.arguments import lease_ms
@@ -29,6 +29,11 @@ def lock(
     seq: int,
 ) -> bool:
     """No lock, live or lapsed, overlaps the names, and nobody waits in the channel."""
+    types = type(channel), type(names), type(alias), type(key), type(seq)
+    if types != (str, list, str, bytes, int):
+        return False
+    if type(lease) not in NUMBERS or type(timeout) not in NUMBERS:
+        return False
     target = broker.store.find(channel)
     if target is None or not target.is_plain or target.state.line.waiters:
         return False
@@ -61,6 +66,9 @@ def unlock(
     seq: int,
 ) -> bool:
     """Calls the handler, which never parks. If it refuses, the general path repeats the refusal."""
+    types = type(channel), type(names), type(alias), type(token), type(key), type(seq)
+    if types != (str, list, str, int, bytes, int):
+        return False
     if channel not in broker.store.loaded or not (0 <= seq <= MAX_ID and 0 <= token <= MAX_ID):
         return False
     result = locks.unlock(
@@ -84,6 +92,11 @@ def put(
     seq: int,
 ) -> bool:
     """Calls the handler directly, as `unlock` does."""
+    types = type(channel), type(name), type(value), type(key), type(seq)
+    if types != (str, str, bytes, bytes, int):
+        return False
+    if not (if_version is None or type(if_version) is int):
+        return False
     if channel not in broker.store.loaded:
         return False
     if not (0 <= seq <= MAX_ID and 0 <= (if_version or 0) <= MAX_ID):

@@ -1,16 +1,19 @@
 """A broker that takes shortcuts cannot be told from one that does not, by its replies or files."""
 
+import contextlib
 import os
 import random
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 
 import msgpack
 import pytest
 
 from hubbub.wire import PROTOCOL
 from hubbub_broker.core import broker as broker_module
-from hubbub_broker.core.requests import shortcut_for
+from hubbub_broker.core.requests import SHORTCUTS, VERBS
 from hubbub_broker.files.journal import Journal
 from tests.broker.rig import Rig
 
@@ -124,11 +127,13 @@ class Swarm:
             act()
 
 
-def outcome(home, seed, choose_shortcut):
+def outcome(home, seed, try_shortcut):
+    """What a swarm hears and stores, if `try_shortcut` stands in for each verb's shortcut."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(broker_module, "shortcut_for", choose_shortcut)
         patch.setattr(os, "urandom", random.Random(seed).randbytes)
         rig = Rig(patch).start(home, segment_bytes=1 << 16, presence_lease=10**9)
+        stand_ins = {verb: partial(try_shortcut, verb) for verb in SHORTCUTS}
+        patch.setattr(broker_module, "SHORTCUTS", stand_ins)
         swarm = Swarm(rig, seed)
         swarm.play()
         files = {}
@@ -143,21 +148,67 @@ def outcome(home, seed, choose_shortcut):
 def test_shortcuts_give_the_same_replies_and_store_the_same_bytes(tmp_path):
     taken = Counter()
 
-    def counting(protocol, name, *form):
-        def shortcut(*arguments, **named):
-            is_done = function(*arguments, **named)
-            taken[name] += is_done
-            return is_done
-
-        function = shortcut_for(protocol, name, *form)
-        return function and shortcut
+    def counting(verb, *arguments, **named):
+        is_done = SHORTCUTS[verb](*arguments, **named)
+        taken[verb] += is_done
+        return is_done
 
     for seed in range(16):
         heard, files = outcome(tmp_path / f"short{seed}", seed, counting)
-        expected, expected_files = outcome(tmp_path / f"long{seed}", seed, lambda *form: None)
+        expected, expected_files = outcome(tmp_path / f"long{seed}", seed, lambda *_, **__: False)
         for step, (got, wanted) in enumerate(zip(heard, expected, strict=False)):
             assert got == wanted, f"seed {seed}, step {step}"
         assert len(heard) == len(expected)
         assert files == expected_files
-    verbs = ("send", "commit", "wait", "claim", "lock", "unlock", "put")
-    assert min(taken[verb] for verb in verbs) > 50, taken
+    assert min(taken[verb] for verb in SHORTCUTS) > 50, taken
+
+
+def look_alikes(value):
+    """Values of other types that code could take for this one, if it did not check."""
+    match value:
+        case bool():
+            return [int(value)]
+        case int():
+            return [float(value), True]
+        case float():
+            return [True]
+        case str():
+            return [value.encode(), list(value)]
+        case bytes():
+            return [value.decode("latin-1"), list(value), memoryview(value)]
+        case list():
+            return [tuple(value)]
+        case dict():
+            return [MappingProxyType(value)]
+    return [False]
+
+
+def test_no_shortcut_takes_an_argument_of_the_wrong_type(tmp_path):
+    taken, mistaken = set(), set()
+
+    def probing(verb, *arguments, **named):
+        for name, value in named.items():
+            for other in look_alikes(value):
+                if type(other) not in VERBS[verb].types[name]:
+                    with contextlib.suppress(Exception):
+                        if SHORTCUTS[verb](*arguments, **named | {name: other}):
+                            mistaken.add((verb, name, type(other)))
+        if is_done := SHORTCUTS[verb](*arguments, **named):
+            taken.add(verb)
+        return is_done
+
+    for seed in range(3):
+        outcome(tmp_path / str(seed), seed, probing)
+    assert not mistaken
+    assert taken == set(SHORTCUTS)
+
+
+@pytest.mark.parametrize("protocol, ref", [(True, 1), (1.0, 1), (2, 1), (1, True), (1, "1")])
+def test_no_shortcut_takes_a_wrong_protocol_or_ref(rig, tmp_path, protocol, ref):
+    rig.start(tmp_path / "home")
+    arguments = {"channel": "a", "alias": "ada", "texts": ["x"], "key": b"k"}
+    rig.broker.receive(rig, msgpack.packb((PROTOCOL, 1, "send", arguments | {"seq": 1})))
+    rig.drain()
+    rig.broker.receive(rig, msgpack.packb((protocol, ref, "send", arguments | {"seq": 2})))
+    [(error, _)] = rig.drain()
+    assert error["code"] == ("protocol" if protocol == 2 else "bad_request")
