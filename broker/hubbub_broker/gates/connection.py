@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import socket
 from collections import deque
 from collections.abc import Callable
@@ -77,6 +78,8 @@ class Connection:
     def __init__(self, accepted: socket.socket, shared: Shared) -> None:
         accepted.setblocking(False)
         self._socket = accepted
+        # `os.read` and `os.write` are quicker than the socket's methods.
+        self._descriptor = accepted.fileno()
         self._shared = shared
         self.gate = shared.gate
         self.is_publisher = False
@@ -97,7 +100,7 @@ class Connection:
 
     def _watch(self) -> None:
         events = (0 if self._is_held_back else READ) | (WRITE if self._unsent else 0)
-        self._shared.loop.watch(self._socket.fileno(), events, self._serve)
+        self._shared.loop.watch(self._descriptor, events, self._serve)
 
     def _serve(self) -> None:
         """Read once. The usual read brings one whole request, which needs no parser."""
@@ -105,7 +108,7 @@ class Connection:
             self._serve_any(None)
             return
         try:
-            data = self._socket.recv(READ_BYTES)
+            data = os.read(self._descriptor, READ_BYTES)
         except BlockingIOError:
             return
         except OSError:
@@ -126,7 +129,7 @@ class Connection:
         items = parser.items
         if data is None and not items and not self._is_held_back:
             try:
-                data = self._socket.recv(READ_BYTES)
+                data = os.read(self._descriptor, READ_BYTES)
             except BlockingIOError:
                 pass
             except OSError:
@@ -265,7 +268,7 @@ class Connection:
         written = 0
         if not self._unsent:
             try:
-                written = self._socket.send(data)
+                written = os.write(self._descriptor, data)
             except BlockingIOError:
                 pass
             except OSError:
@@ -310,9 +313,10 @@ class Connection:
     def close(self) -> None:
         shared = self._shared
         shared.connections.remove(self)
-        shared.loop.watch(self._socket.fileno(), 0, self._serve)
+        shared.loop.watch(self._descriptor, 0, self._serve)
         shared.loop.unfinished.pop(self._serve, None)
         self._socket.close()
+        self._descriptor = -1  # a late reply must fail, and not reach the number's next owner
         self._count_unsent(-self._unsent_bytes)
         self._unsent.clear()
         if self._has_large_frame:

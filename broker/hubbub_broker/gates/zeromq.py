@@ -186,7 +186,7 @@ class ZeromqGate:
         self._loop.unfinished[self._read_subscriptions] = None
 
     def fan_out(self, prefix: bytes, body: bytes) -> None:
-        if self._subscribers.may_want(prefix):
+        if prefix in self._subscribers.whole or self._subscribers.partial:
             self._xpub.send(prefix + body, _NOW)
             self._loop.unfinished[self._read_subscriptions] = None
 
@@ -267,14 +267,12 @@ class Subscribers:
         )
         self._payer_of: dict[bytes, int] = {}
         self._charges: Counter[int] = Counter()
-        self._whole: set[bytes] = set()
-        self._partial: set[bytes] = set()
-
-    def may_want(self, prefix: bytes) -> bool:
-        return prefix in self._whole or bool(self._partial)
+        # Subscriptions to one whole prefix, and all others, which may match any frame.
+        self.whole: set[bytes] = set()
+        self.partial: set[bytes] = set()
 
     def subscribed(self, prefix: bytes, descriptor: int) -> None:
-        (self._whole if gates.is_whole_prefix(prefix) else self._partial).add(prefix)
+        (self.whole if gates.is_whole_prefix(prefix) else self.partial).add(prefix)
         if prefix in self._payer_of:
             return
         self._payer_of[prefix] = descriptor
@@ -283,7 +281,7 @@ class Subscribers:
             self._cut_off(descriptor)
 
     def unsubscribed(self, prefix: bytes) -> None:
-        (self._whole if gates.is_whole_prefix(prefix) else self._partial).discard(prefix)
+        (self.whole if gates.is_whole_prefix(prefix) else self.partial).discard(prefix)
         if (descriptor := self._payer_of.pop(prefix, None)) is not None:
             self._charges[descriptor] -= len(prefix)
 

@@ -179,13 +179,15 @@ def receipt(
     }
     # Workers claim jobs without being listeners, so a queue needs no warning.
     is_heard = recipients or channel.meta.has_groups
-    warnings = [] if is_heard else [hints.unheard(broker, channel, roster.count, first_id)]
+    warning = "" if is_heard else hints.unheard(broker, channel, roster.count, first_id)
     if extras:
-        warnings += hints.unknown_addressees(channel, roster, extras)
+        more = hints.unknown_addressees(channel, roster, extras)
         if channel.retain_age:
-            warnings += hints.outlasting_delay(channel, extras)
-    if warnings:
-        result["warning"] = "; ".join(warnings)
+            more += hints.outlasting_delay(channel, extras)
+        if more:
+            warning = "; ".join([warning, *more] if warning else more)
+    if warning:
+        result["warning"] = warning
     if verbose:
         result["aliases"] = roster.aliases()
     return result

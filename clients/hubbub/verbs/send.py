@@ -12,7 +12,7 @@ from hubbub.results import Receipt
 from hubbub.steps import Steps
 from hubbub.wire.fields import Extra, check_extra
 from hubbub.wire.jobs import delay_ms
-from hubbub.wire.names import channel_name
+from hubbub.wire.names import channel_name, fold_name
 
 
 def send(
@@ -65,12 +65,15 @@ def usual_arguments(
 ) -> dict[str, Any] | None:
     """Return the request for a `send` with only these options, for use with `Session.begin`.
 
-    Return None if the alias is missing or publishes are unconfirmed. `send` deals with those.
+    Return None if the alias is missing, the channel is not plain text, or publishes are
+    unconfirmed. `send` deals with those.
     """
-    if session.alias is None or (session.publisher is not None and session.publisher.unconfirmed):
+    if session.alias is None or type(channel) is not str:
+        return None
+    if session.publisher is not None and session.publisher.unconfirmed:
         return None
     arguments: dict[str, Any] = {
-        "channel": channel_name(channel),
+        "channel": fold_name(channel),
         "alias": session.alias,
         "texts": [text],
     }
