@@ -38,10 +38,11 @@ def take_lock(home: Home, handed: int | None = None) -> int:
     home.create()
     if handed is not None:
         fcntl.flock(handed, fcntl.LOCK_UN)
-    # Wait a little, because a client that checks for a broker holds the lock for an instant.
+    # Wait a little, because a client that checks for a broker holds the lock for an instant. A
+    # broker that a client started does not wait for a rival, or it would undo that one's `stop`.
     deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
     while (lock := home.try_lock()) is None:
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or (handed is not None and home.is_locked()):
             raise HubbubError(
                 "already_running", f"a broker already serves {home.path}; `hubbub stop` ends it"
             )

@@ -6,10 +6,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
+from hubbub import HubbubError
 from hubbub.home import Home
+from hubbub_broker.process import take_lock
 from tests.harness import in_thread, texts
 from tests.support import DEADLINE, HUBBUB, broker_pid, is_alive, kill_broker, until
 
@@ -65,6 +68,25 @@ def test_a_copy_of_the_handed_lock_does_not_outlive_the_broker(home):
         subprocess.run(command, pass_fds=[lock.fileno()], check=True, timeout=DEADLINE)
         kill_broker(home)
         until(lambda: not Home(home).is_locked())
+
+
+def test_a_broker_that_a_client_started_does_not_wait_for_a_rival_to_stop(home, monkeypatch):
+    """The rival took the lock in the instant in which this broker had released it."""
+    home.mkdir()
+    with open(home / "lock", "wb") as handed, open(home / "lock", "wb") as rival:
+        fcntl.flock(rival, fcntl.LOCK_EX)
+        monkeypatch.setattr(time, "sleep", lambda _: rival.close())
+        with pytest.raises(HubbubError, match="a broker already serves"):
+            take_lock(Home(home), handed.fileno())
+
+
+def test_a_broker_that_a_client_started_waits_for_one_that_only_checks(home, monkeypatch):
+    home.mkdir()
+    with open(home / "lock", "wb") as handed, open(home / "lock", "wb") as checker:
+        fcntl.flock(checker, fcntl.LOCK_SH)
+        monkeypatch.setattr(time, "sleep", lambda _: checker.close())
+        with open(take_lock(Home(home), handed.fileno())):
+            assert Home(home).is_locked()
 
 
 def test_a_client_without_standard_input_starts_a_broker(home, cli):
