@@ -33,8 +33,9 @@ _NAME = re.compile(
 _DOMAIN = re.compile(r"[A-Za-z0-9-]{1,63}\.[A-Za-z]{2}")
 # Thai, Lao, Tibetan, Myanmar, Khmer, Japanese, Chinese and Korean put no space after a name.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
-# The places at which a known alias may end: where a word does, or where the script changes.
-_END = re.compile(
+# The places at which a known alias may end: where a word does, or where the script changes. It is
+# compiled on first use, since that takes milliseconds and most processes never need it.
+_END = (
     rf"(?<=\S)(?![\w\u0300-\u036f\u0900-\u0dff(@]|[./-]\w)"
     rf"|(?<=\S)(?=[{_UNSPACED}])|(?<=[{_UNSPACED}])(?=[A-Za-z])|(?<=[!-~])(?=[^\0-\u036f])"
 )
@@ -71,5 +72,5 @@ def find_mentions(text: str, is_known: IsKnown | None = None) -> list[str]:
 
 def _known_alias_at(text: str, start: int, is_known: IsKnown) -> str | None:
     rest = text[start : start + MAX_NAME_LENGTH + 2]
-    names = [rest[: end.start()] for end in _END.finditer(rest)]
+    names = [rest[: end.start()] for end in re.finditer(_END, rest)]
     return next((name for name in reversed(names) if is_known(name)), None)
