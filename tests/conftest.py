@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 
 import pytest
@@ -15,6 +16,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # The tests and all that they import live to the end, and no collection needs to walk them.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
