@@ -2,7 +2,8 @@
 
 Every pairing of a case and a system gets a new server on an empty folder. A round runs each pairing
 once, one at a time, and starts one place further on than the round before. A slow spell of the
-machine therefore falls on all systems alike, and no system always goes first.
+machine therefore falls on all systems alike, and no system always goes first. A system
+that is restless when idle has its rounds afterwards, because it would add to the others' p99.
 """
 
 import os
@@ -19,6 +20,12 @@ from bench.systems.base import System
 from bench.workloads.base import Case, Trial
 
 
+class Pairing(NamedTuple):
+    case: Case
+    system: System
+    series: Series
+
+
 class Entrant(NamedTuple):
     series: Series
     trial: Trial
@@ -33,19 +40,33 @@ def run_workload(
     show_progress: Callable[[str], None],
 ) -> list[Series]:
     """Measure each case on those of its systems that are given. One failure stops no other."""
-    results = []
+    pairings = [
+        Pairing(case, systems[name], Series(case.name, case.title, name))
+        for case in cases
+        for name in case.systems
+        if name in systems
+    ]
+    for is_restless in (False, True):
+        together = [pairing for pairing in pairings if pairing.system.is_restless == is_restless]
+        _run_rounds(together, settings, data_dir, show_progress)
+    return [pairing.series for pairing in pairings]
+
+
+def _run_rounds(
+    pairings: Sequence[Pairing],
+    settings: Settings,
+    data_dir: Path,
+    show_progress: Callable[[str], None],
+) -> None:
     entrants = []
     with ExitStack() as stack:
-        for case in cases:
-            for name in (name for name in case.systems if name in systems):
-                series = Series(case.name, case.title, name)
-                results.append(series)
-                show_progress(f"preparing {case.name} on {name}")
-                temporary = tempfile.TemporaryDirectory(prefix="bench-", dir=data_dir)
-                folder = Path(stack.enter_context(temporary))
-                with _step(series, folder):
-                    deployment = stack.enter_context(systems[name].deploy(folder))
-                    entrants.append(Entrant(series, case.prepare(deployment, settings), folder))
+        for case, system, series in pairings:
+            show_progress(f"preparing {series.case} on {series.system}")
+            temporary = tempfile.TemporaryDirectory(prefix="bench-", dir=data_dir)
+            folder = Path(stack.enter_context(temporary))
+            with _step(series, folder):
+                deployment = stack.enter_context(system.deploy(folder))
+                entrants.append(Entrant(series, case.prepare(deployment, settings), folder))
         for number in range(settings.rounds):
             for series, trial, folder in _rotated(entrants, number):
                 if series.failure is None:
@@ -53,7 +74,6 @@ def run_workload(
                     show_progress(f"{step}, {series.case} on {series.system}")
                     with _step(series, folder):
                         series.rounds.append(trial())
-    return results
 
 
 def _rotated(entrants: list[Entrant], places: int) -> list[Entrant]:

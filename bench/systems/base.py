@@ -155,6 +155,9 @@ class Deployment:
 
 
 class System(ABC):
+    # Whether it keeps waking when idle, so that it would delay the trials of other systems.
+    is_restless = False
+
     @abstractmethod
     def versions(self) -> dict[str, str]:
         """Name the software that is measured, or raise `Unavailable`."""

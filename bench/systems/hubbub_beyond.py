@@ -53,6 +53,8 @@ class HubbubShared(Hubbub):
     """Two brokers on one NATS server. The agent that answers is on the second, so each message
     goes from one broker to the other."""
 
+    is_restless = True
+
     def versions(self) -> dict[str, str]:
         return super().versions() | JetStream().versions()
 

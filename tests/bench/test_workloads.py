@@ -242,6 +242,20 @@ def test_rounds_rotate_and_go_on_without_a_server_that_will_not_start(data_dir):
     assert results[1].failure == "the server did not start: planted"
 
 
+def test_a_restless_system_is_not_running_during_the_trials_of_others(data_dir):
+    def count_servers():
+        return {"servers": len(list(data_dir.iterdir()))}
+
+    restless = Floor()
+    restless.is_restless = True
+    case = Case("case", "Case", ("a", "restless", "b"), lambda *_: count_servers)
+
+    results = run([case], {"a": Floor(), "restless": restless, "b": Floor()}, data_dir)
+
+    seen = [(series.system, series.medians()["servers"]) for series in results]
+    assert seen == [("a", 2), ("restless", 1), ("b", 2)]
+
+
 def test_a_stall_does_not_move_when_later_messages_are_due(monkeypatch):
     now = [0.0]
 
