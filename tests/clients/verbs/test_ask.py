@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hubbub
+from hubbub.core.replies import Replies
 from tests.harness import fails, in_thread, output_of
 from tests.support import DEADLINE, kill_broker, until
 
@@ -142,9 +143,18 @@ def test_closing_a_channel_ends_only_its_own_asks_and_it_stays_closed(connect):
         reply()
 
 
-def test_closing_the_client_ends_every_ask(transport, connect):
+def test_closing_the_client_ends_every_ask(transport, connect, monkeypatch):
+    waiting, expect = [], Replies.expect
+
+    def note_waiting(replies, *arguments, **options):
+        waiting.append(replies)
+        expect(replies, *arguments, **options)
+
+    monkeypatch.setattr(Replies, "expect", note_waiting)
     ada, bo = connect("ada"), connect("bo")
     replies = [asking(ada, bo, channel, timeout=None)[1] for channel in "aab"]
+    # An ask that still awaited its acknowledgement would rightly end with `outcome_unknown`.
+    until(lambda: len(waiting) == 3)
     ada.close()
     for reply in replies:
         with fails("client_closed"):

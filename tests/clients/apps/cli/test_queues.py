@@ -110,7 +110,7 @@ def test_a_person_sees_and_steers_a_queue(call, command, channel):
 def test_a_worker_warns_of_its_senders_alias_and_leaves_with_its_reader(hub, worker, channel):
     hub.send_many(channel, ["one", "two"])
     process = worker("cat", "--as", "Ada")
-    until(lambda: hub.jobs(channel, group="g")["counts"]["done"] == 2)
+    assert [next_line(process)["outcome"] for _ in range(2)] == ["done", "done"]
     process.stdout.close()
     assert process.wait(DEADLINE) == 1
     said = process.stderr.read()
