@@ -27,7 +27,7 @@ class Message(NamedTuple):
     @property
     def data(self) -> Any:
         """The value that was sent beside the text, or None."""
-        return self._field("data")
+        return self.extra.get("data") if self.extra else None
 
     @property
     def in_reply_to(self) -> int | None:

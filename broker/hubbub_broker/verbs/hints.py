@@ -76,7 +76,7 @@ def unknown_addressees(channel: Channel, roster: Roster, extras: list[Extra | No
     """A warning for each of the first few addressees that the channel has never seen."""
     unknown = {}
     for extra in extras:
-        if extra:
+        if extra and ("to" in extra or "mentions" in extra):
             for alias in (*extra.get("to", ()), *extra.get("mentions", ())):
                 # A listener to a pattern is present without the channel's knowing it.
                 if not channel.knows(key := alias_key(alias)) and key not in roster.count_of:

@@ -38,6 +38,9 @@ FIELD_TYPES: dict[str, type] = {
 }
 _ONLY_TEXT = {str}
 _SCALARS = (str, int, float, bytes, bytearray, memoryview, type(None))
+# Looking a type up in a set is several times quicker than `isinstance`, which subclasses need.
+_SCALAR_TYPES = {*_SCALARS, bool}
+_EXT_TYPES = (msgpack.ExtType, msgpack.Timestamp)
 
 
 def check_extra(extra: Extra, *, imported: bool = False) -> None:
@@ -52,7 +55,7 @@ def check_extra(extra: Extra, *, imported: bool = False) -> None:
             raise bad_request(f"{field} must be {expected.__name__}, not {type(value).__name__}")
         elif isinstance(value, list):
             _check_aliases(field, value)
-    if not imported and extra.get("kind", "message") not in KINDS:
+    if not imported and "kind" in extra and extra["kind"] not in KINDS:
         raise bad_request(f"kind must be one of {', '.join(KINDS)}, not {extra['kind']!r:.80}")
     if not imported and "delay_ms" in extra:
         check_delayed(extra)
@@ -68,17 +71,17 @@ def _check_aliases(field: str, aliases: list[Any]) -> None:
 
 
 def check_data(value: object, depth: int = 1) -> None:
-    if isinstance(value, _SCALARS):
-        return
     if isinstance(value, dict):
         for key in value:
             if not isinstance(key, str):
                 raise bad_request(f"keys in data must be strings, and {key!r:.80} is not")
         children: Any = value.values()
-    elif isinstance(value, msgpack.ExtType | msgpack.Timestamp):
+    elif isinstance(value, _EXT_TYPES):
         raise bad_request("data cannot hold an ext type of msgpack, such as a timestamp")
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, (list, tuple)):
         children = value
+    elif isinstance(value, _SCALARS):
+        return
     else:
         raise bad_request(
             f"data cannot hold a value of type {type(value).__name__}; "
@@ -87,7 +90,7 @@ def check_data(value: object, depth: int = 1) -> None:
     if depth > MAX_DATA_DEPTH:
         raise too_large("data", depth, MAX_DATA_DEPTH, "or more levels of nesting")
     for child in children:
-        if not isinstance(child, _SCALARS):
+        if type(child) not in _SCALAR_TYPES:
             check_data(child, depth + 1)
 
 

@@ -1,13 +1,16 @@
 import json
+from http import HTTPStatus
 
 import msgpack
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hubbub import Gap
+from hubbub import Gap, Refused
 from hubbub.core.decoding import decode_messages
 from hubbub.core.log import explain_gap
 from hubbub.jsontext import to_json
+from hubbub.wire import MAX_DATA_DEPTH
 from hubbub.wire.fields import check_data
 from hubbub.wire.records import seal_batch
 
@@ -61,6 +64,15 @@ def test_data_that_passes_the_check_can_be_read_and_printed(value):
     assert msgpack.packb(message.data) == msgpack.packb(value)
     line = to_json(message.to_dict())
     assert line.splitlines() == [line] and "data" in json.loads(line)
+
+
+@pytest.mark.parametrize("value", [True, HTTPStatus.OK, bytearray(b"a")])
+def test_a_scalar_of_any_class_is_no_level_of_nesting(value):
+    for _ in range(MAX_DATA_DEPTH):
+        value = [value]
+    check_data(value)
+    with pytest.raises(Refused, match="nesting"):
+        check_data([value])
 
 
 def test_json_is_safe_for_terminals_and_strict_parsers():
