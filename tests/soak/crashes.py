@@ -18,7 +18,7 @@ from tests.soak.actors import CHANNELS, READERS, ROLES, SENDERS
 from tests.support import DEADLINE, broker_pid, end_broker, is_alive, kill_broker, until
 
 _ROOT = Path(__file__).parents[2]
-_MOST_FAULTS = 50
+_MOST_FAULTS = 50  # from each check, so that one cannot hide what the others find
 
 
 class Client:
@@ -197,13 +197,13 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
             jobs, job_counts = delays.settle(hub)
             counts = hub.get(state.CHANNEL, "counts")
         _await_readers(folder, logs)
-        families.await_readers(folder, family)
+        storm.faults += families.await_readers(folder, family)
     finally:
         storm.kill_clients(ROLES)
         end_broker(home)
     ended = storm.counts["broker_kills"] + storm.counts["broker_stops"]
     holds, additions = state.holds(folder), state.additions(folder)
-    found = itertools.chain(
+    checks = (
         storm.faults,
         _check_brokers(home, ended),
         check(folder, logs),
@@ -211,7 +211,7 @@ def run(folder, *, kills, messages, seed, fsync="interval"):
         delays.check(folder, jobs, job_counts),
         state.check(holds, additions, counts.value if counts else {}),
     )
-    faults = list(itertools.islice(found, _MOST_FAULTS))
+    faults = [fault for found in checks for fault in itertools.islice(found, _MOST_FAULTS)]
     acknowledged = {
         (attempt.sender, attempt.numbers)
         for attempt in read_attempts(folder)

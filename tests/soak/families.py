@@ -54,12 +54,26 @@ def read_logs(hub):
 
 
 def await_readers(folder, logs):
-    """Leave it to `check` to name a reader that does not catch up."""
+    """Return a fault for each reader that has not caught up by the deadline.
+
+    Such a reader may go on for as long as it moves, so that `check` can still tell whether it
+    lost anything.
+    """
     heads = {channel: log[-1].id for channel, log in logs.items()}
-    deadline = time.monotonic() + DEADLINE
+    began, faults = time.monotonic(), []
     for name in (SUBSCRIBER, WAITER):
-        while _cursors(folder, name) != heads and time.monotonic() < deadline:
+        last, moved_at, behind_for = None, began, 0
+        while (cursors := _cursors(folder, name)) != heads:
+            now = time.monotonic()
+            behind_for = now - began
+            if cursors != last:
+                last, moved_at = cursors, now
+            elif now - moved_at > DEADLINE:
+                break
             time.sleep(0.05)
+        if behind_for > DEADLINE:
+            faults.append(f"late: {name} was still behind after {behind_for:.0f} s")
+    return faults
 
 
 def check(folder, logs):
