@@ -80,6 +80,8 @@ class Group:
         self._timers: list[tuple[int, int]] = []
         self._returned: list[int] = []
         self._most_timers = 0
+        # What `_verify` would say of the tokens that `swap` made, which spares signing them again.
+        self._swapped: dict[str, tuple[int, int]] = {}
         for key, value in saved.items():
             if key not in (name, self._more_key):
                 entry = Entry(*value)
@@ -229,17 +231,17 @@ class Group:
         """`ack` a job's first attempt and `hold` the next new job, in one step. Return its token.
 
         This is the claim shortcut's step. If any rarer case applies, it changes nothing and returns
-        None.
+        None. A token that is not this group's is refused.
         """
         secret, max_attempts, _, done, dead, expired, forgotten_upto = self.totals
         held, by_request, name = self._held, self._held_by_request, self.name
-        done_id = int(token.partition(".")[0])
+        done_id, attempt = self._swapped.pop(token, None) or self._verify(token)
         old = held.get(done_id)
         if old is None or old.attempt != 1 or done_id <= forgotten_upto or max_attempts == 1:
             return None
         if request in by_request or self.by_state[RETURNED] or self._timers[0][0] <= now_ms:
             return None
-        if not compare_digest(token, self.token(done_id, 1)):
+        if attempt != 1:
             return None
         totals = _new(Totals, (secret, max_attempts, id, done + 1, dead, expired, forgotten_upto))
         entry = _new(Entry, (HELD, 1, worker, lease_ms, now_ms + lease_ms, request, None))
@@ -250,7 +252,11 @@ class Group:
         self.entries[id] = held[id] = entry
         by_request[request] = id
         self._add_timer(id, entry)
-        return self.token(id, 1)
+        if len(self._swapped) > 2 * len(held):  # most are of jobs that ended some other way
+            self._swapped.clear()
+        token = self.token(id, 1)
+        self._swapped[token] = id, 1
+        return token
 
     def nack(
         self, token: str, now_ms: int, request: RequestId | None, delay_ms: int | None = None

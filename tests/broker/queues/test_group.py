@@ -43,6 +43,29 @@ def code_of(action, *arguments):
     return refusal.value.code
 
 
+def swap(group, token):
+    id = group.totals.position + 1
+    return group.swap(token, id, "ada", LEASE, 0, (b"key", id))
+
+
+def test_a_swap_takes_only_a_token_that_still_holds_its_job():
+    saved = Saved()
+    group = saved.load()
+    second = swap(group, claim(group))
+    assert code_of(swap, group, second[:-1] + "x") == "bad_token"
+    third = swap(group, second)
+    assert swap(group, second) is None
+    assert swap(saved.load(), third) and saved.load().totals.done == 3
+    group.nack(third, 0, None)
+    claim(group)
+    assert swap(group, third) is None and group.totals.done == 2
+
+
+def test_the_tokens_of_swaps_do_not_pile_up():
+    group = Saved().load()
+    assert bytes_kept_by(lambda: group.ack(swap(group, claim(group)), 0), 2000) < 50_000
+
+
 def test_a_lease_holds_until_its_last_millisecond():
     group = Saved().load()
     first, second = claim(group), claim(group)
