@@ -235,7 +235,8 @@ class Group:
         """
         secret, max_attempts, _, done, dead, expired, forgotten_upto = self.totals
         held, by_request, name = self._held, self._held_by_request, self.name
-        done_id, attempt = self._swapped.pop(token, None) or self._verify(token)
+        known = self._swapped.pop(token, None)
+        done_id, attempt = known or self._verify(token)
         old = held.get(done_id)
         if old is None or old.attempt != 1 or done_id <= forgotten_upto or max_attempts == 1:
             return None
