@@ -8,7 +8,7 @@ other threads at each turn. One whose waits are long, as an idle agent's are, ne
 """
 
 from collections.abc import Callable
-from math import ceil
+from math import ceil, inf
 from os import sched_yield
 from time import monotonic
 from typing import Generic, TypeVar
@@ -17,9 +17,10 @@ from hubbub.spinning.cores import leave_core_of
 
 Ready = TypeVar("Ready")
 
-SPIN_SECONDS = 0.0003
-# A wait that slept includes the waking, which spinning would have saved.
-SHORT_WAIT_SECONDS = 2 * SPIN_SECONDS
+# A waiter spins for this long at most, and only if its last wait took no longer.
+SPIN_SECONDS = 0.0006
+# One whose waits are shorter than this finds its peer awake, and so keeps off the peer's core.
+_BUSY_WAIT_SECONDS = 0.002
 # A yield to a busy neighbour loses the core for a whole time slice, whereas a sleeper would have
 # been woken ahead of it. After such a loss, spinning rests for many times as long, and longer
 # still if it loses the core again soon after a rest.
@@ -29,7 +30,7 @@ _SOON_AGAIN_SECONDS = 0.01
 _LONGEST_REST_SECONDS = 1.0
 _LONGEST_POLL_SECONDS = 3600.0
 # A look at the peer's core costs about as much as one message.
-_FEWEST_SPINS_PER_CHECK, _MOST_SPINS_PER_CHECK = 4, 128
+_FEWEST_WAITS_PER_LOOK, _MOST_WAITS_PER_LOOK = 8, 64
 
 
 class Rest:
@@ -43,6 +44,10 @@ class Rest:
         self.factor = min(self.factor * 4, _REST_FACTOR * 64) if is_again else _REST_FACTOR
         self.until = now + min(lost_seconds * self.factor, _LONGEST_REST_SECONDS)
 
+    def begin_for_good(self) -> None:
+        """Have this process always sleep, and stay on whichever core it is given."""
+        self.until = inf
+
 
 # A busy machine is busy for all of a process's spinners, so they rest together.
 rest = Rest()
@@ -51,40 +56,50 @@ rest = Rest()
 class Spinner(Generic[Ready]):
     """Waits on `poll(milliseconds)`, which returns what is ready. Times are on `time.monotonic`."""
 
-    __slots__ = ("_spins_per_check", "_spins_to_check", "peer_pid", "poll", "was_short")
+    __slots__ = ("_waits_per_look", "_waits_to_look", "last_wait", "peer_pid", "poll")
 
     def __init__(self, poll: Callable[[int], Ready]) -> None:
         self.poll = poll
-        self.was_short = False
+        self.last_wait = inf  # in seconds. One that ends within its spin leaves this as it was.
         self.peer_pid = 0  # the process whose core this spinner should keep off, if any
-        self._spins_to_check = self._spins_per_check = _FEWEST_SPINS_PER_CHECK
+        self._waits_to_look = self._waits_per_look = _FEWEST_WAITS_PER_LOOK
 
     def spin(self, now: float, until: float) -> Ready:
         """Poll at least once, and until something is ready or the time has come."""
-        self._spins_to_check -= 1
-        if not self._spins_to_check:
-            self._check_core()
         while True:
             sched_yield()
             ready = self.poll(0)
             before, now = now, monotonic()
-            if now - before > _LOST_CORE_SECONDS:
+            # A core that was lost to the peer shows no busy machine, and a move is the cure.
+            if now - before > _LOST_CORE_SECONDS and not self._leave_peers_core():
                 rest.begin(before, now - before)
             if ready or now >= until:
                 return ready
 
-    def _check_core(self) -> None:
-        """Look again soon after a move, and ever less often while the peer's core is another."""
-        if self.peer_pid and leave_core_of(self.peer_pid):
-            self._spins_per_check = _FEWEST_SPINS_PER_CHECK
-        else:
-            self._spins_per_check = min(2 * self._spins_per_check, _MOST_SPINS_PER_CHECK)
-        self._spins_to_check = self._spins_per_check
+    def begin(self, now: float) -> bool:
+        """Get ready for a wait, and return whether it should spin.
+
+        A busy waiter is now and then moved off the peer's core. One that sleeps needs that most,
+        since each time that it is woken it takes the core from the peer.
+        """
+        if self.last_wait > _BUSY_WAIT_SECONDS or rest.until == inf:
+            return False
+        self._waits_to_look -= 1
+        if not self._waits_to_look:
+            self._leave_peers_core()
+        return self.last_wait < SPIN_SECONDS and rest.until <= now
+
+    def _leave_peers_core(self) -> bool:
+        """Return whether the thread moved. The next look comes soon if so, and else ever later."""
+        has_moved = bool(self.peer_pid) and leave_core_of(self.peer_pid)
+        later = min(2 * self._waits_per_look, _MOST_WAITS_PER_LOOK)
+        self._waits_to_look = self._waits_per_look = _FEWEST_WAITS_PER_LOOK if has_moved else later
+        return has_moved
 
     def wait(self, deadline: float) -> Ready:
         """Block until something is ready, or return `poll`'s nothing at the deadline."""
         began = now = monotonic()
-        if self.was_short and rest.until <= now < deadline - SPIN_SECONDS:
+        if self.begin(now) and now < deadline - SPIN_SECONDS:
             if ready := self.spin(now, now + SPIN_SECONDS):
                 return ready
             now = monotonic()
@@ -95,5 +110,5 @@ class Spinner(Generic[Ready]):
             ready = self.poll(ceil(seconds * 1000) if seconds > 0 else 0)
             now = monotonic()
             if ready or now >= deadline:
-                self.was_short = now - began < SHORT_WAIT_SECONDS
+                self.last_wait = now - began
                 return ready

@@ -9,7 +9,7 @@ from threading import get_ident
 from time import monotonic
 from typing import Any, cast
 
-from hubbub.spinning import SHORT_WAIT_SECONDS, SPIN_SECONDS, rest
+from hubbub.spinning import SPIN_SECONDS
 from hubbub.steps import Poller, Steps, T, driver
 from hubbub.steps.signals import Signal
 
@@ -66,7 +66,7 @@ def wait_on(awaited: Poller | Signal, deadline: float) -> Generator[Any, None, b
     else:
         return (yield from _sleep_until_set(cast("Signal", awaited), deadline))
     began = now = monotonic()
-    if poller.was_short and now >= rest.until:
+    if poller.begin(now):
         spin_until = now + SPIN_SECONDS
         while now < spin_until and now < deadline:
             yield  # as `asyncio.sleep(0)` does
@@ -85,7 +85,7 @@ def wait_on(awaited: Poller | Signal, deadline: float) -> Generator[Any, None, b
         is_ready = yield from _sleep(poller, deadline).__await__()
     else:
         is_ready = yield from _sleep_until_set(signal, deadline)
-    poller.was_short = monotonic() - began < SHORT_WAIT_SECONDS
+    poller.last_wait = monotonic() - began
     return is_ready
 
 

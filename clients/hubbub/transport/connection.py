@@ -1,5 +1,6 @@
 """A connection that one request has to itself, which is the quickest way for a blocking caller."""
 
+import math
 from typing import Any, Protocol, cast
 
 from msgpack import unpackb
@@ -31,12 +32,12 @@ class Connection:
     The session owns it and lends it to one request at a time, so replies need no routing.
     """
 
-    __slots__ = ("_dialer", "_other_was_short", "is_listening", "link")
+    __slots__ = ("_dialer", "_others_last_wait", "is_listening", "link")
 
     def __init__(self, dialer: Dialer) -> None:
         self._dialer = dialer
         self.link: Link | None = None
-        self.is_listening = self._other_was_short = False
+        self.is_listening, self._others_last_wait = False, math.inf
 
     def switch_kind(self) -> None:
         """Turn from plain requests to a listener's, or back. Each kind decides its own spinning.
@@ -47,7 +48,7 @@ class Connection:
         self.is_listening = not self.is_listening
         if self.link is not None:
             spinner = self.link.readable
-            spinner.was_short, self._other_was_short = self._other_was_short, spinner.was_short
+            spinner.last_wait, self._others_last_wait = self._others_last_wait, spinner.last_wait
 
     def exchange(
         self, ref: int, frame: bytes, deadline: float, listens: bool

@@ -12,6 +12,7 @@ from hubbub.core.session import Session
 from hubbub.errors import OutcomeUnknown, Unavailable
 from hubbub.home import Home
 from hubbub.install import how_to_add
+from hubbub.spinning import rest
 from hubbub.transport.dialer import LocalDialer
 
 
@@ -33,6 +34,8 @@ def _run(work: Coroutine[Any, Any, None]) -> None:
 def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s link: %(message)s")
     threading.Thread(target=_end_with_the_broker, daemon=True).start()
+    # The link waits on NATS as much as on the broker, and both need the core that it would spin on.
+    rest.begin_for_good()
     try:
         from hubbub.apps.nats_link.link import serve_shares
     except ModuleNotFoundError as error:
