@@ -115,9 +115,7 @@ def test_a_lost_ack_is_no_refusal_even_if_the_retry_does_not_fit():
         raise TimeoutError
 
     stream = SimpleNamespace(publish=store_and_lose_the_ack)
-    servers = cycle(
-        SimpleNamespace(max_payload=limit, jetstream=lambda: stream) for limit in (1 << 20, 0)
-    )
+    servers = cycle(SimpleNamespace(max_payload=limit, streams=stream) for limit in (1 << 20, 0))
     with pytest.raises(OutcomeUnknown):
         asyncio.run(outbound._publish(lambda: next(servers), "fleet", b"x", 1))
 

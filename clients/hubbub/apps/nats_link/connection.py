@@ -19,7 +19,7 @@ from nats.aio.subscription import Subscription
 from nats.js.api import Header
 from nats.js.errors import APIError, ServiceUnavailableError
 
-from hubbub.apps.nats_link.patience import PING_SECONDS, PatientClient
+from hubbub.apps.nats_link.patience import PING_SECONDS, PatientClient, T
 from hubbub.errors import Refused
 from hubbub.wire.sharing import servers, without_secrets
 
@@ -61,11 +61,12 @@ class Connection(PatientClient):
     def __init__(self) -> None:
         super().__init__()
         self.failures: deque[Exception] = deque(maxlen=16)
-        self._awaiting: dict[asyncio.Timeout, str] = {}  # the subject of each, oldest first
+        self._awaiting: dict[asyncio.Future[Any], str] = {}  # the subject of each, oldest first
         # By subscription, who takes its messages with no queue and no task in between.
         self._takers: dict[int, Callable[[Msg], None]] = {}
         self._answers: dict[str, asyncio.Future[Msg]] = {}  # by the subject that each comes on
         self._inbox, self._numbers = "", count()
+        self.streams = self.jetstream()
         self.is_deaf = False  # whether it was denied the subscription on which answers come
 
     async def note_failure(self, error: Exception) -> None:
@@ -78,25 +79,24 @@ class Connection(PatientClient):
             # Each report is for one publish. An older one may have got through before the ban.
             subject = found[2].lower()
             denied = [each for each, to in self._awaiting.items() if to.lower() == subject][-1:]
-        for interruption in denied:
-            del self._awaiting[interruption]
-            interruption.reschedule(0)
+        for future in denied:
+            if not future.done():
+                future.set_exception(self._denial(self._awaiting.pop(future)))
 
-    @contextlib.asynccontextmanager
-    async def awaiting_answer(self, subject: str) -> AsyncIterator[None]:
-        """For code that publishes to a subject and waits. Raises Refused if that is denied."""
+    def _denial(self, subject: str) -> Exception:
+        if self.is_deaf:
+            return ConnectionError("this NATS user may not subscribe to _INBOX.>")
+        return Refused("nats", f"this NATS user may not publish to {subject}")
+
+    async def answer_to(self, subject: str, future: asyncio.Future[T], seconds: float) -> T:
+        """Wait for what a publish to a subject brings. Raises Refused if that is denied."""
+        if self.is_deaf:
+            raise self._denial(subject)
+        self._awaiting[future] = subject
         try:
-            async with asyncio.timeout(None) as interruption:
-                self._awaiting[interruption] = subject
-                yield
-        except TimeoutError:
-            if self.is_deaf:
-                raise ConnectionError("this NATS user may not subscribe to _INBOX.>") from None
-            if interruption.expired():
-                raise Refused("nats", f"this NATS user may not publish to {subject}") from None
-            raise
+            return await self.wait_for(future, seconds)
         finally:
-            self._awaiting.pop(interruption, None)
+            self._awaiting.pop(future, None)
 
     async def request(
         self,
@@ -107,17 +107,16 @@ class Connection(PatientClient):
         headers: dict[str, Any] | None = None,
     ) -> Msg:
         sent_bytes = self.sent_bytes + len(payload)
-        async with self.awaiting_answer(subject), self.time_limit(timeout):
-            if not self._inbox:
-                await self.listen(f"{(inbox := self.new_inbox())}.*", self._take_answer)
-                self._inbox = inbox
-            reply = f"{self._inbox}.{next(self._numbers)}"
-            self._answers[reply] = future = asyncio.get_running_loop().create_future()
-            try:
-                await self.publish(subject, payload, reply, headers)
-                answer: Msg = await future
-            finally:
-                del self._answers[reply]
+        if not self._inbox:
+            await self.listen(f"{(inbox := self.new_inbox())}.*", self._take_answer)
+            self._inbox = inbox
+        reply = f"{self._inbox}.{next(self._numbers)}"
+        self._answers[reply] = future = asyncio.get_running_loop().create_future()
+        try:
+            await self.publish(subject, payload, reply, headers)
+            answer: Msg = await self.answer_to(subject, future, timeout)
+        finally:
+            del self._answers[reply]
         self.note_delivered(sent_bytes)
         if answer.headers and answer.headers.get(Header.STATUS) == _NO_RESPONDERS:
             raise nats.errors.NoRespondersError

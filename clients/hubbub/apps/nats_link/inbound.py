@@ -44,11 +44,18 @@ class _Overtaken(ConnectionError):
 class _Delivery:
     """How far one consumer has got."""
 
+    pull: str  # the subject on which it is asked for more
     wanted: int  # the stream's sequence that it gives next
     lag: int  # how many more messages it has
     count: int = 0  # how many it has given
     silence: float = 0  # for how many seconds it may say nothing
-    arrived: asyncio.Queue[Msg] = field(default_factory=asyncio.Queue)
+    arrived: list[Msg] = field(default_factory=list)
+    news: asyncio.Future[None] | None = None  # done when the next message arrives
+
+    def add(self, message: Msg) -> None:
+        self.arrived.append(message)
+        if self.news and not self.news.done():
+            self.news.set_result(None)
 
 
 class Inbound:
@@ -98,9 +105,9 @@ class Inbound:
             ),
         )
         pull = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}"
-        delivery = _Delivery(wanted, consumer.num_pending or 0)
+        delivery = _Delivery(pull, wanted, consumer.num_pending or 0)
         inbox = connection.new_inbox()
-        subscription = await connection.listen(inbox, delivery.arrived.put_nowait)
+        subscription = await connection.listen(inbox, delivery.add)
         try:
             seconds, takes_one = _FIRST_PULL_SECONDS, True
             while True:
@@ -110,9 +117,8 @@ class Inbound:
                     request |= {"batch": self._pull_messages, "max_bytes": _PULL_BYTES}
                 began, count = monotonic(), delivery.count
                 delivery.silence = max(seconds, _PULL_SECONDS) + _LATE_SECONDS
-                async with connection.awaiting_answer(pull):
-                    await connection.publish(pull, json.dumps(request).encode(), reply=inbox)
-                    takes_one = await self._copy_one_pull(connection, delivery, request["batch"])
+                await connection.publish(pull, json.dumps(request).encode(), reply=inbox)
+                takes_one = await self._copy_one_pull(connection, delivery, request["batch"])
                 self._longest_pull_seconds = max(self._longest_pull_seconds, monotonic() - began)
                 if await self.report(sequence=delivery.wanted, lag=delivery.lag) != delivery.wanted:
                     return
@@ -150,10 +156,10 @@ class Inbound:
         """Return whether the pull ended at a message for which it had no room."""
         is_full = False
         while owed:
-            async with connection.time_limit(delivery.silence):
-                arrived = [await delivery.arrived.get()]
-            while not delivery.arrived.empty():
-                arrived.append(delivery.arrived.get_nowait())
+            if not delivery.arrived:
+                delivery.news = asyncio.get_running_loop().create_future()
+                await connection.answer_to(delivery.pull, delivery.news, delivery.silence)
+            arrived, delivery.arrived = delivery.arrived, []
             sequence, messages = delivery.wanted, []
             for message in arrived:
                 if message.reply:

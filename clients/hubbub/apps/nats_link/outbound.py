@@ -5,10 +5,9 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from nats.aio.client import Client
 from nats.js.errors import APIError
 
-from hubbub.apps.nats_link.connection import NATS_ERRORS, describe
+from hubbub.apps.nats_link.connection import NATS_ERRORS, Connection, describe
 from hubbub.apps.nats_link.stream import subject
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, OutcomeUnknown, Refused, too_large
@@ -24,7 +23,7 @@ _SMALLEST_PAYLOAD = 1024  # assumed until a server has stated its `max_payload`
 
 
 async def publish_outbox(
-    session: Session, channel: str, connection: Callable[[], Client | None]
+    session: Session, channel: str, connection: Callable[[], Connection | None]
 ) -> None:
     """Runs until cancelled. `connection` gives the one that is in use, if any."""
     request: dict[str, Any] = {"channel": channel, "timeout": _OUTBOX_WAIT_SECONDS}
@@ -42,7 +41,7 @@ async def publish_outbox(
 
 
 async def _publish(
-    connection: Callable[[], Client | None], channel: str, payload: bytes, longest: int
+    connection: Callable[[], Connection | None], channel: str, payload: bytes, longest: int
 ) -> None:
     """Store an envelope in the stream. To store it twice does no harm, as brokers skip repeats."""
     deadline = monotonic() + _TRY_SECONDS
@@ -56,7 +55,7 @@ async def _publish(
                 what = "this request, which must fit NATS's max_payload,"
                 raise too_large(what, longest if longest > limit else len(payload), limit)
             try:
-                await current.jetstream().publish(subject(channel), payload, _ATTEMPT_SECONDS)
+                await current.streams.publish(subject(channel), payload, _ATTEMPT_SECONDS)
             except Refused as refusal:
                 if not may_be_stored:
                     raise

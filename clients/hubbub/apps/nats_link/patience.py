@@ -5,13 +5,14 @@ that is going either way. nats-py shows only whole messages, and would take that
 """
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from nats.aio.client import Client
 from nats.protocol.parser import AWAITING_MSG_PAYLOAD, Parser
+
+T = TypeVar("T")
 
 PING_SECONDS = 2
 _UNANSWERED_PINGS = 2
@@ -75,29 +76,28 @@ class PatientClient(Client):
         self.options["max_outstanding_pings"] = allowed
         await super()._send_ping(pong)
 
-    @contextlib.asynccontextmanager
-    async def time_limit(self, seconds: float) -> AsyncIterator[None]:
-        """As `asyncio.timeout`, but the time starts again after a transfer that was in the way."""
-        async with asyncio.timeout(None) as limit:
-            watcher: asyncio.Handle | asyncio.Task[None]
+    async def wait_for(self, future: asyncio.Future[T], seconds: float) -> T:
+        """As `asyncio.wait_for`, but the time starts again after a transfer that was in the way."""
+        watcher: asyncio.Handle | asyncio.Task[None]
 
-            def watch() -> None:  # a task costs too much to make for every message
-                nonlocal watcher
-                watcher = asyncio.create_task(self._enforce(limit, seconds))
+        def watch() -> None:  # a task costs too much to make for every message
+            nonlocal watcher
+            watcher = asyncio.create_task(self._enforce(future, seconds))
 
-            watcher = asyncio.get_running_loop().call_later(seconds, watch)
-            try:
-                yield
-            finally:
-                watcher.cancel()
+        watcher = future.get_loop().call_later(seconds, watch)
+        try:
+            return await future
+        finally:
+            watcher.cancel()
 
-    async def _enforce(self, limit: asyncio.Timeout, seconds: float) -> None:
+    async def _enforce(self, future: asyncio.Future[Any], seconds: float) -> None:
         for _ in range(_MOST_HOLDUPS):
             if not self._is_transferring():
                 break
             await self._outwait_transfer()
             await asyncio.sleep(seconds)
-        limit.reschedule(0)
+        if not future.done():
+            future.set_exception(TimeoutError())
 
     async def _outwait_transfer(self) -> None:
         """A ping's answer comes behind all that is on its way now, in both directions."""
