@@ -2,7 +2,8 @@
 
 The thread keeps one `lost` request held at the broker, which covers every job of the alias, so a
 further job costs no request. It asks about a particular job only when its lease should have ended,
-or when the broker may have forgotten a loss.
+or when the broker may have forgotten a loss. It goes on between jobs that follow each other within
+a round, since starting or waking it takes longer than all else that a worker does to begin a job.
 """
 
 import math
@@ -21,8 +22,9 @@ from hubbub.wire.jobs import MAX_JOBS_LISTED
 LOSSES = ("lease_lost", "bad_token", "not_found")
 WAS_CANCELLED = "it was cancelled"
 
-# The thread waits this long before its first request, so that a lone quick job causes none.
-_GRACE_SECONDS = 0.015
+# The thread begins no round while all the jobs are younger than this, so quick jobs cause none.
+_GRACE_SECONDS = 0.025
+_SHORTEST_ROUND_SECONDS = 0.015
 _LONGEST_ROUND_SECONDS = 16.0
 _PAUSE_AFTER_ERROR_SECONDS = 0.5
 _MOST_EARLY_LOSSES = 2000
@@ -33,7 +35,8 @@ ClaimId = tuple[bytes, int]  # the `key` and `seq` of a request that may be give
 class Held(Protocol):
     token: str
     _holding: dict[str, Any]
-    _lease_ends: float  # on `time.monotonic`
+    _held_at: float  # this and the next are on `time.monotonic`
+    _lease_ends: float
 
     def _lose(self, cause: str) -> None: ...
 
@@ -56,11 +59,13 @@ class Holdings:
         # It is infinite while no thread listens.
         self._round = math.inf
         self._thread: threading.Thread | None = None
-        self._lock, self._wanted = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
+        self._added_at = self._added_before = -math.inf  # when the last two jobs came
         self._mark: list[int] | None = None
 
     def add(self, session: Session, job: Held, lease: float) -> None:
-        job._lease_ends = monotonic() + lease
+        self._added_before, self._added_at = self._added_at, monotonic()
+        job._held_at, job._lease_ends = self._added_at, self._added_at + lease
         self.jobs[job.token] = job
         if job.token in self._early:
             self.lose(job.token, self._early.get(job.token, WAS_CANCELLED))
@@ -78,64 +83,45 @@ class Holdings:
         if job := self.jobs.pop(token, None):
             job._lose(cause)
 
-    def close(self) -> None:
-        self._wanted.set()
-
     def _listen(self, session: Session, lease: float) -> None:
         """Have a thread listen in rounds no longer than a lease."""
         # Rounds come in powers of two, so that leases of many lengths replace the thread seldom.
-        seconds = 2 ** math.floor(
-            math.log2(min(max(lease, _GRACE_SECONDS), _LONGEST_ROUND_SECONDS))
-        )
+        longest = min(max(lease, _SHORTEST_ROUND_SECONDS), _LONGEST_ROUND_SECONDS)
+        seconds = 2 ** math.floor(math.log2(longest))
         with self._lock:
-            if seconds >= self._round:
-                return
-            if self._thread is None or self._round < math.inf:
-                session.close_with_session(self)
+            if seconds < self._round:
                 thread = threading.Thread(
                     target=self._run, args=(session,), name="hubbub lost jobs", daemon=True
                 )
                 thread.start()
-                self._thread = thread
-            self._round = seconds
-            self._wanted.set()
+                self._thread, self._round = thread, seconds
 
     def _run(self, session: Session) -> None:
-        while self._is_wanted(session):
+        run(pause(_GRACE_SECONDS))
+        while not session.closed and self._is_wanted():
             try:
                 run(self._listen_for_a_round(session))
             except Exception:  # A want of descriptors or memory passes, and this must last.
                 if not session.closed:
                     run(pause(_PAUSE_AFTER_ERROR_SECONDS))
 
-    def _is_wanted(self, session: Session) -> bool:
-        """Wait until a job is held. Return False if none comes, or another thread took over."""
-        is_idle = False
-        while not session.closed:
-            with self._lock:
-                if self._thread is not threading.current_thread():
-                    return False
-                if self._wanted.is_set():
-                    self._wanted.clear()
-                elif is_idle:
-                    self._thread = None
-                    return False
-                else:
-                    # In this order, `add` either sees that nobody listens or has its job seen.
-                    seconds, self._round = self._round, math.inf
-                    if self.jobs:
-                        self._round = seconds
-                        return True
-                is_idle = self._round == math.inf
-            if not is_idle:
-                run(pause(_GRACE_SECONDS))
-            elif not session.closed:
-                self._wanted.wait(_LONGEST_ROUND_SECONDS)
-        return False
+    def _is_wanted(self) -> bool:
+        """Whether this thread should listen for another round. Another may have taken over."""
+        with self._lock:
+            if self._thread is not threading.current_thread():
+                return False
+            # In this order, `add` either sees that nobody listens or has its job seen.
+            seconds, self._round = self._round, math.inf
+            if self.jobs or monotonic() < self._added_before + seconds:
+                self._round = seconds
+            return self._round < math.inf
 
     def _listen_for_a_round(self, session: Session) -> Steps[None]:
-        ends = [job._lease_ends for job in self.jobs.copy().values()]
-        deadline = max(min([monotonic() + self._round, *ends]), monotonic() + _GRACE_SECONDS)
+        held, now = self.jobs.copy().values(), monotonic()
+        if held and (age := now - min(job._held_at for job in held)) < _GRACE_SECONDS:
+            return (yield from pause(_GRACE_SECONDS - age))
+        ends = [job._lease_ends for job in held]
+        deadline = max(min([now + self._round, *ends]), now + _SHORTEST_ROUND_SECONDS)
         arguments = {"alias": session.alias, "after": self._mark}
         reply = yield from hold(session, "lost", arguments, deadline, lambda _: True, starts=False)
         for lost in reply["jobs"] if reply else ():

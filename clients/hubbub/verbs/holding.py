@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class HeldJob(JobCore):
     """What the blocking and the asyncio `Job` share."""
 
-    __slots__ = ("_callbacks", "_lease_ends", "_loss", "_traced")
+    __slots__ = ("_callbacks", "_held_at", "_lease_ends", "_loss", "_traced")
+    _held_at: float
     _lease_ends: float
 
     def __init__(self, claims: Claims, reply: Fields) -> None:
