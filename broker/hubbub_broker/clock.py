@@ -1,5 +1,3 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
 from time import time_ns
 
 
@@ -8,12 +6,14 @@ def now_ms() -> int:
     return time_ns() // 1_000_000
 
 
-@contextmanager
-def standing_at(ms: int) -> Iterator[None]:
-    """Have `now_ms` give one time throughout a block, in a way that costs it nothing otherwise."""
-    names, real = globals(), time_ns
-    names["time_ns"] = lambda: ms * 1_000_000
-    try:
-        yield
-    finally:
-        names["time_ns"] = real
+class StandingAt:
+    """Has `now_ms` give one time throughout a block, in a way that costs it nothing otherwise."""
+
+    def __init__(self, ms: int) -> None:
+        self._ns = ms * 1_000_000
+
+    def __enter__(self) -> None:
+        self._real, globals()["time_ns"] = time_ns, self._ns.__int__
+
+    def __exit__(self, *_: object) -> None:
+        globals()["time_ns"] = self._real

@@ -20,7 +20,7 @@ from hubbub.errors import Refused
 from hubbub.wire import channel_prefix
 from hubbub.wire.fields import Extra, Extras, SendKey
 from hubbub.wire.patterns import patterns_over
-from hubbub.wire.records import first_id_of, seal_batch
+from hubbub.wire.records import Body, first_id_of, seal_batch
 from hubbub_broker.channels import recovery, spent
 from hubbub_broker.channels.ceilings import Ceilings
 from hubbub_broker.channels.checkpoints import Checkpoints
@@ -36,6 +36,7 @@ from hubbub_broker.log.retention import Retention
 from hubbub_broker.log.segment import Segment
 from hubbub_broker.log.shared import SharedLog
 from hubbub_broker.queues import Queues
+from hubbub_broker.queues.job_cache import Newest
 from hubbub_broker.queues.loading import Loading, load, restore
 from hubbub_broker.settings import Settings
 from hubbub_broker.state import State
@@ -44,10 +45,8 @@ _KEPT_BATCH_BYTES = 4096
 _DAMAGE_WARNED_OF_MS = 7 * 86_400_000
 _MANY_ENTRIES = 2000  # a ledger with more has taken a slice of time to load
 _USES_NOTED_PER_SPAN = 10
-_NO_BATCH = (-1, -1, b"")
+_NO_BATCH = (-1, -1, b"", None)
 
-# A batch's first id, time, sender, send key, seq, texts and extras.
-BatchFields = tuple[int, int, str, SendKey | None, int, list[str], Extras]
 # The batches of one write, the id before them, and their extras.
 Written = tuple[bytes, int, Extras]
 
@@ -103,6 +102,7 @@ class Channel:
         self.closed_upto = self._spent.last if self._spent and self._spent.reason == "closed" else 0
         self.prefix = channel_prefix(name)
         self.scopes = (name, *patterns_over(name))  # all that a listener may name it by
+        self.events_for_everyone = [(scope, None) for scope in self.scopes]  # see `core.events`
         self.meta = meta
         self.log = log
         recovery.note_tombstone(self.meta, self.log)
@@ -123,9 +123,9 @@ class Channel:
         self.ledger = self.checkpoints.ledger
         self.staged: list[bytes] = []
         self._staged_extras: list[Extra | None] = []
-        # The last write, if it was one small batch: the id before it, its last id, its bytes.
-        self.newest: tuple[int, int, bytes] = _NO_BATCH
-        self._second_newest = _NO_BATCH
+        self._last_staged: Body | None = None
+        self.newest: Newest = _NO_BATCH  # the last write, if it was one small batch
+        self._second_newest: Newest = _NO_BATCH
         # By searcher, a range of ids that has no message for it, as (the id before, the last).
         self.searched: dict[tuple[str | None, str | None], tuple[int, int]] = {}
         self.is_loaded = True
@@ -356,6 +356,7 @@ class Channel:
             self.ids.take(max(first_id + count - self.ids.next, 0))
         self.staged.append(seal_batch(first_id, count, ts, content))
         self._staged_extras += extras or ()
+        self._last_staged = first_id, count, ts, sender, key, seq, texts, extras
         self.ledger.record(first_id, ts, sender, key, seq, texts, extras)
         return first_id
 
@@ -366,35 +367,41 @@ class Channel:
         batches = b"".join(staged)
         self.log.append(batches)
         since = first_id_of(batches) - 1
-        self._note_written(since, batches, len(staged))
+        body, self._last_staged = self._last_staged, None
+        self._note_written(since, batches, len(staged), body)
         return batches, since, extras
 
-    def note_appended(self, batch: bytes, fields: BatchFields) -> None:
+    def note_appended(self, batch: bytes, body: Body) -> None:
         """Do the bookkeeping for a batch that was numbered and appended without being staged."""
-        first_id, ts, _, _, _, texts, _ = fields
-        self.log.segments[-1].index.add_batch(len(batch), first_id, len(texts), ts)
-        self.ledger.record(*fields)
-        self._note_written(first_id - 1, batch, 1)
+        first_id, count, ts, sender, key, seq, texts, extras = body
+        self.log.segments[-1].index.add_batch(len(batch), first_id, count, ts)
+        self.ledger.record(first_id, ts, sender, key, seq, texts, extras)
+        self._note_written(first_id - 1, batch, 1, body)
 
-    def _note_written(self, since: int, batches: bytes, count: int) -> None:
+    def _note_written(self, since: int, batches: bytes, count: int, body: Body | None) -> None:
         size, checkpoints = len(batches), self.checkpoints
         self.is_settled, self.may_ask_human = False, True
         checkpoints.unsaved_batches += count
         checkpoints.unsaved_bytes += size
         is_kept = count == 1 and size <= _KEPT_BATCH_BYTES
         self._second_newest = self.newest
-        self.newest = (since, self.ledger.upto, batches) if is_kept else _NO_BATCH
+        self.newest = (since, self.ledger.upto, batches, body) if is_kept else _NO_BATCH
+
+    def kept_after(self, since: int) -> Newest | None:
+        """All that the log has after an id, if that is the last small batch or two."""
+        before, upto, batch, _ = newest = self.newest
+        if since == before:
+            return newest
+        # One who answers is two batches behind: its own answer, and the next message.
+        start, end, earlier, _ = self._second_newest
+        return (since, upto, earlier + batch, None) if since == start and end == before else None
 
     def read(self, since: int, max_bytes: int, limit: int | None = None) -> tuple[bytes, int]:
         """Return batches after `since`, and the id that the next read should start after."""
-        before, upto, batch = self.newest
-        if upto == self.ids.next - 1:
-            if since == before:
-                return batch, upto
-            # A reader that answers is two batches behind: its own answer, and the next message.
-            start, end, earlier = self._second_newest
-            if (since, before, limit) == (start, end, None) and len(earlier + batch) <= max_bytes:
-                return earlier + batch, upto
+        if (kept := self.kept_after(since)) and kept[1] == self.ids.next - 1:
+            _, upto, batches, _ = kept
+            if kept is self.newest or (limit is None and len(batches) <= max_bytes):
+                return batches, upto
         last_id = None if limit is None else since + limit
         batches, upto = self.log.read_page(since, max_bytes, last_id)
         if batches and upto < self.log.last_id:
@@ -402,6 +409,8 @@ class Channel:
         return batches, self.head  # any ids between the log's end and the head are lost
 
     def batch_with(self, id: int, *, whole: bool = True) -> bytes | None:
+        if self.newest[0] == id - 1 and id > self.meta.expired_last:
+            return self.newest[2]
         batch, _ = self.log.read(id - 1, 0, id, whole=whole)
         return batch if batch and first_id_of(batch) <= id else None
 

@@ -7,7 +7,7 @@ Only the keys that are held for a repeated run of sends are not.
 from collections import OrderedDict
 from typing import Any
 
-from hubbub.wire.fields import Extra, Extras, SendKey
+from hubbub.wire.fields import Extras, SendKey
 from hubbub.wire.names import alias_key
 from hubbub_broker.channels import send_keys
 from hubbub_broker.channels.send_keys import KEY_WINDOW_MS, KeyedSend, digest_of
@@ -16,7 +16,7 @@ MAX_SENDERS = 10_000
 # Packing copies the older keys and hashes the new ones while everyone waits. With this many, it
 # takes a few milliseconds.
 _MOST_UNPACKED_KEYS = 1000
-_NOTED_FIELDS = frozenset(("kind", "to", "mentions"))
+_NOTED_FIELDS = frozenset(("kind", "to", "mentions", "human"))
 _PACKED_BYTES_PER_ENTRY = 400  # about the memory that an entry of a map takes
 
 
@@ -57,12 +57,12 @@ class Ledger:
         texts: list[str],
         extras: Extras,
     ) -> None:
-        sender_key = alias_key(sender)
-        self.upto = first_id + len(texts) - 1
-        self.senders[sender_key] = (sender, self.upto, ts)
-        self.senders.move_to_end(sender_key)
-        if len(self.senders) > MAX_SENDERS:
-            self.senders.popitem(last=False)
+        sender_key, senders, count = alias_key(sender), self.senders, len(texts)
+        self.upto = upto = first_id + count - 1
+        senders[sender_key] = (sender, upto, ts)
+        senders.move_to_end(sender_key)
+        if len(senders) > MAX_SENDERS:
+            senders.popitem(last=False)
         if seq < 0:
             if type(key) is str and extras and extras[0]:
                 self.finishes.append((first_id, key, extras[0]["in_reply_to"], -seq))
@@ -72,18 +72,22 @@ class Ledger:
             self.keys[sender_key, key] = (seq, first_id, ts, digest)
             if len(self.keys) > _MOST_UNPACKED_KEYS:
                 self._trim_or_pack(ts)
+        turns = self.turns + count
+        for extra in extras or ():
+            if extra and not _NOTED_FIELDS.isdisjoint(extra):
+                turns = turns_after(self.turns, count, extras)
+                self._note_fields(texts, extras)
+                break
         if first_id > self.turns_from:
-            self.turns = turns_after(self.turns, len(texts), extras)
-        if extras:
-            for index, extra in enumerate(extras):
-                if extra and not _NOTED_FIELDS.isdisjoint(extra):
-                    self._note_fields(texts[index], extra)
+            self.turns = turns
 
-    def _note_fields(self, text: str, extra: Extra) -> None:
-        if extra.get("kind") == "topic":
-            self.topic = text or None
-        for alias in (*extra.get("to", ()), *extra.get("mentions", ())):
-            self.addressees[alias_key(alias)] = None
+    def _note_fields(self, texts: list[str], extras: Extras) -> None:
+        for index, extra in enumerate(extras or ()):
+            if extra:
+                if extra.get("kind") == "topic":
+                    self.topic = texts[index] or None
+                for alias in (*extra.get("to", ()), *extra.get("mentions", ())):
+                    self.addressees[alias_key(alias)] = None
         while len(self.addressees) > MAX_SENDERS:
             self.addressees.popitem(last=False)
 

@@ -38,9 +38,13 @@ class Position(NamedTuple):
 
 class _OrderedJournal(Journal):
     def _apply(self, changes: dict[str, Any]) -> None:
-        for key in changes:
-            self.values.pop(key, None)
-        super()._apply(changes)
+        self._change_count += len(changes)
+        values = self.values
+        for key, value in changes.items():
+            if key in values:
+                del values[key]
+            if value is not None:
+                values[key] = value
 
 
 class Part(Journal):

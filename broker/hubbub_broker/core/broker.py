@@ -29,7 +29,7 @@ from hubbub_broker.core.durable import HeldReplies
 from hubbub_broker.core.events import events_of
 from hubbub_broker.core.idle import IdleChannels
 from hubbub_broker.core.metrics import Metrics
-from hubbub_broker.core.parking import LONGEST_WAIT_SECONDS, Parking, change_of
+from hubbub_broker.core.parking import LONGEST_WAIT_SECONDS, ClaimLine, Parking, change_of
 from hubbub_broker.core.peers import Gate, Peer
 from hubbub_broker.core.presence import Listener, Presence
 from hubbub_broker.core.publish_runs import PublishRuns
@@ -241,7 +241,7 @@ class Broker:
             self.resume_deferred()
 
     def _park(self, request: Request, park: Park) -> None:
-        parking, (wait_key, seconds, _, _) = self.parking, park
+        parking, wait_key, seconds = self.parking, park.wait_key, park.timeout
         deadline = monotonic() + (
             seconds if seconds < LONGEST_WAIT_SECONDS else LONGEST_WAIT_SECONDS
         )
@@ -320,27 +320,46 @@ class Broker:
                     attempt(request.undo, None)
         self._has_upkeep |= bool(self._abandoned)
 
+    def answer_askers(self) -> None:
+        """Give the reply that a handler has just written to its askers, ahead of all bookkeeping.
+
+        They then leave `who`, so this is not for a handler whose receipt counts the listeners.
+        """
+        if (written := self.writer.unnoted) and (
+            name := written[0].name
+        ) in self.watches.by_channel:
+            for watch in self.watches.show(name, written[1], written[3]):
+                if watch.is_complete and (request := self.parking.first(watch)):
+                    self._run(request)
+                else:
+                    self.wake(watch)
+
     def pass_on(self, request: Request) -> None:
-        """Serve those who wait for the batch that a handler has just written, before it goes on.
+        """Serve those who wait for what a handler has just written, before it goes on.
 
         This is for a handler whose own caller is in less of a hurry than they are.
         """
-        if self.writer.unnoted and not request.number:  # a parked request is itself being resumed
-            self.writer.note_batch()
+        if not (request.number or self.writer.staged):  # a parked request is itself being resumed
+            if self.writer.unnoted:
+                self.writer.note_batch()
             self._resume(self._woken)
 
     def _wake_for_write(self, channel: Channel, since: int, extras: Extras, batches: bytes) -> None:
         """Wake whatever waits for the batches that a channel has stored after an id."""
-        name = channel.name
+        name, body = channel.name, channel.newest[3]
         if self.families.is_read:
             self.families.note_change(name)
         if extras and name in self.watches.by_channel:
-            for watch in self.watches.show(name, batches):
+            for watch in self.watches.show(name, batches, body):
                 self.wake(watch)
         if watchers := self.parking.watchers:
             woken, put_off, news = self._woken, self._put_off, {name: since}
+            # A `finish` has a negative `seq`. Its reply is no job, and it wakes claims itself.
+            may_have_jobs = not body or body[5] >= 0
             for event in events_of(channel, extras, watchers) if extras else channel.scopes:
                 for wait_key in watchers.get(event, ()):
+                    if not may_have_jobs and type(wait_key) is ClaimLine:
+                        continue
                     if wait_key in woken or wait_key in put_off:
                         earlier = put_off.pop(wait_key, _NO_NEWS) | woken.get(wait_key, _NO_NEWS)
                         woken[wait_key] = news | earlier
@@ -415,7 +434,9 @@ class Broker:
         while woken:
             wait_key, self.news = woken.popitem(last=False)
             if queue := self.parking.by_wait_key.get(wait_key):
-                self._run(request := next(iter(queue.values())))
+                request = next(iter(queue.values()))
+                if not ((still_waits := request.park.still_waits) and still_waits(self, request)):
+                    self._run(request)
                 if queue and not request.number:
                     woken[wait_key] = woken.get(wait_key, _NO_NEWS) | self.news
                     woken.move_to_end(wait_key, last=False)  # the key's next request has its turn

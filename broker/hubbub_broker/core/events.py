@@ -4,7 +4,7 @@ A *scope* is a channel's name, or a pattern that matches it. A write is an event
 message for an alias is also the event `(scope, alias key)`, and one for everyone `(scope, None)`.
 """
 
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
 from hubbub.wire.fields import Extras
 from hubbub_broker.channels.addressing import Senders, is_for_everyone, named_in
@@ -19,11 +19,13 @@ def events_for(scopes: Iterable[str], key: str) -> list[Hashable]:
     return [(scope, each) for scope in scopes for each in (key, None)]
 
 
-def events_of(channel: Channel, extras: Extras, watched: Container[Hashable]) -> Iterable[Hashable]:
+def events_of(
+    channel: Channel, extras: Extras, watched: Mapping[Hashable, object]
+) -> Iterable[Hashable]:
     """The events of new messages in a channel, leaving out some that nobody watches."""
-    scopes = [scope for scope in channel.scopes if (scope, None) in watched]
-    if not scopes:
+    if watched.keys().isdisjoint(channel.events_for_everyone):
         return channel.scopes
+    scopes = [scope for scope in channel.scopes if (scope, None) in watched]
     keys: dict[str | None, None] = {}
     parents = set()
     for extra in filter(None, extras or ()):

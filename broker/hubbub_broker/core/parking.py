@@ -28,8 +28,15 @@ MAX_PARKED_BYTES = 64 << 20
 # Measuring takes time. So the first requests are charged the most that their frames could take.
 _UNMEASURED_BYTES = 8 << 20
 _MOST_BYTES_PER_FRAME_BYTE = 256
+_SPARE_DEADLINES = 256
 # A client that wants to wait longer asks again, so one that has gone is soon forgotten.
 LONGEST_WAIT_SECONDS = 20.0
+
+
+class ClaimLine(tuple[str, str, tuple[str, ...]]):
+    """The wait key `("claim", group, channels)`, which all claims on the same queues share."""
+
+    __slots__ = ()
 
 
 def change_of(channel: str) -> Hashable:
@@ -81,7 +88,7 @@ class Parking:
             self.by_wait_key[wait_key] = {number: request}
         self._watch(request, park)
         deadlines = self._deadlines
-        if len(deadlines) > 2 * count + 256:
+        if len(deadlines) > 2 * count + _SPARE_DEADLINES:
             deadlines[:] = sorted((each.deadline, each.number) for each in by_number.values())
         else:
             heapq.heappush(deadlines, (deadline, number))
@@ -114,7 +121,7 @@ class Parking:
             self._watch(request, park)
 
     def _watch(self, request: Request, park: Park) -> None:
-        wait_key, _, _, events = park
+        wait_key, events = park.wait_key, park.on
         if "channel" in request.arguments:
             events = (*events, change_of(request.arguments["channel"]))
         request.events = events
@@ -181,6 +188,11 @@ class Parking:
             if request := self._by_number.get(heapq.heappop(deadlines)[1]):
                 self.remove(request)
                 yield request
+        # Most requests are answered in time, and the loop must not wake for each one's deadline.
+        for _ in range(_SPARE_DEADLINES):
+            if not deadlines or deadlines[0][1] in self._by_number:
+                break
+            heapq.heappop(deadlines)
         self.next_deadline = min(
             deadlines[0][0] if deadlines else math.inf, times[0][0] if times else math.inf
         )

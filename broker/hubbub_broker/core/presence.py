@@ -72,7 +72,7 @@ _NOBODY = Roster()
 
 def _overlaps(pattern: str, scopes: list[str]) -> bool:
     stem = stem_of(pattern)
-    return len(scopes) > 1 and any(each != pattern and each.startswith(stem) for each in scopes)
+    return any(each != pattern and each.startswith(stem) for each in scopes)
 
 
 class Presence:
@@ -114,7 +114,9 @@ class Presence:
         count, own = roster.count, roster.count_of.get(key, 0)
         if self._patterns:
             for pattern in scopes[1:]:
-                roster = self._rosters.get(pattern, _NOBODY)
+                if pattern not in self._patterns:
+                    continue
+                roster = self._rosters[pattern]
                 count, own = count + roster.count, own + roster.count_of.get(key, 0)
                 for listener in roster.overlapping.values():
                     narrower = scopes[: scopes.index(pattern)]
@@ -136,7 +138,8 @@ class Presence:
 
     def make_reader(self, listener: Listener, pattern: str) -> None:
         self._pattern_readers[listener.alias_key, pattern] = listener.reader, listener.expires_at
-        self._next_expiry = min(self._next_expiry, listener.expires_at)
+        if listener.expires_at < self._next_expiry:
+            self._next_expiry = listener.expires_at
 
     def attach(self, listener: Listener) -> None:
         """Add a listener, in place of any that has its id."""
@@ -155,7 +158,7 @@ class Presence:
             roster.add(listener)
             if channel[-1] == "*":
                 self._patterns.add(channel)
-                if _overlaps(channel, listener.channels):
+                if len(listener.channels) > 1 and _overlaps(channel, listener.channels):
                     roster.overlapping[id] = listener
 
     def detach(self, id: Hashable, only: Listener | None = None) -> None:

@@ -16,7 +16,7 @@ import types
 import typing
 from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from msgpack import OutOfData, Unpacker, unpackb
 
@@ -33,7 +33,8 @@ logger = logging.getLogger(__name__)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
-class Park(NamedTuple):
+@dataclass(slots=True)
+class Park:
     """What a handler returns in order to wait. It is called again when `wait_key` is woken."""
 
     wait_key: Hashable
@@ -42,6 +43,8 @@ class Park(NamedTuple):
     otherwise: Any
     # The events that wake the key. `core.events` has those of a new message.
     on: Sequence[Hashable] = ()
+    # Given the broker and the request, this says cheaply that the handler would only park again.
+    still_waits: Callable[[Any, Request], bool] | None = None
 
 
 # What a handler with long work returns, to be called again after others have had a turn. It keeps

@@ -13,8 +13,8 @@ from msgpack import Packer, packb
 
 from hubbub.errors import HubbubError, OutcomeUnknown
 from hubbub.wire.fields import Extras, SendKey
-from hubbub.wire.records import seal_batch
-from hubbub_broker.channels.channel import BatchFields, Channel, Written
+from hubbub.wire.records import Body, seal_batch
+from hubbub_broker.channels.channel import Channel, Written
 from hubbub_broker.channels.store import Store
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.metrics import Metrics
@@ -56,7 +56,7 @@ class Writer:
         self.answers: list[Answer] = []  # those that wait for what is staged
         self.parked_meanwhile: list[Request] = []  # while something was staged
         # What `note_batch` needs, for a batch whose reply has yet to go out.
-        self.unnoted: tuple[Channel, bytes, float, BatchFields] | None = None
+        self.unnoted: tuple[Channel, bytes, float, Body] | None = None
         self._unmarked: set[Channel] = set()  # written to since their ids were last marked
 
     def answer(self, request: Request, refusal: HubbubError | None, result: Any) -> None:
@@ -116,26 +116,27 @@ class Writer:
             self._store.unload(channel)  # its ids are now ahead of its log
             raise
         seconds = monotonic() - began
-        body = batch if len(batch) <= INLINE_BYTES else packb(channel.head)
+        news = batch if len(batch) <= INLINE_BYTES else packb(channel.head)
         for gate in self._gates:
-            gate.fan_out(channel.prefix, body)
-        self.unnoted = channel, batch, seconds, (first_id, ts, sender, key, seq, texts, extras)
+            gate.fan_out(channel.prefix, news)
+        body = first_id, count, ts, sender, key, seq, texts, extras
+        self.unnoted = channel, batch, seconds, body
         return first_id
 
     def note_batch(self) -> None:
         """Do the bookkeeping for the batch that `write` has stored."""
         assert self.unnoted is not None
-        channel, batch, seconds, fields = self.unnoted
+        channel, batch, seconds, body = self.unnoted
         self.unnoted = None
         try:
-            channel.note_appended(batch, fields)
+            channel.note_appended(batch, body)
         except Exception as error:
             # The batch is in the log and its sender has been told. Loading reads it from there.
             explain(error)
             self._store.unload(channel)
         self._unmarked.add(channel)
         self._metrics.count_write(seconds, len(batch))
-        self._on_write(channel, fields[0] - 1, fields[6], batch)
+        self._on_write(channel, body[0] - 1, body[7], batch)
 
     def write_staged(self) -> HubbubError | None:
         """Store what is staged, and send the replies that waited for it. Return any failure.
@@ -169,9 +170,9 @@ class Writer:
                 written = []
         seconds = monotonic() - began
         for channel, (batches, _, _) in written:
-            body = batches if len(batches) <= INLINE_BYTES else packb(channel.head)
+            news = batches if len(batches) <= INLINE_BYTES else packb(channel.head)
             for gate in self._gates:
-                gate.fan_out(channel.prefix, body)
+                gate.fan_out(channel.prefix, news)
         for request, refusal, result in answers:
             peer = request.peer
             if refusal is not None or not (
@@ -212,7 +213,7 @@ class Writer:
             if monotonic() > deadline:
                 return False
             channel = self._unmarked.pop()
-            if channel.is_loaded:
+            if channel.is_loaded and not channel.replica:  # whose ids come from its stream
                 channel.ids.mark()
         return True
 

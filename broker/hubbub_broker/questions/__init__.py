@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
+from hubbub.wire.records import Body
 from hubbub_broker.questions.matching import (
     ADDRESSED_MARK,
     ANY_REPLY,
@@ -18,6 +19,7 @@ from hubbub_broker.questions.matching import (
     Subject,
     Watch,
     records_in,
+    records_of,
     subjects_of,
 )
 
@@ -53,8 +55,20 @@ class Watches:
         if not by_subject:
             del self.by_channel[channel]
 
-    def show(self, channel: str, batches: bytes) -> list[Watch]:
-        """Show what has just been stored in a watched channel. Return the watches to wake."""
+    def show_message(self, channel: str, body: Body) -> list[Watch]:
+        """As `show`, for a batch of one, if no earlier write of the channel is unshown."""
+        due: list[Watch] = []
+        for record in records_of(body, 0):
+            _show(record, self.by_channel[channel], due)
+        return due
+
+    def show(self, channel: str, batches: bytes, body: Body | None) -> list[Watch]:
+        """Show what has just been stored in a watched channel. Return the watches to wake.
+
+        `body` spares decoding it, if it is one batch. A watch passes over what it has seen.
+        """
+        if body and body[1] == 1 and channel not in self.unshown:
+            return self.show_message(channel, body)
         # Whoever watches for messages to an alias also watches for any reply.
         if REPLY_MARK not in batches and not (
             ANY_REPLY in self.by_channel[channel] and ADDRESSED_MARK in batches
@@ -72,13 +86,7 @@ class Watches:
         while writes:
             records, size = writes[0]
             for record in records if by_subject else ():
-                for subject in subjects_of(record[4]):
-                    for watch in by_subject.get(subject, ()):
-                        if record[0] > watch.since and not watch.is_complete:
-                            watch.see(record)
-                            watch.since = record[0]
-                            if watch.is_complete or watch.is_ready:
-                                due.append(watch)
+                _show(record, by_subject, due)
                 count += 1
                 if count >= _RECORDS_PER_SLICE and self._unshown_bytes <= _MOST_UNSHOWN_BYTES:
                     self.unshown[channel] = writes
@@ -86,3 +94,14 @@ class Watches:
             writes.popleft()
             self._unshown_bytes -= size
         return due
+
+
+def _show(record: Record, by_subject: dict[Subject, set[Watch]], due: list[Watch]) -> None:
+    """Show a record to the watches that it concerns, and list those that then have a result."""
+    for subject in subjects_of(record[4]):
+        for watch in by_subject.get(subject, ()):
+            if record[0] > watch.since and not watch.is_complete:
+                watch.see(record)
+                watch.since = record[0]
+                if watch.is_complete or watch.is_ready:
+                    due.append(watch)

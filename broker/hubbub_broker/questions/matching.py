@@ -12,7 +12,7 @@ from msgpack import packb
 from hubbub.wire.fields import Extra
 from hubbub.wire.names import alias_key
 from hubbub.wire.questions import ends_question
-from hubbub.wire.records import unpack
+from hubbub.wire.records import Body, unpack
 
 # A message as the wire has it: id, ts, sender, text and extra.
 Record = tuple[int, int, str, str, Extra]
@@ -40,23 +40,29 @@ class Finishing(tuple[int, int, str, str, Extra]):
 
 
 def records_in(batches: bytes, since: int) -> Iterator[Record]:
-    """The messages after an id that have an extra, as every question and reply does.
+    """The records of some batches after an id. Each batch is decoded only when it is reached."""
+    for _, body, _ in unpack(batches):
+        yield from records_of(body, since)
+
+
+def records_of(body: Body, since: int) -> Iterator[Record]:
+    """The messages of a batch after an id that have an extra, as every question and reply does.
 
     An aborted stream is left out, since it answers nothing.
     """
-    for _, (first_id, _, ts, sender, _, seq, texts, extras), _ in unpack(batches):
-        if seq < 0 and first_id > since:
-            yield Finishing((first_id, ts, sender, texts[0], extras[0]))
-        elif extras:
-            for index, extra in enumerate(extras):
-                if extra and first_id + index > since and "aborted" not in extra:
-                    yield first_id + index, ts, sender, texts[index], extra
+    id, _, ts, sender, _, seq, texts, extras = body
+    if seq < 0 and id > since:
+        yield Finishing((id, ts, sender, texts[0], extras[0]))
+    elif extras:
+        for index, extra in enumerate(extras):
+            if extra and id + index > since and "aborted" not in extra:
+                yield id + index, ts, sender, texts[index], extra
 
 
 def subjects_of(extra: Extra) -> list[Subject]:
     subjects: list[Subject] = [extra["in_reply_to"], ANY_REPLY] if "in_reply_to" in extra else []
-    if extra.get("ask") or not subjects:
-        subjects += map(alias_key, extra.get("to", ()))
+    if "to" in extra and (extra.get("ask") or not subjects):
+        subjects += map(alias_key, extra["to"])
     return subjects
 
 

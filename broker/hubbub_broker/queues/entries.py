@@ -35,6 +35,12 @@ class Totals(NamedTuple):
     expired: int = 0  # jobs that retention removed before `position` reached them
     forgotten_upto: int = 0
 
+    def at(self, position: int) -> "Totals":
+        """The same totals at another position. This is several times quicker than `_replace`."""
+        secret, max_attempts, _, done, dead, expired, forgotten_upto = self
+        fields = secret, max_attempts, position, done, dead, expired, forgotten_upto
+        return tuple.__new__(Totals, fields)
+
 
 class More(NamedTuple):
     """What is stored for the group as a whole, and only when it changes."""

@@ -142,7 +142,7 @@ class Group:
 
     def begin(self, position: int, settings: Sequence[int] | None) -> None:
         """Store a new group, with the `max_attempts` and `backoff_ms` that it inherits, if any."""
-        totals, more = self.totals._replace(position=position), None
+        totals, more = self.totals.at(position), None
         if settings:
             totals = totals._replace(max_attempts=settings[0])
             more = More(backoff_ms=settings[1], is_configured=True)
@@ -150,7 +150,7 @@ class Group:
 
     def pass_over(self, position: int, entries: Mapping[int, Entry]) -> None:
         """Move on to an id. `entries` has the jobs up to there, which cannot be handed out yet."""
-        self._step(self.totals._replace(position=position), entries)
+        self._step(self.totals.at(position), entries)
 
     def reroute(self, id: int, route: Route) -> None:
         """Give a waiting job the addressees that an earlier version did not store."""
@@ -178,9 +178,8 @@ class Group:
 
     def skip(self, id: int) -> None:
         """Pass over a stored message that is no job, if it is next. A later step saves that."""
-        secret, max_attempts, position, *counts = self.totals
-        if id == position + 1:
-            self.totals = _new(Totals, (secret, max_attempts, id, *counts))
+        if id == self.totals.position + 1:
+            self.totals = self.totals.at(id)
 
     @property
     def done(self) -> int:
@@ -259,15 +258,17 @@ class Group:
                 f"{MAX_HELD:,}; ack or nack some",
                 limit=MAX_HELD,
             )
-        secret, max_attempts, position, *counts = self.totals
-        attempt, past = 1, None
-        if id <= position:
+        totals, attempt, past = self.totals, 1, None
+        if id <= totals.position:
             attempt, past = self.entries[id].attempt + 1, self.entries[id].past
-        fields = HELD, attempt, worker, lease_ms, now_ms + lease_ms, request, None, now_ms
-        self._step(
-            _new(Totals, (secret, max_attempts, id if id > position else position, *counts)),
-            {id: _new(Entry, (*fields, past or (), *route))},
-        )
+        else:
+            totals = totals.at(id)
+        until, (key, to), name = now_ms + lease_ms, route, self.name
+        fields = HELD, attempt, worker, lease_ms, until, request, None, now_ms, past or (), key, to
+        entry = _new(Entry, fields)
+        self._save({name: totals, f"{name}/{id}": entry})
+        self.totals = totals
+        self._apply(id, entry)
         return self._issue(id, attempt)
 
     def put_back(self, id: int) -> None:

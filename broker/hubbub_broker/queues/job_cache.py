@@ -2,11 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Container, Hashable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hubbub.wire.fields import Extra
 from hubbub.wire.jobs import JOB_FIELDS, due_at, is_job
-from hubbub.wire.records import bodies
+from hubbub.wire.records import Body, bodies
 from hubbub_broker.clock import now_ms
 from hubbub_broker.log import Log
 
@@ -18,10 +18,12 @@ _PAGE_COST, _ROW_COST, _EXTRA_COST = 8 << 10, 200, 300
 _SPECIAL_FIELDS = frozenset(("to", *JOB_FIELDS))
 
 Row = tuple[int, str, str, int, Extra | None]  # id, sender, text, ts, extra
-Newest = tuple[int, int, bytes]  # as `Channel.newest`
+# The end of a log: the id before it, its last id, its bytes, and its body if it is one batch.
+Newest = tuple[int, int, bytes, Body | None]
 
 
-class JobPage(NamedTuple):
+@dataclass(slots=True)
+class JobPage:
     """All the jobs with ids after `since` and up to `upto`."""
 
     since: int
@@ -62,10 +64,10 @@ class JobCache:
 
         A cache key must never be used with two logs, and must be forgotten when `cancelled` grows.
         """
-        page = self._kept.get(cache_key)
-        if page is not None and page.since <= since < page.upto:
-            return page
-        self.forget(cache_key)
+        if page := self._kept.get(cache_key):
+            if page.since <= since < page.upto:
+                return page
+            self.forget(cache_key)
         page = read_jobs(log, since, cancelled, newest)
         if page.upto > since + 1:  # a page of one message is used up at once
             self._bytes += page.size
@@ -82,12 +84,12 @@ class JobCache:
 def read_jobs(
     log: Log, since: int, cancelled: Container[int] = (), newest: Newest | None = None
 ) -> JobPage:
-    """Decode the page after an id. `newest` spares the read if it is what the page holds."""
-    if newest and newest[0] == since:
-        _, upto, batches = newest
+    """Decode the page after an id. `newest` spares the read, and must begin after that id."""
+    if newest:
+        _, upto, batches, body = newest
     else:
-        batches, upto = log.read_page(since, _PAGE_BYTES, since + _PAGE_IDS)
-    decoded = bodies(batches) if batches else []
+        body, (batches, upto) = None, log.read_page(since, _PAGE_BYTES, since + _PAGE_IDS)
+    decoded = [body] if body else bodies(batches)
     if decoded and upto > since + _PAGE_IDS:  # ids may skip, so count from the first message
         upto = min(upto, max(since, decoded[0][0] - 1) + _PAGE_IDS)
     ids: list[int] = []

@@ -9,6 +9,7 @@ stored with the position, so a restart forgets no difference.
 
 from collections.abc import Callable, Hashable
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 from zlib import crc32
 
@@ -36,6 +37,7 @@ _SETTINGS = (
     *("max_turns", "turns_from", "retain_age", "retain_bytes"),
     *("has_groups", "group_settings", "is_restoring"),
 )
+_settings_of = attrgetter(*_SETTINGS)
 
 
 class Copier:
@@ -55,6 +57,7 @@ class Copier:
         self.lines = SharedLines(part[parts.WAITERS], self.facts, wake)
         self.lineage = Lineage(disk, part[parts.LINEAGE])
         self.job_cache = JobCache()
+        self._saved_settings: object = None  # as `_settings_of` gave them for the last save
         self.rewind()
         self._restore_facts()
 
@@ -81,9 +84,12 @@ class Copier:
         channel, facts = self.channel, self.facts
         if not self.is_log_ahead:
             ledger, withdrawn = channel.ledger, channel.queues.withdrawn
-            latest = [*islice(reversed(ledger.senders.items()), 2)][::-1]
-            now = self._settings() | {"turns": ledger.turns, "topic": ledger.topic}
-            now["speakers"] = tuple((key, *last) for key, last in latest)
+            latest = islice(reversed(ledger.senders.items()), 2)
+            speakers = tuple([(key, *last) for key, last in latest][::-1])
+            now: dict[str, Any] = {"turns": ledger.turns, "topic": ledger.topic}
+            now["speakers"] = speakers
+            if (settings := _settings_of(channel.meta)) != self._saved_settings:
+                now, self._saved_settings = now | self._settings(), settings
             saved = facts.get("withdrawn", ())
             if withdrawn and (not saved or tuple(saved[-1]) != next(reversed(withdrawn))):
                 now["withdrawn"] = tuple(withdrawn)

@@ -6,6 +6,7 @@ where it pauses, which differs by machine, changes nothing.
 """
 
 import logging
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
@@ -102,7 +103,7 @@ class Applier:
         broker.job_cache, store.outcomes = copier.job_cache, copier.outcomes
         broker.writer.is_in_burst = True  # so that every machine stages what it writes
         try:
-            with copier.replica, clock.standing_at(copier.replica.position.time):
+            with copier.replica, clock.StandingAt(copier.replica.position.time):
                 copier.lines.drop_absent(clock.now_ms())
                 outcome = self._perform(run, command)
         except Exception as error:
@@ -152,7 +153,7 @@ class Applier:
             if type(result) is Park and result is not PAUSE:
                 otherwise = result.otherwise() if callable(result.otherwise) else result.otherwise
                 otherwise = notes | otherwise if notes else otherwise
-                return Waiting(result._replace(otherwise=otherwise), arguments, request.progress)
+                return Waiting(replace(result, otherwise=otherwise), arguments, request.progress)
             if name == "claim" and result is not PAUSE and result.get("caught_up") is False:
                 notes |= {key: value for key, value in result.items() if key != "caught_up"}
             elif result is not PAUSE:

@@ -80,7 +80,7 @@ def ask(
     id, kind = receipt["id"], Conversation if heed else Exchange
     watch = kind(id, alias_key(alias), extra, id)
     if source.has_read_queues:
-        is_new = id == source.head and request.progress is None
+        is_new = id == source.head and (request.progress is None or source.replica)
         watch.suspects = () if is_new and source.queues.is_going_well(id) else (id,)
     elif source.meta.has_groups:
         watch.suspects = (id,)
@@ -229,8 +229,8 @@ class Round:
             key = alias_key(alias)
             try:
                 # With a cursor, `unread` knows that the alias has a part in the channel.
-                if not (record := source.cursors.get(alias)).ts:
-                    source.cursors.save(alias, record.cursor, record.followed, record.reader)
+                if key not in source.cursors.journal.values:
+                    source.cursors.save(alias, 0, 0, None)
             except OSError:
                 pass  # a question that is stored must not seem refused
         is_back = arguments.get("created_at") is not None

@@ -11,6 +11,13 @@ from hubbub_broker.verbs import relaying
 from hubbub_broker.verbs.endings import withdraw
 
 
+def has_parents(extras: Extras) -> bool:
+    for extra in extras or ():  # noqa: SIM110 (`any` takes several times as long)
+        if extra and "parent" in extra:
+            return True
+    return False
+
+
 def check_parents(broker: Broker, target: Channel | None, extras: Extras) -> None:
     for name, id in set(filter(None, map(parent_of, extras or ()))):
         if target and name != target.name:  # no stream would order the two

@@ -45,7 +45,7 @@ def append_batch(run: Run, *fields: Any) -> KeyedSend:
         check_read(broker, channel, batch.sender, since, False)
     if open_upto:
         check_still_open(broker, channel, batch.extras, open_upto)
-    if has_parents := any(extra and "parent" in extra for extra in batch.extras or ()):
+    if has_parents := children.has_parents(batch.extras):
         while not broker.lineage.load():
             pass
         children.check_parents(broker, channel, batch.extras)

@@ -14,7 +14,7 @@ from hubbub_broker.queues.entries import CANCELLED, HELD
 from hubbub_broker.queues.finishes import find_reply
 from hubbub_broker.queues.group import Group
 from hubbub_broker.verbs import arguments
-from hubbub_broker.verbs.queues import claim, claim_ahead, claim_progress, group_of
+from hubbub_broker.verbs.queues import Claim, claim, claim_ahead, group_of
 from hubbub_broker.verbs.send import append
 
 
@@ -36,7 +36,8 @@ def finish(
     alias_key(alias)
     lease_ms = None if lease is None else arguments.lease_ms(lease)
     try:
-        if not (source := broker.store.get(channel)).load_queues():
+        source = broker.store.get(channel)
+        if not source.has_read_queues and not source.load_queues():
             return PAUSE
         queue, now = group_of(source, group, token), now_ms()
         id, attempt, state = queue.check(token, now)
@@ -50,13 +51,15 @@ def finish(
         result["reply"] = reply = append(
             broker, source, alias, queue.name, -attempt, [text], extras
         )
+        broker.answer_askers()
         queue.finish(id, attempt, now)
         source.queues.finishes.save_after_sync(reply)
-        if not source.staged:  # if a staged write fails, its id may go to a job
-            queue.skip(reply)
-        elif failure := broker.write_staged():
+        if source.staged and (failure := broker.write_staged()):
             raise failure
+        queue.skip(reply)  # only now, since the id of a write that fails may go to a job
         broker.store.outcomes.endings.append((channel, group, token, id, reply))
+        if held and held.order_key and not queue.idle_until(source.head):
+            broker.wake_channel(channel)
         broker.pass_on(request)
     elif state == CANCELLED:
         result["cancelled"] = True
@@ -73,9 +76,9 @@ def finish(
             # From here on the request is that worker's claim, and waits in line with the others.
             terms = held.worker, lease_ms, (token.encode(), 0)
             request.verb = _CLAIM_NEXT
-            request.progress = claim_progress((channel,), queue.name, terms, timeout, result)
+            request.progress = Claim((channel,), queue.name, terms, timeout, result)
             request.arguments = {"channel": channel, "group": group, "alias": held.worker}
-            return _claim_next(broker, request, **request.arguments)
+            return _claim_next(broker, request, channel=channel, group=group)
     return result
 
 
@@ -83,7 +86,7 @@ def _claim_next(
     broker: Broker, request: Request, *, channel: str, group: str, **_: Any
 ) -> dict[str, Any] | Park:
     """Claim for a `finish` that has succeeded. No failure here may hide that."""
-    park: Park = request.progress[3]
+    park: Park = request.progress.park
     finished: dict[str, Any] = park.otherwise
     try:
         outcome = claim(

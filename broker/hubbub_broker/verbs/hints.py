@@ -70,27 +70,25 @@ def unheard(
     first_id: int,
 ) -> str:
     """The warning for a send that nobody else is listening to, unless another will read it."""
-    for keys in (
-        channel.cursors.journal.values,
-        channel.ledger.senders,
-        _elsewhere(broker, channel),
-    ):
-        if len(keys) > (sender_key in keys):
-            return ""
+    readers, senders = channel.cursors.journal.values, channel.ledger.senders
+    if len(readers) > (sender_key in readers) or len(senders) > (sender_key in senders):
+        return ""
+    if channel.replica and len(far := _elsewhere(broker, channel)) > (sender_key in far):
+        return ""
     if enrolled := broker.agents.enrolled:
         for scope in channel.scopes:
             if scope in enrolled and len(enrolled[scope]) > (sender_key in enrolled[scope]):
                 return ""
     warning = "only you are subscribed" if subscribers else "channel has no subscribers"
     # A channel that has had a message or a reader is in use, so its name is no slip.
-    if first_id > 1 or channel.cursors.journal.values:
+    if first_id > 1 or readers:
         return warning
     return warning + similar_channel(broker, request, channel.name)
 
 
 def _elsewhere(broker: Broker, channel: Channel) -> Collection[str]:
     """The keys of the aliases that read a shared channel on other machines."""
-    return broker.shares.get(channel.name).elsewhere.known if channel.replica else ()
+    return broker.shares.get(channel.name).elsewhere.known
 
 
 def shared_alias(broker: Broker, channel: Channel, alias: str, reader: bytes | None) -> str | None:
@@ -109,16 +107,16 @@ def absent_addressees(
     broker: Broker, channel: Channel, sender_key: str, extras: list[Extra | None]
 ) -> list[str]:
     """A warning for each of the first few addressees who are unknown here, or have gone."""
-    absent, now = {}, now_ms()
+    absent = {}
     for extra in extras:
         if extra and ("to" in extra or "mentions" in extra):
             for alias in (*extra.get("to", ()), *extra.get("mentions", ())):
                 key = alias_key(alias)
-                if key in _elsewhere(broker, channel):
+                if channel.replica and key in _elsewhere(broker, channel):
                     continue
                 if key == sender_key or broker.presence.counts(channel.scopes, key)[1]:
                     continue
-                if why := _absence(broker.agents, channel, key, now):
+                if why := _absence(broker.agents, channel, key, now_ms()):
                     absent[key] = alias, why
     if not absent:
         return []

@@ -25,13 +25,7 @@ from hubbub_broker.sharing.stand_ins import LINE_ROUND_SECONDS
 from hubbub_broker.verbs import relaying, standing
 from hubbub_broker.verbs.arguments import request_id
 from hubbub_broker.verbs.mentions import resolve_mentions
-from hubbub_broker.verbs.queues import (
-    NOTHING_WAITING,
-    checked_names,
-    claim,
-    claim_progress,
-    group_name,
-)
+from hubbub_broker.verbs.queues import NOTHING_WAITING, Claim, checked_names, claim, group_name
 from hubbub_broker.verbs.relaying import Waiting
 
 Steps = Generator[Park, None, Any]
@@ -82,7 +76,8 @@ def _order(broker: Broker, request: Request, **arguments: Any) -> Steps:
         if "place" in arguments:
             _leave_line_if_gone(broker, request, park)
         request.deadline = deadline
-        yield park._replace(timeout=seconds)
+        park.timeout = seconds
+        yield park
         if type(request.progress) is dict:  # the job that it has got by standing
             return request.progress
         woken_by = park.wait_key
@@ -110,30 +105,28 @@ def _wait_for_a_job(broker: Broker, arguments: dict[str, Any]) -> Waiting | None
         return None
     if arguments.get("timeout", 0) < _LEAST_WAIT_SECONDS or share.outbox.problem or share.lag != 0:
         return None
-    channel = broker.store.get(name)
-    group = channel.queues.groups.get(group_name(arguments["group"]))
-    id = request_id(arguments.get("key"), arguments.get("seq", 0))
+    channel, kept = broker.store.get(name), _claim_in(arguments, (name,))
+    group, id = channel.queues.groups.get(kept.group), kept.terms[2]
     if group is None or group.by_state[RETURNED] or group.held_for(id) or id in group.withdrawn:
         return None
     if (seconds := (group.next_timer() - channel.now_ms()) / 1000) <= 0:
         return None
     position, (start, end) = group.totals.position, share.jobless
     if (since := end if start <= position <= end else position) < channel.head:
-        page = read_jobs(channel.log, since, (), channel.newest)
+        page = read_jobs(channel.log, since, (), channel.kept_after(since))
         if page.rows or page.upto < channel.head:
             return None
         share.jobless = position, channel.head
-    park, progress = _claim_park(arguments, (name,))
     if seconds < math.inf:
-        broker.wake_after(park.wait_key, seconds)
-    return Waiting(park, arguments, progress)
+        broker.wake_after(kept.park.wait_key, seconds)
+    return Waiting(kept.park, arguments, kept)
 
 
-def _claim_park(arguments: dict[str, Any], names: tuple[str, ...]) -> tuple[Park, Any]:
+def _claim_in(arguments: dict[str, Any], names: tuple[str, ...]) -> Claim:
     """How `claim` parks, and the `progress` by which others find out whose claim it is."""
-    group, terms = group_name(arguments["group"]), (arguments.get("alias"), 0, None)
-    progress = claim_progress(names, group, terms, arguments.get("timeout", 0))
-    return progress[3], progress
+    id = request_id(arguments.get("key"), arguments.get("seq", 0))
+    group, terms = group_name(arguments["group"]), (arguments.get("alias"), 0, id)
+    return Claim(names, group, terms, arguments.get("timeout", 0))
 
 
 def _leave_line_if_gone(broker: Broker, request: Request, park: Park) -> None:
@@ -169,7 +162,8 @@ def send_request(broker: Broker, request: Request, verb: str, arguments: dict[st
 def _claim_from_several(broker: Broker, request: Request, arguments: dict[str, Any]) -> Steps:
     """Try each channel in its turn. They have no order in common, so no one command can."""
     names = (arguments["channel"], *checked_names(arguments["also"]))
-    park, checked = _claim_park(arguments, names)
+    kept = _claim_in(arguments, names)
+    park = kept.park
     deadline = monotonic() + min(park.timeout, LONGEST_WAIT_SECONDS)
     each = arguments | {"also": None, "timeout": 0}
     notes: dict[str, Any] = {}
@@ -188,9 +182,9 @@ def _claim_from_several(broker: Broker, request: Request, arguments: dict[str, A
             return NOTHING_WAITING | notes
         each |= {"create": False, "if_unset": True}
         if heads == [_head(broker, name) for name in names]:
-            request.progress, request.deadline = checked, deadline
+            request.progress, request.deadline = kept, deadline
             broker.wake_after(park.wait_key, _LOOK_SECONDS)
-            yield park._replace(timeout=seconds, otherwise=NOTHING_WAITING | notes)
+            yield replace(park, timeout=seconds, otherwise=NOTHING_WAITING | notes)
 
 
 def _head(broker: Broker, name: str) -> int:

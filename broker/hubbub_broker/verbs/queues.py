@@ -2,9 +2,10 @@
 
 import math
 from bisect import bisect_right
+from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import Any, cast
+from typing import Any
 
 from hubbub.errors import HubbubError, Refused, bad_request, too_large
 from hubbub.wire.fields import Extra
@@ -20,6 +21,7 @@ from hubbub.wire.names import alias_key, channel_name
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.parking import ClaimLine
 from hubbub_broker.core.requests import PAUSE, Park, Request, verb
 from hubbub_broker.queues.entries import (
     CANCELLED,
@@ -53,8 +55,23 @@ _STRETCH_IDS = 512
 Queue = tuple[Channel, Group]
 # The worker, its lease in milliseconds, and the claim's id.
 Terms = tuple[str | None, int, RequestId | None]
-# What a claim keeps of its arguments while it waits: its channels, group, terms and park.
-_Checked = tuple[tuple[str, ...], str, Terms, Park]
+
+
+class Claim:
+    """What a claim keeps while it waits, as its request's `progress`."""
+
+    __slots__ = ("group", "names", "park", "terms")
+
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        group: str,
+        terms: Terms,
+        timeout: float,
+        otherwise: dict[str, Any] = NOTHING_WAITING,
+    ) -> None:
+        self.names, self.group, self.terms = names, group, terms
+        self.park = Park(ClaimLine(("claim", group, names)), timeout, otherwise, names, still_waits)
 
 
 @verb("claim")
@@ -87,11 +104,13 @@ def claim(
         terms = alias, arguments.lease_ms(lease), arguments.request_id(key, seq)
         if (alias, name, names) not in broker.agents.claimants:
             broker.agents.enrol_worker(alias, name, names, now_ms())
-        request.progress = claim_progress(names, name, terms, timeout)
-    names, name, terms, park = cast(_Checked, request.progress)
-    is_waiting = request.number and request.deadline < math.inf  # and not merely pausing
-    if is_waiting and not also and _still_waits(broker, request, channel, name, terms[2]):
-        return request.park
+        request.progress = Claim(names, name, terms, timeout)
+    kept: Claim = request.progress
+    names, name, terms, park = kept.names, kept.group, kept.terms, kept.park
+    # A claim that carries anything for its first look must have that look, even if no job waits.
+    has_errand = create or ack is not None or max_attempts is not None or backoff is not None
+    if timeout and not has_errand and not request.number and still_waits(broker, request):
+        return park
     backoff_ms = None if backoff is None else delay_ms("backoff", backoff)
     if max_attempts == 0:
         raise bad_request("max_attempts must be at least 1")
@@ -132,7 +151,7 @@ def claim(
             broker.wake_channel(channel)
     if job := take_job(broker, request, queues, terms, now, ack is not None):
         return job | notes if notes else job
-    if create or ack or max_attempts or backoff is not None:
+    if has_errand:
         # When the claim is retried, it must not bring back a closed channel or undo a new setting.
         request.arguments.update(create=False, if_unset=True, ack=None)
     if job is None:
@@ -146,34 +165,30 @@ def claim(
     for _, queue in queues:
         if (due := queue.next_timer()) < math.inf:
             broker.wake_after(park.wait_key, (due - now) / 1000)
-    return park._replace(otherwise=NOTHING_WAITING | notes) if notes else park
+    return replace(park, otherwise=NOTHING_WAITING | notes) if notes else park
 
 
-def claim_progress(
-    names: tuple[str, ...],
-    group: str,
-    terms: Terms,
-    timeout: float,
-    otherwise: dict[str, Any] = NOTHING_WAITING,
-) -> _Checked:
-    """The `progress` of a claim. Its park puts all claims on the same queues in one line."""
-    return names, group, terms, Park(("claim", group, names), timeout, otherwise, names)
+def still_waits(broker: Broker, request: Request) -> bool:
+    """Whether a claim's queue plainly has no job, which spares it a look. It sets the alarm too.
 
-
-def _still_waits(
-    broker: Broker, request: Request, channel: str, group: str, id: RequestId | None
-) -> bool:
-    """Whether a parked claim was woken for nothing, as by a reply or by another worker's job."""
-    source = broker.store.loaded.get(channel)
-    if not (source and source.has_read_queues and (queue := source.queues.groups.get(group))):
+    Most wakings of a claim are for nothing, as by a reply or by another worker's job.
+    """
+    kept: Claim = request.progress
+    source, id = broker.store.loaded.get(kept.names[0]), kept.terms[2]
+    if not (source and source.has_read_queues and (queue := source.queues.groups.get(kept.group))):
         return False
-    meta, now = source.meta, now_ms()
-    if meta.archived or meta.is_restoring or source.replica or id in queue.withdrawn:
+    if not (due := queue.idle_until(source.ids.next - 1)) or due <= (now := source.now_ms()):
         return False
-    if (due := queue.idle_until(source.head)) <= now or queue.held_for(id):
+    if source.meta.archived or source.meta.is_restoring or len(kept.names) > 1:
         return False
+    if id in queue.withdrawn or queue.held_for(id):
+        return False
+    if not request.number:
+        broker.store.find(source.name)  # which notes the channel's use
     if due < math.inf:
-        broker.wake_after(request.park.wait_key, (due - now) / 1000)
+        broker.wake_after(
+            (request.park if request.number else kept.park).wait_key, (due - now) / 1000
+        )
     return True
 
 
@@ -185,12 +200,11 @@ def _call_addressees(broker: Broker, running: Request, channel: Channel, queue: 
     called, queue.turns.called = queue.turns.called, set()
     for request in broker.parked_on(channel.name):
         if request.verb.name == "claim" and request is not running:
-            _, group, (worker, _, _), _ = cast(_Checked, request.progress)
+            group, worker = request.progress.group, request.progress.terms[0]
             if worker and group == queue.name and alias_key(worker) in called:
                 broker.parking.remove(request)
-                broker.parking.add(
-                    request, request.park._replace(wait_key=request), request.deadline
-                )
+                park = replace(request.park, wait_key=request)
+                broker.parking.add(request, park, request.deadline)
                 broker.wake(request)
 
 
@@ -345,7 +359,8 @@ def _next_row(
     The group takes note of those before it.
     """
     position, cancelled = queue.totals.position, channel.queues.cancelled
-    page = job_cache.after(queue.totals.secret, channel.log, position, cancelled, channel.newest)
+    kept = channel.kept_after(position)
+    page = job_cache.after(queue.totals.secret, channel.log, position, cancelled, kept)
     first = bisect_right(page.ids, position)
     if position < page.plain_upto:
         return page.rows[first]

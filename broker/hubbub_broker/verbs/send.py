@@ -46,7 +46,7 @@ def send(
     sender_key = alias_key(alias)
     check_batch(request.size, texts, extras, key)
     target = broker.store.find(channel)
-    has_parents = extras and any(extra and "parent" in extra for extra in extras)
+    has_parents = extras and children.has_parents(extras)
     if has_parents := has_parents and not is_shared(broker.shares, broker.store, channel):
         if not broker.lineage.load():
             return PAUSE

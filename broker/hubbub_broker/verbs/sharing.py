@@ -122,6 +122,7 @@ def _stop(broker: Broker, channel: Channel) -> None:
         records = records_of(copier.replica.parts[letter].values)
         broker.disk.replace(f"{channel.folder}/{name}", b"".join(records))
     broker.versions.take(copier.facts.get("version", 0))
+    channel.ids.mark()
     channel.meta.update(clock_offset=None)
     _set_link(broker, channel, None)
     broker.disk.remove(replica.path_in(channel.folder))
@@ -218,9 +219,12 @@ def copy(
         raise bad_request("each of messages is [Unix milliseconds, payload bytes]")
     end = sequence + len(messages)
     while not (must_restore := copier.needs_restoring) and sequence <= copier.next < end:
+        was_checking = copier.is_checking
         _apply_some(broker, state, copier, messages[copier.next - sequence :])
         if copier.next < end:
             yield PAUSE
+        elif not was_checking and copier.channel.is_loaded:
+            break  # saving has shown that the copy is still whole
         state, copier = shared(broker, channel)
     if problem is None and (must_restore or copier.is_checking):
         if lag == 0 and end == copier.next and copier.is_checking:
@@ -237,6 +241,7 @@ def copy(
         result["restore"] = True
     elif state.is_snapshot_due:
         result["snapshot"], state.is_snapshot_due = True, False
+    broker.pass_on(request)
     return result
 
 

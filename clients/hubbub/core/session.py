@@ -41,6 +41,19 @@ class Closable(Protocol):
     def close(self) -> None: ...
 
 
+class _FindPart(Protocol):
+    def __call__(self, kind: type[T], /) -> T:
+        """Return a session's one instance of a class, which is made on first use.
+
+        This is for state that the calls of one session share, and that a higher module defines.
+        """
+
+
+class _Parts(dict[type, Any]):
+    def __missing__(self, kind: type) -> Any:
+        return self.setdefault(kind, kind())
+
+
 class Session:
     """Everything that one client has with a broker. Every verb takes it as its first argument.
 
@@ -72,7 +85,8 @@ class Session:
         self._dependents: set[weakref.ref[Closable]] = set()
         self.publisher: Publisher | None = None
         self.shown = Shown()
-        self._parts: dict[type, Any] = {}
+        self._parts = _Parts()
+        self.part: _FindPart = self._parts.__getitem__
 
     def require_alias(self) -> str:
         """Return the alias, for a verb that cannot do without one."""
@@ -81,14 +95,6 @@ class Session:
                 "no_identity", "say who you are: pass --as NAME, set HUBBUB_FROM, or connect(NAME)"
             )
         return self.alias
-
-    def part(self, kind: type[T]) -> T:
-        """Return this session's one instance of a class, which is made on first use.
-
-        This is for state that the calls of one session share, and that a higher module defines.
-        """
-        part: T = self._parts.get(kind) or self._parts.setdefault(kind, kind())
-        return part
 
     def start_publisher(self) -> Publisher:
         from hubbub.core.publisher import Publisher  # most clients never publish

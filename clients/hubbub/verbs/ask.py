@@ -151,6 +151,8 @@ def _put(
         raise
     if on_sent is not None:
         on_sent(Receipt(channel, 1, result))
+    if "reply" in result:
+        return Outcome(result["id"], _message(channel, *result["reply"]), None)
     arguments["id"], arguments["to"] = result["id"], extra and extra.get("to")
     if extra and "to_human" in extra:
         arguments["to_human"] = True

@@ -21,6 +21,7 @@ def _job_of_this_process() -> JobId | None:
     return (channel, int(id)) if channel and id.isdecimal() else None
 
 
+_MEANT_AS_JOB = frozenset((*JOB_FIELDS, "delay_ms"))
 _INHERITED = _job_of_this_process()
 # The job whose handler or command this code is a part of.
 running: ContextVar[JobId | None] = ContextVar("running", default=_INHERITED)
@@ -41,10 +42,14 @@ def with_job_fields(
     An order key, a parent or a delay shows that a job is meant.
     """
     channel = channel_name(channel)
-    given = {"order_key": order_key, "parent": _parent(parent, channel), "about": about}
-    fields = (extra or {}) | {name: value for name, value in given.items() if value is not None}
-    is_meant = any(name in fields for name in (*JOB_FIELDS, "delay_ms"))
-    if within and within[0] == channel and is_job(fields) and not is_meant:
+    fields = dict(extra) if extra else {}
+    if order_key is not None:
+        fields["order_key"] = order_key
+    if parent is not None and (named := _parent(parent, channel)):
+        fields["parent"] = named
+    if about is not None:
+        fields["about"] = about
+    if within and within[0] == channel and is_job(fields) and _MEANT_AS_JOB.isdisjoint(fields):
         fields["about"] = within[1]
     check_extra(fields)
     return fields or extra

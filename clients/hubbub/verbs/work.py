@@ -175,8 +175,8 @@ class WorkLoop(Claims):
             raise
         self._settled = job
         if "token" in result:
-            spare = {"message": result.pop("message"), "attempt": result.pop("attempt")}
-            spare["token"] = result.pop("token")
+            spare = result.copy()
+            del result["message"], result["attempt"], result["token"]
             with self._lock:
                 if job is not self._current:  # the loop has gone on, or has ended
                     self._unwanted.add((job.token.encode(), 0))

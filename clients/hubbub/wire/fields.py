@@ -59,7 +59,8 @@ def check_extra(extra: Extra, *, imported: bool = False) -> None:
         if expected is None:
             if field in _QUEUE_FIELDS and not imported:
                 check_job_field(extra, field)
-            elif field in _STREAM_FIELDS and not imported:
+                continue
+            if field in _STREAM_FIELDS and not imported:
                 check_stream_field(extra, field)
             elif field in TRACE_FIELDS and not imported:
                 if not _is_trace(value):

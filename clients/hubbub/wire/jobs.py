@@ -19,13 +19,16 @@ MAX_ORDER_KEY_LENGTH = 256
 MAX_ERROR_LENGTH = 2000
 # The fields of a message that only a job can have.
 JOB_FIELDS = ("order_key", "parent")
+_MAY_BE_NO_JOB = frozenset(("kind", "in_reply_to", "about", "aborted", "to_human", "done"))
 
 JobId = tuple[str, int]  # a channel, and the id of a job there
 
 
 def is_job(extra: dict[str, Any] | None) -> bool:
     """Replies and notes are not jobs, so workers may post them on the queue's own channel."""
-    return not extra or (
+    if not extra or _MAY_BE_NO_JOB.isdisjoint(extra):
+        return True
+    return (
         extra.get("kind", "message") == "message"
         and "in_reply_to" not in extra
         and "about" not in extra

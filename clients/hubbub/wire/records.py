@@ -56,6 +56,9 @@ class Batch(NamedTuple):
     extras: list[dict[str, Any] | None] | None
 
 
+# The same fields as a plain sequence.
+Body = tuple[int, int, int, str, str | bytes | None, int, list[str], Any]
+
 # Making a packer costs more than packing a small value. Only the broker's one thread seals.
 _pack = msgpack.Packer().pack
 
