@@ -49,6 +49,15 @@ def test_a_request_expires_once_at_its_deadline_unless_it_was_answered():
     assert (list(parking.expired(99)), parking.count) == ([], 0)
 
 
+def test_the_deadlines_of_answered_requests_do_not_each_wake_the_loop():
+    parking = Parking()
+    for timeout in (1, 2, 3, 4):
+        park(parking, "a", timeout)
+    for _ in range(3):
+        answer_first(parking, "a")
+    assert (list(parking.expired(1)), parking.next_deadline) == ([], 4)
+
+
 def test_the_requests_of_an_ended_connection_are_forgotten():
     parking = Parking()
     park(parking, "a", 1, peer=b"gone")

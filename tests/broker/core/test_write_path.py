@@ -32,8 +32,8 @@ EXTRAS = [
 ODD_VALUES = [None, -1, 0, True, 2**63, 1.5, float("nan"), "", "x" * 300, b"", b"x" * 300, [], {}]
 SETTINGS = [
     ("archive", {}),
-    ("unarchive", {}),
-    ("unarchive", {}),
+    ("archive", {"archived": False}),
+    ("archive", {"archived": False}),
     ("open", {"max_turns": 3}),
     ("open", {"max_turns": 0}),
     ("open", {"max_turns": 0}),

@@ -80,6 +80,34 @@ def test_rests_grow_while_the_machine_stays_busy_and_hold_for_every_spinner(worl
     assert rests == [0.08, 0.32, 1.0]
 
 
+@pytest.fixture
+def looks(world, monkeypatch):
+    """Grows by one at each look at the peer's core, which is always found to be shared."""
+    looks, world.spinner.peer_pid = [], 7
+    monkeypatch.setattr(spinning, "leave_core_of", lambda pid: looks.append(pid) or True)
+    return looks
+
+
+@pytest.mark.parametrize(("seconds", "moves"), [(0.0001, True), (0.001, True), (0.01, False)])
+def test_a_busy_waiter_keeps_off_its_peer_s_core_even_if_it_sleeps(world, looks, seconds, moves):
+    for _ in range(20):
+        world.turns_spun(seconds)
+    assert bool(looks) == moves
+
+
+def test_a_core_that_was_lost_to_the_peer_is_left_and_causes_no_rest(world, looks):
+    world.turns_spun(0.0001)
+    world.yield_seconds = 0.004
+    assert [world.turns_spun(0.0001) for _ in range(2)] == [1, 1]
+    assert looks == [7, 7]
+
+
+def test_a_process_that_rests_for_good_neither_spins_nor_moves(world, looks):
+    spinning.rest.begin_for_good()
+    assert not any(world.turns_spun(0.0001) for _ in range(20))
+    assert not looks
+
+
 @pytest.mark.parametrize("seconds", [-1, 0, 0.0001, 0.5, 10_000])
 def test_a_wait_ends_at_its_deadline_and_not_before(world, seconds):
     world.turns_spun(0.0001)
