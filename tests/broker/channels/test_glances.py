@@ -1,5 +1,6 @@
 """Channels at rest are listed, measured and matched without being loaded, and never wrongly."""
 
+import math
 import shutil
 
 import pytest
@@ -33,7 +34,11 @@ def survey(rig):
 
 
 @pytest.fixture
-def rig(rig, home):
+def rig(rig, home, monkeypatch):
+    # A slow moment must not cut a page short.
+    monkeypatch.setattr("hubbub_broker.verbs.channels._LIST_SECONDS", math.inf)
+    for verbs in ("admin", "families", "unread"):
+        monkeypatch.setattr(f"hubbub_broker.verbs.{verbs}._PAGE_SECONDS", math.inf)
     rig.start(home)("open", channel="t.a", topic="plans", max_turns=9, retain_bytes=10**6)
     rig.send("t.a", "one", "two")
     rig("commit", channel="t.a", alias="Bob", cursor=1)
