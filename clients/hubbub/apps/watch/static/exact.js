@@ -11,6 +11,8 @@ const INVISIBLE = String.raw`[[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}${BLANK
 const HAS_INVISIBLE = new RegExp(INVISIBLE, "v");
 // The joiners within an emoji can be seen, since they make it the picture that it is.
 const EMOJI_OR_INVISIBLE = new RegExp(String.raw`\p{RGI_Emoji}|(${INVISIBLE})\1*`, "gv");
+// A browser is slow to lay out more marks than this. Past it, one mark spells out a whole text.
+const MOST_MARKS = 1000;
 const RIGHT_TO_LEFT_WORD =
   /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]+/gu;
 
@@ -48,9 +50,14 @@ function splitTexts(root, split) {
 /** Names the invisible characters under a node, and returns it. Each stays there to be copied. */
 export function reveal(node) {
   if (!HAS_INVISIBLE.test(node.textContent)) return node;
-  const name = ([run, invisible]) =>
-    invisible && element("span.invisible", { "data-name": nameOf(run) }, run);
-  splitTexts(node, (text) => wrapMatches(text, EMOJI_OR_INVISIBLE, name));
+  const mark = (text, name) => element("span.invisible", { "data-name": name }, text);
+  const markRun = ([run, invisible]) => invisible && mark(run, nameOf(run));
+  let marks = 0;
+  splitTexts(node, (text) => {
+    const runs = [...text.matchAll(EMOJI_OR_INVISIBLE)].filter(([, invisible]) => invisible).length;
+    if (runs && (marks += runs) > MOST_MARKS) return [mark(text, spellOut(text))];
+    return wrapMatches(text, EMOJI_OR_INVISIBLE, markRun);
+  });
   return node;
 }
 

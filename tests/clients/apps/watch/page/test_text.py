@@ -120,6 +120,15 @@ def test_invisible_characters_are_named_wherever_a_message_is_shown(hub, home, v
     assert reads_from_the_left(question.locator(".text"), "אפס", "empty", "prod", "אחד", "שתיים")
 
 
+def test_a_flood_of_invisible_characters_is_spelled_out_in_one_mark(hub, visit, channel):
+    ask_and_leave(hub, channel, text := "a\u200b" * 50_000)
+    page = visit(channel)
+    mark = row(page, 1).locator(".text .invisible")
+    expect(mark).to_have_count(1)
+    assert (mark.get_attribute("data-name"), mark.text_content()) == ("a<U+200B>" * 50_000, text)
+    assert 0 < mark.bounding_box()["width"] < page.viewport_size["width"]
+
+
 @also_in_firefox
 def test_a_command_keeps_its_order_over_several_lines_and_blanks_are_named(hub, visit, channel):
     ask_and_leave(hub, channel, "האם להריץ\ncat \\\n אבג > דהו \ue000 \U0001d159 \uffff")
