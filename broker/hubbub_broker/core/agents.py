@@ -115,6 +115,10 @@ class Agents:
         """The groups in which an alias has claimed from a channel."""
         return sorted(self.enrolled.get(channel, {}).get(key, set()) - {READER})
 
+    def has_workers(self, channel: str) -> bool:
+        """Whether any alias is enrolled in a channel as a worker."""
+        return any(groups - {READER} for groups in self.enrolled.get(channel, {}).values())
+
     def reads(self, key: str, scopes: Iterable[str]) -> bool:
         """Whether an alias is enrolled as a reader of any of these channels and patterns."""
         return any(READER in self.enrolled.get(scope, {}).get(key, ()) for scope in scopes)

@@ -114,7 +114,13 @@ class Broker:
         self.endpoints: dict[str, str] = {}
         self.started_at = now_ms()
         self.store.on_idle = IdleChannels(
-            self.store, self.presence, self.parking, self.streams, self.started_at, self.wake_all_of
+            self.store,
+            self.presence,
+            self.parking,
+            self.streams,
+            self.agents,
+            self.started_at,
+            self.wake_all_of,
         ).close_if_idle
         self.stopping = False
         # A listener that is frozen does not ask again, and so leaves `who` within its lease.

@@ -7,14 +7,15 @@ closes one early. When that time comes, a listener or unfinished work gives it a
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from hubbub_broker.channels import unclaimed
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.job_counts import count_jobs
 from hubbub_broker.channels.store import Store
 from hubbub_broker.clock import now_ms
+from hubbub_broker.core.agents import Agents
 from hubbub_broker.core.parking import Parking, change_of
 from hubbub_broker.core.presence import Presence
 from hubbub_broker.queues.entries import DELAYED, HELD
-from hubbub_broker.queues.expiring import find_delays
 from hubbub_broker.queues.survey import WAITING
 from hubbub_broker.streams import Streams
 
@@ -30,6 +31,7 @@ class IdleChannels:
     presence: Presence
     parking: Parking
     streams: Streams
+    agents: Agents
     started_at: int
     tell_of_close: Callable[[str], None]
 
@@ -37,13 +39,16 @@ class IdleChannels:
         """Close a channel whose time has come, or put that off. It yields at each step."""
         if channel.meta.created_at < self.started_at <= now_ms() < self.started_at + _RETURN_MS:
             return
-        is_needed = None
+        is_needed, closes_at = None, channel.closes_at
+        # A reset takes a queue's groups, and leaves their settings and the workers' enrolments.
+        is_queue = bool(channel.meta.group_settings) or self.agents.has_workers(channel.name)
+        search = unclaimed.search(channel, is_queue=is_queue)
         while is_needed is None:
             yield
-            if not channel.is_loaded or channel.closes_at > now_ms():
+            if not channel.is_loaded or channel.closes_at != closes_at:
                 return
-            is_new = not channel.closes_at  # it has only just been given its span
-            is_needed = is_new or self._is_attended(channel.name) or _has_work(channel)
+            is_new = not closes_at  # it has only just been given its span
+            is_needed = is_new or self._is_attended(channel.name) or _has_work(channel, search)
         if is_needed:
             channel.note_use()
             return
@@ -62,19 +67,16 @@ class IdleChannels:
         )
 
 
-def _has_work(channel: Channel) -> bool | None:
+def _has_work(channel: Channel, search: Iterator[bool | None]) -> bool | None:
     """Whether it has an unfinished job, a lock or a permit. None asks for another call."""
-    now, log = now_ms(), channel.log
+    now = now_ms()
     if channel.has_state:
         if channel.state.table.load_some() or not channel.state.limits.catch_up(now):
             return None
         if channel.state.is_in_use(now):
             return True
     if not channel.meta.has_groups:
-        # No worker has come yet, so only a delay shows that a message is meant as a job.
-        if not find_delays(log, log.segments):
-            return None
-        return any(each.last_due + channel.expire_after * 1000 > now for each in log.segments)
+        return next(search)
     if (counts := count_jobs(channel)) is None:
         return None
     return any(each[WAITING] or each[DELAYED] or each[HELD] for each in counts.values())

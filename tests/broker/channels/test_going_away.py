@@ -71,11 +71,56 @@ def test_a_use_just_before_a_crash_counts(broker):
     assert names(broker) == ["task.1"]
 
 
-def test_a_message_with_a_delay_waits_for_its_first_worker(broker):
-    broker.send("task.1", "later", extras=[{"delay_ms": 3_600_000}])
-    pass_minutes(broker, 65)
+@pytest.mark.parametrize("end", ["reply", "cancel", "ack"])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"delay_ms": 1000},
+        {"order_key": "k"},
+        {"parent": {"channel": "plans", "id": 1}},
+        {"ask": True},
+        {"ask": True, "to": ["bob"]},
+    ],
+    ids=str,
+)
+def test_what_is_plainly_a_job_waits_for_its_first_worker(broker, extra, end):
+    broker.send("plans", "plan")
+    broker.send("task.1", "job", extras=[extra])
+    broker.send("task.1", "is anyone there?", extras=[{"in_reply_to": 1}])
+    for _ in range(5):
+        broker.send("task.1", "chat" * 10_000, alias="cy")
+    pass_minutes(broker, 25)
+    pass_minutes(broker.restart(), 25)
+    assert "task.1" in names(broker)
+    if end == "reply":
+        broker.send("task.1", "done", alias="bob", extras=[{"in_reply_to": 1}])
+    elif end == "cancel":
+        broker("cancel", channel="task.1", id=1)
+    else:
+        while token := broker("claim", channel="task.1", group="g", alias="bob").get("token"):
+            broker("ack", channel="task.1", group="g", token=token)
+    pass_minutes(broker, 13)
+    assert "task.1" not in names(broker)
+
+
+def test_a_conversation_closes_even_with_a_question_left_open(broker):
+    broker.send("task.1", "hello", alias="bob")
+    broker.send("task.1", "for you", extras=[{"to": ["cy"]}])
+    broker.send("task.1", "ship it?", extras=[{"ask": True, "to": ["bob"]}])
+    broker.send("task.1", "may I?", extras=[{"ask": True, "to_human": True}])
+    pass_minutes(broker, 13)
+    assert names(broker) == []
+
+
+@pytest.mark.parametrize("worker", [{"alias": "bob"}, {"max_attempts": 2}], ids=str)
+def test_plain_jobs_keep_a_queue_whose_workers_have_not_come_back_since_a_reset(broker, worker):
+    broker("claim", channel="task.1", group="g", **worker)
+    broker("reset", channel="task.1", force=True)
+    id = broker.send("task.1", "job")
+    pass_minutes(broker.restart(), 25)
     assert names(broker) == ["task.1"]
-    pass_minutes(broker, 17)
+    broker("cancel", channel="task.1", id=id)
+    pass_minutes(broker, 13)
     assert names(broker) == []
 
 
