@@ -12,6 +12,7 @@ from hubbub.errors import Refused
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.files.journal import Journal
 from hubbub_broker.log import Log
+from hubbub_broker.queues import runs
 from hubbub_broker.queues.entries import CANCELLED, DEAD, HELD, Entry, RequestId
 from hubbub_broker.queues.finishes import Finish, Finishes
 from hubbub_broker.queues.group import SECRET_BYTES, Group
@@ -35,16 +36,20 @@ class Queues:
         self.index = JobIndex()
         self.finishes = Finishes(finishes, self.groups, disk, log)
 
-    def restore(self, key: str, value: Any) -> None:
-        """Take in one value of the journal."""
+    def restore(self, key: str, value: Any) -> int:
+        """Take in one value of the journal. Return about how many entries' work that was."""
         name, _, id = key.partition("/")
         if not name:
             self.cancelled.add(int(id))
-            return
+            return 1
         if name not in self.groups:
             self.groups[name] = self._group(name)
         if id.isdigit():
             self.groups[name].restore(int(id), value)
+        elif id.startswith(runs.PREFIX):
+            self.groups[name].restore_run(*runs.decode(key, value))
+            return 1 + len(value) // 8
+        return 1
 
     def _group(self, name: str) -> Group:
         group = Group(name, self._journal.values, self._journal.update, self.new_secret(name))

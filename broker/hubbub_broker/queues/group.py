@@ -11,7 +11,7 @@ Every job up to `position` has been reached, and is finished unless an entry say
 A nack or a lapse leads to delayed instead if it has a delay or the group has a backoff. A last
 attempt, or a message that is gone, ends in dead, and `revive` makes that returned again. `cancel`
 ends any state but done. A job that has to wait for its order key or its addressees is entered as
-returned too, and `turns` says when it may go.
+returned too, and `turns` says when it may go. `runs` stores those with an order key in bulk.
 
 A token is signed with the group's secret, so a job finished at its first attempt needs no entry:
 only one token was ever made for it. Entries of ended jobs are kept to refuse the tokens of their
@@ -27,11 +27,12 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from hashlib import blake2s
 from hmac import compare_digest
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any
 
 from hubbub.errors import Refused
 from hubbub.wire.jobs import BACKOFF_CAP_SECONDS, DEFAULT_BACKOFF_SECONDS, DEFAULT_MAX_ATTEMPTS
+from hubbub_broker.queues import runs
 from hubbub_broker.queues.entries import (
     CANCELLED,
     DEAD,
@@ -79,6 +80,7 @@ Save = Callable[[dict[str, Any]], None]
 
 # The constructor that NamedTuple writes is Python code, and several times slower.
 _new: Any = tuple.__new__
+_UNTOUCHED = Entry(RETURNED, 0)[:-2]  # all but the route
 
 
 class Group:
@@ -121,6 +123,14 @@ class Group:
             entry = entry._replace(request=(request_key, seq))
         self._apply(id, entry)
 
+    def restore_run(self, route: Route, ids: list[int]) -> None:
+        """Take in stored jobs that wait behind their order key. They all share one entry."""
+        if ids := [*filterfalse(self.entries.__contains__, ids)]:  # only damage leaves any out
+            entries = dict.fromkeys(ids, _new(Entry, (*_UNTOUCHED, *route)))
+            self.entries.update(entries)
+            self.by_state[RETURNED].update(entries)
+            self.turns.note_run(ids)
+
     @property
     def backoff_ms(self) -> int:
         default = 0 if self.more.is_configured else DEFAULT_BACKOFF_SECONDS * 1000
@@ -148,12 +158,25 @@ class Group:
             more = More(backoff_ms=settings[1], is_configured=True)
         self._step(totals, {}, more)
 
-    def pass_over(self, position: int, entries: Mapping[int, Entry]) -> None:
-        """Move on to an id. `entries` has the jobs up to there, which cannot be handed out yet."""
-        self._step(self.totals.at(position), entries)
+    def pass_over(
+        self,
+        position: int,
+        entries: Mapping[int, Entry],
+        lines: Mapping[Route, list[int]] | None = None,
+    ) -> None:
+        """Move on to an id, past jobs that cannot be handed out yet.
+
+        `lines` has those that are due and have an order key, and `entries` the others.
+        """
+        stored: dict[str, Any] = {}
+        for route, ids in lines.items() if lines else ():
+            runs.add(stored, self._saved, self.name, route, ids)
+        self._step(self.totals.at(position), entries, also=stored)
+        for route, ids in lines.items() if lines else ():
+            self.restore_run(route, ids)
 
     def reroute(self, id: int, route: Route) -> None:
-        """Give a waiting job the addressees that an earlier version did not store."""
+        """Store a waiting job's own entry, with addressees that an earlier version left out."""
         self._step(self.totals._replace(), {id: self.entries[id].routed(route)})
 
     def advance(
@@ -266,7 +289,10 @@ class Group:
         until, (key, to), name = now_ms + lease_ms, route, self.name
         fields = HELD, attempt, worker, lease_ms, until, request, None, now_ms, past or (), key, to
         entry = _new(Entry, fields)
-        self._save({name: totals, f"{name}/{id}": entry})
+        changes = {name: totals, f"{name}/{id}": entry}
+        if key and attempt == 1 and id in self.entries:
+            runs.remove(changes, self._saved, name, route, id)
+        self._save(changes)
         self.totals = totals
         self._apply(id, entry)
         return self._issue(id, attempt)
@@ -393,7 +419,7 @@ class Group:
             )
             ring = {self._ring_key(id): self._finished[id] for id in saved if not saved[id]}
             entries = saved | dict.fromkeys(dropped)
-            self._step(totals, entries, save=lambda changes: self._save(changes | ring))
+            self._step(totals, entries, also=ring)
             for id in saved:
                 del self._finished[id]
 
@@ -564,12 +590,17 @@ class Group:
         entries: Mapping[int, Entry | None],
         more: More | None = None,
         save: Save | None = None,
+        also: Mapping[str, Any] | None = None,
     ) -> None:
         changes: dict[str, Any] = {self.name: totals}
         if more is not None:
             changes[self._more_key] = more if any(more) else None
         for id, entry in entries.items():
             changes[f"{self.name}/{id}"] = entry
+            if (old := self.entries.get(id)) and old.order_key and not old.attempt:
+                runs.remove(changes, self._saved, self.name, (old.order_key, old.to), id)
+        if also:
+            changes.update(also)
         (save or self._save)(changes)
         self.totals, self.more = totals, more or self.more
         for id, entry in entries.items():

@@ -10,8 +10,8 @@ from hubbub.wire.records import batch_head
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.files.journal import Journal
 from hubbub_broker.log import Log
-from hubbub_broker.queues import Queues
-from hubbub_broker.queues.entries import DEAD, Totals, unclaimed
+from hubbub_broker.queues import Queues, runs
+from hubbub_broker.queues.entries import DEAD, RETURNED, Totals, unclaimed
 from hubbub_broker.queues.finishes import Finish
 from hubbub_broker.queues.group import Group
 from hubbub_broker.queues.job_cache import read_jobs
@@ -27,6 +27,8 @@ def load(disk: Disk, path: str, log: Log, finishes: list[Finish]) -> Loading:
     journal = Journal(disk, path, in_slices=True)
     while journal.load_some():
         yield
+    if journal.was_damaged:
+        yield from runs.mend(journal)
     queues = Queues(journal, disk, log, finishes)
     yield from restore(queues, journal)
     if journal.was_damaged:
@@ -41,6 +43,8 @@ def load(disk: Disk, path: str, log: Log, finishes: list[Finish]) -> Loading:
         yield from _reach(log, group, group.totals.position, id)  # its claim may have been lost
         if id in group.by_state[DEAD]:
             group.revive([id])
+        if waiting := group.by_state[RETURNED].get(id):  # `finish` would leave it in its run
+            group.reroute(id, (waiting.order_key, waiting.to))
         if group.is_open(id):
             batch, _ = log.read(reply - 1, 0, reply)
             group.finish(id, attempt, batch_head(batch)[3] if batch else 0)
@@ -53,9 +57,10 @@ def load(disk: Disk, path: str, log: Log, finishes: list[Finish]) -> Loading:
 
 
 def restore(queues: Queues, journal: Journal) -> Iterator[None]:
-    for count, (key, value) in enumerate(journal.values.items(), 1):
-        queues.restore(key, value)
-        if not count % _ITEMS_PER_SLICE:
+    count = 0
+    for key, value in journal.values.items():
+        if (count := count + queues.restore(key, value)) >= _ITEMS_PER_SLICE:
+            count = 0
             yield
 
 

@@ -40,6 +40,16 @@ class Turns:
         if self._pushes > 4 * len(self._waiting) + _SPARE_ITEMS:
             self._rebuild()
 
+    def note_run(self, ids: list[int]) -> None:
+        """Take in new waiting jobs of one order key, which the entries already show."""
+        oldest = self._oldest
+        line = self.by_key.setdefault(self._waiting[ids[0]].order_key or "", [])
+        for id in ids:
+            heappush(oldest, id)
+            heappush(line, id)
+        self._pushes += len(ids)
+        self._offer(ids[0])
+
     def _note_in_order(self, key: str, id: int, old: Entry | None, new: Entry | None) -> None:
         line, entries = self.by_key.setdefault(key, []), self._entries
         is_new = not (old and old.order_key and old.state in UNFINISHED)

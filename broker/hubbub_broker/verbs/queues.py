@@ -35,6 +35,7 @@ from hubbub_broker.queues.entries import (
     ROUND,
     Entry,
     RequestId,
+    Route,
     route_of,
     unclaimed,
 )
@@ -365,26 +366,37 @@ def _next_row(
     if position < page.plain_upto:
         return page.rows[first]
     passed: dict[int, Entry] = {}
-    keys, worker_key = set(), worker and alias_key(worker)  # the order keys of `passed`
+    lines: dict[Route, list[int]] = {}
+    keys, worker_key = set(), worker and alias_key(worker)  # the order keys of those passed
+    count = room = 0
     for index in range(first, len(page.rows)):
         id, _, _, ts, extra = row = page.rows[index]
-        due, (key, to) = due_at(ts, extra), route_of(extra)
+        due, route = due_at(ts, extra), route_of(extra)
+        if count < room and not due and id not in cancelled and (line := lines.get(route)):
+            line.append(id)
+            count += 1
+            continue
+        key, to = route
         is_free = due <= now and not (key and (key in keys or key in queue.turns.by_key))
         is_free = is_free and (not to or worker_key in to)
-        if not is_free and id not in cancelled:
-            entry = unclaimed(due if due > now else 0, extra)
-            if len(passed) < queue.room_for(entry.state):
-                passed[id] = entry
-                keys.add(key)
-                continue
-        if passed:
-            queue.pass_over(id - 1, passed)
-            passed = {}
+        state = DELAYED if due > now else RETURNED
+        if not is_free and id not in cancelled and count < queue.room_for(state):
+            if key and state == RETURNED:
+                lines.setdefault(route, []).append(id)
+                room = queue.room_for(RETURNED)
+            else:
+                passed[id] = unclaimed(due if due > now else 0, extra)
+            keys.add(key)
+            count += 1
+            continue
+        if count:
+            queue.pass_over(id - 1, passed, lines)
+            passed, lines, count = {}, {}, 0
         if id not in cancelled:
             return row if is_free else None
         queue.cancel(id)
     if page.upto > queue.totals.position:
-        queue.pass_over(page.upto, passed)
+        queue.pass_over(page.upto, passed, lines)
     return None
 
 

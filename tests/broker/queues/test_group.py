@@ -6,6 +6,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from hubbub.errors import Refused
 from hubbub_broker.queues import group as group_module
+from hubbub_broker.queues import runs
 from hubbub_broker.queues.group import DEAD, HELD, RETURNED, Group
 from tests.broker.rig import bytes_kept_by
 
@@ -31,6 +32,8 @@ class Saved(dict):
         for key, value in self.items():
             if key[2:].isdigit():
                 group.restore(int(key[2:]), value)
+            elif key[2:].startswith(runs.PREFIX):
+                group.restore_run(*runs.decode(key, value))
         group.configure(None, 0)
         return group
 

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hubbub.errors import Refused
-from hubbub_broker.queues.entries import DEAD, HELD, UNFINISHED, unclaimed
+from hubbub_broker.queues import job_cache
+from hubbub_broker.queues.entries import DEAD, HELD, UNFINISHED, route_of, unclaimed
 from tests.broker.queues.test_group import Saved
 
 G = {"channel": "c", "group": "g"}
@@ -75,6 +76,85 @@ def test_a_long_key_is_read_once_and_holds_up_no_other(rig, monkeypatch):
     assert len(reads) <= 3
 
 
+def work_off(rig, alias="bo"):
+    ids = []
+    while (job := claim(rig, alias))[0]:
+        ids.append(job[0])
+        rig("ack", **G, token=job[1])
+    return ids
+
+
+def test_jobs_behind_their_key_are_stored_in_bulk_and_leave_nothing(rig):
+    send(rig, 2000, order_key="a/\n", to=["bo", "c/y"])
+    send(rig, order_key="short")
+    (_, first), (id, short) = claim(rig), claim(rig)
+    assert id == 2001
+    assert (rig.home / "channels/c/jobs").stat().st_size < 2 * 2000
+    rig("cancel", channel="c", id=256)
+    rig("ack", **G, token=first)
+    rig("ack", **G, token=short)
+    rig.restart()
+    assert work_off(rig, "di") == []
+    assert work_off(rig, "c/y") == [*range(2, 256), *range(257, 2001)]
+    assert work_off(rig.restart()) == []
+
+
+def test_what_is_stored_does_not_depend_on_the_pages_of_the_log(rig, monkeypatch, tmp_path):
+    stored = []
+    for page_ids in (7, 512):
+        monkeypatch.setattr(job_cache, "_PAGE_IDS", page_ids)
+        rig.start(tmp_path / str(page_ids))
+        rig.send("c", *["job"] * 600, extras=[{"order_key": key} for key in "aab" * 200])
+        assert [claim(rig)[0] for _ in range(3)] == [1, 3, None]
+        values = rig.broker.store.get("c").queues._journal.values
+        stored.append({key: value for key, value in values.items() if key != "g"})
+    assert stored[0] == stored[1]
+
+
+def test_waiting_jobs_that_have_an_entry_each_still_go_in_order(rig):
+    send(rig, 3, order_key="a")
+    _, token = claim(rig)
+    group = rig.broker.store.get("c").queues.groups["g"]
+    group.pass_over(2, {2: unclaimed(0, {"order_key": "a"})})
+    assert claim(rig.restart())[0] is None
+    rig("ack", **G, token=token)
+    assert work_off(rig) == [2, 3]
+
+
+def test_a_finished_job_whose_claim_was_lost_does_not_come_back(rig):
+    send(rig, 3, order_key="a")
+    (_, token), _ = claim(rig), claim(rig)
+    rig("ack", **G, token=token)
+    journal = rig.home / "channels/c/jobs"
+    before = journal.read_bytes()
+    rig("finish", **G, token=claim(rig)[1], alias="bo")
+    rig.kill()
+    journal.write_bytes(before)
+    assert work_off(rig.restart()) == [3]
+    rig.wait()
+    rig.stop()
+    assert work_off(rig.restart()) == []
+
+
+@pytest.mark.parametrize(("then", "left"), [("ack", [3, 4]), ("cancel", [2, 3])])
+def test_damage_to_a_claim_neither_loses_its_job_nor_repeats_it(rig, then, left):
+    send(rig, 4, order_key="a")
+    (_, token), _ = claim(rig), claim(rig)
+    rig("ack", **G, token=token)
+    _, token = claim(rig)
+    journal = rig.home / "channels/c/jobs"
+    position = journal.stat().st_size - 10
+    if then == "ack":
+        rig("ack", **G, token=token)
+    else:
+        rig("cancel", channel="c", id=4)
+    rig.kill()
+    data = bytearray(journal.read_bytes())
+    data[position] ^= 1
+    journal.write_bytes(data)
+    assert work_off(rig.restart()) == left
+
+
 def test_an_addressed_job_goes_only_to_an_addressee(rig):
     send(rig, to=["Cy", "di"])
     send(rig)
@@ -136,7 +216,10 @@ def test_the_next_job_is_the_one_that_the_rules_name(steps):
         token = held and group.token(held[0], held[1].attempt)
         if step == "send":
             id, extra = group.totals.position + 1, {"order_key": details[0], "to": details[1]}
-            group.pass_over(id, {id: unclaimed(0, extra)})
+            if details[0]:
+                group.pass_over(id, {}, {route_of(extra): [id]})
+            else:
+                group.pass_over(id, {id: unclaimed(0, extra)})
         elif step == "claim":
             id = group.turns.next_for(details[0])
             assert id == by_the_rules(group, details[0])
@@ -144,7 +227,9 @@ def test_the_next_job_is_the_one_that_the_rules_name(steps):
                 entry = group.entries[id]
                 group.hold(id, details[0], 100, 0, None, (entry.order_key, entry.to))
         elif step == "load":
+            states = {id: entry.state for id, entry in group.entries.items()}
             group = saved.load()
+            assert {id: entry.state for id, entry in group.entries.items()} == states
         elif step == "retry":
             group.revive(list(group.by_state[DEAD]))
         elif step == "cancel" and group.entries:
