@@ -13,7 +13,7 @@ from hubbub.wire.values import check_cost
 
 # Raise this whenever a command would have another outcome than before. An older broker then stops
 # copying, where it would otherwise come to differ from the rest.
-RULES = 2
+RULES = 3
 _BATCHES_ONLY = 1
 
 _BATCH_SHAPES = set(product([str], [str, bytes], [int], [list], [list, type(None)]))

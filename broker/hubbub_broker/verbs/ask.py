@@ -74,10 +74,11 @@ def ask(
     if isinstance(receipt, Park):  # the channel is shared, and the question has yet to come back
         return receipt
     broker.pass_on(request)
-    source = broker.store.find(channel)
-    if source is None:  # this is a retry
-        raise _closed(channel)
-    id, kind = receipt["id"], Conversation if heed else Exchange
+    id, source = receipt["id"], broker.store.find(channel)
+    if source is None or id <= source.closed_upto:
+        # A repeat learns that its question was stored, and its next round that it was closed.
+        return receipt | {"since": id, "created_at": 0, "more": False}
+    kind = Conversation if heed else Exchange
     watch = kind(id, alias_key(alias), extra, id)
     if source.has_read_queues:
         is_new = id == source.head and (request.progress is None or source.replica)

@@ -20,6 +20,7 @@ from hubbub.wire.state import LockName
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import PAUSE, Park, Request, verb
+from hubbub_broker.files.disk import unless_full
 from hubbub_broker.state import State
 from hubbub_broker.state.limits import Limit, Limits, Permit, Terms
 from hubbub_broker.state.line import wait_key
@@ -84,34 +85,47 @@ def take_permit(
         target = broker.store.find(channel) or refuse_as_closed(channel)
     if not _is_ready(target.state, request, now := now_ms()):
         return PAUSE
-    check_changeable(target)
     limits, line = target.state.limits, lines.get(line_name)
     terms = (rate, None if rate is None else per, concurrency)
     own = line.places.get((_ANYONE, permit)) if line and place is None else place
-    # A caller who repeats a grant has not used it yet. So it is judged again, at the head of the
-    # line, and counts from now.
-    if is_repeat := target.state.table.get(entry) is not None:
-        if not limits.find(entry, name):
-            raise bad_request("this permit belongs to another limit")
-        limits.store(name, {entry: None}, now)
-    limit = limits.get(name)
-    ahead = line.twin_ahead(_asked(permit), own) if line and not is_repeat else None
-    if ahead is not None or not limit.admits(terms, cost, now):
-        if not timeout:
-            raise _limited(name, limit, terms, now, is_behind=ahead is not None)
-        seconds = (limit.next_change(now) - now) / 1000
-        obstacle, alarm = (_ROOM, seconds) if ahead is None else (ahead, inf)
-        return wait_in_line(
-            broker, line_name, _asked(permit), place, timeout, obstacle, False, alarm
-        )
     # The extra millisecond is the one that `now` has begun.
     counts_until = 0 if rate is None else now + ceil(per * 1000) + 1
     granted = Permit(0, name, cost, counts_until, now + length if concurrency else 0)
-    limits.store(name, {entry: granted}, now, terms)
+    earlier = target.state.table.get(entry)
+    if earlier and earlier.limit != name:
+        raise bad_request("this permit belongs to another limit")
+    if earlier and _still_covers(earlier, granted, now):
+        # A caller who repeats a grant has not used it yet, so it counts from now if it can.
+        with unless_full():
+            limits.store(name, {entry: granted}, now)
+    else:
+        check_changeable(target)
+        if earlier:  # it has lapsed, and so is judged again, at the head of the line
+            limits.store(name, {entry: None}, now)
+        limit = limits.get(name)
+        ahead = line.twin_ahead(_asked(permit), own) if line and not earlier else None
+        if ahead is not None or not limit.admits(terms, cost, now):
+            if not timeout:
+                raise _limited(name, limit, terms, now, is_behind=ahead is not None)
+            seconds = (limit.next_change(now) - now) / 1000
+            obstacle, alarm = (_ROOM, seconds) if ahead is None else (ahead, inf)
+            return wait_in_line(
+                broker, line_name, _asked(permit), place, timeout, obstacle, False, alarm
+            )
+        limits.store(name, {entry: granted}, now, terms)
     if own is not None:
         lines.leave(line_name, own)
     request.undo = partial(_take_back, broker, channel, name, entry)
     return {"granted_at": now}
+
+
+def _still_covers(earlier: Permit, wanted: Permit, now: int) -> bool:
+    """Whether an earlier grant still has all the room that its repeat asks for."""
+    return (
+        earlier.cost >= wanted.cost
+        and (earlier.counts_until > now or not wanted.counts_until)
+        and (earlier.lease_ends > now or not wanted.lease_ends)
+    )
 
 
 def _asked(permit: bytes) -> LockRequest:

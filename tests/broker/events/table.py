@@ -140,7 +140,8 @@ unaffected("abandon", {"ref": 9}, None)
 # Questions
 change("ask", ADA | KEY | {"text": "why?"}, {"id": 7},
        SAME, SAME, ARCHIVED, SAME, FULL,
-       repeats={"close": "closed", "retention": {"id": 7, "failed": {"reason": "expired"}}})
+       repeats={"close": {"id": 7, "created_at": 0},
+                "retention": {"id": 7, "failed": {"reason": "expired"}}})
 change("answer", C | KEY | {"alias": "cy", "extra": {"in_reply_to": 6}}, {"id": 7},
        GONE, GONE, ARCHIVED, GONE, FULL)
 row("resume", ADA | {"id": 4}, {"reply": some},
@@ -259,8 +260,7 @@ ASKED = C | PERMIT | TERMS | {"permit": b"new", "lease": LEASE}
 GRANTED, PAUSED = {"granted_at": some}, {"paused_until": some}
 change("limit", ASKED, GRANTED,
        SAME, SAME, ARCHIVED, SAME, FULL,
-       repeats={"close": GRANTED, "reset": GRANTED, "archive": ARCHIVED, "full": FULL},
-       is_grant=True)
+       repeats={"close": GRANTED, "reset": GRANTED}, is_grant=True)
 row("renew_permit", C | PERMIT | {"lease": 2 * LEASE}, {"lease_ends": some},
     "lease_lost", "lease_lost", SAME, SAME, FULL)
 change("return_permit", C | PERMIT, None,

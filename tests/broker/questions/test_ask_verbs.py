@@ -74,9 +74,19 @@ def test_a_retry_after_a_crash_waits_on_the_stored_question(rig, is_answered):
 def test_a_retry_after_a_close_does_not_bring_the_channel_back(rig):
     rig("ask", **ADA, text="well?", key="k")
     rig("close", channel="c")
-    with fails("closed"):
-        rig("ask", **ADA, text="well?", key="k", timeout=9)
+    assert rig("ask", **ADA, text="well?", key="k", timeout=9)["id"] == 1
     assert rig("list")["channels"] == []
+
+
+@pytest.mark.parametrize("is_made_anew", [False, True])
+def test_a_retry_after_a_close_goes_on_as_the_first_attempt_would_have(rig, is_made_anew):
+    rig("ask", **ADA, text="well?", key="k")
+    rig("close", channel="c")
+    if is_made_anew:
+        rig.send("c", "another matter")
+    again = rig("ask", **ADA, text="well?", key="k", timeout=9)
+    with fails("closed"):
+        rig("resume", **ADA, **{name: again[name] for name in ("id", "since", "created_at")})
 
 
 def test_a_failed_write_reaches_the_asker(rig, fsync, monkeypatch):

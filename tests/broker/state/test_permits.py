@@ -38,6 +38,29 @@ def test_a_repeated_grant_counts_once_and_from_its_repeat(broker):
         take(broker, rate=1, per=60, concurrency=1)
 
 
+@pytest.mark.parametrize("event", ["pause", "excess", "other terms"])
+def test_a_repeated_grant_is_granted_though_a_new_request_would_not_be(broker, event):
+    terms = {"rate": 2, "per": 60, "concurrency": 2}
+    take(broker, b"one", **terms)
+    take(broker, b"two", **terms)
+    if event == "pause":
+        broker("pause", **LIMIT, seconds=60)
+    elif event == "excess":
+        broker("settle", **LIMIT, permit=b"two", estimate=1, cost=9, per=60)
+    else:
+        take(broker, concurrency=3)
+    assert take(broker, b"one", **terms)["granted_at"]
+
+
+@pytest.mark.parametrize("terms", [{"concurrency": 1, "rate": 9, "per": 60}, {"rate": 1, "per": 9}])
+def test_a_repeat_does_not_confirm_room_that_has_gone_to_another(broker, terms):
+    take(broker, b"one", **terms, lease=9)
+    broker.wait(10)
+    take(broker, **terms)
+    with fails("limited"):
+        take(broker, b"one", **terms)
+
+
 def test_a_withdrawn_request_is_refused_if_it_arrives_late(broker):
     broker("return_permit", **LIMIT, permit=b"late", unused=True)
     with fails("bad_request", "withdrawn"):
