@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hubbub.apps.pipeline import approval, prompts
+from hubbub.apps.pipeline import approval, prompts, scripts
 from hubbub.apps.pipeline.flow import Flow
 from hubbub.apps.pipeline.model import Command, LiveAgent, Player, Result, Step, digest
 from hubbub.apps.pipeline.prompts import CUT_MARK
@@ -202,7 +202,7 @@ class Visit:
 
     def _run(self, command: Command, attempt: Attempt) -> Steps[Outcome]:
         ending = yield from shell.run(
-            f"set -e; {command.line}",  # on its first line, so that the line numbers stay right
+            scripts.strict(command.line),
             stdin=attempt.prompt if self.step.type == "prompt" else "",
             env=tracing.environment(self._environment),
             cwd=self.step.cwd,

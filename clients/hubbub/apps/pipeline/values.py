@@ -2,7 +2,7 @@
 
 import re
 
-from hubbub.apps.pipeline import templates
+from hubbub.apps.pipeline import scripts, templates
 from hubbub.apps.pipeline.flow import Flow
 from hubbub.apps.pipeline.model import Pipeline, Step
 from hubbub.apps.pipeline.yaml_nodes import suggestion
@@ -26,6 +26,8 @@ def check_prompt(step: Step, flow: Flow) -> None:
 
 def check_script(step: Step, flow: Flow) -> None:
     script = step.source or ""
+    if flaw := scripts.flaw(script):
+        raise _error(step, flaw)
     for found in _NAME_IN_BRACES.finditer(script):
         # One with a space is another program's template, such as `{{json .Config}}`.
         if " " not in found[1] and (meant := _meant(found[1], flow)):
@@ -47,6 +49,8 @@ def check_script(step: Step, flow: Flow) -> None:
 
 def check_command(owner: str, line: str) -> None:
     """A persona's command gets nothing but its prompt."""
+    if flaw := scripts.flaw(line):
+        raise Refused("bad_pipeline", f"the command of {owner} {flaw}")
     named = [found[0] for found in templates.PLACEHOLDER.finditer(line)]
     named += [
         f"${variable}"

@@ -1,3 +1,4 @@
+import json
 import signal
 
 import pytest
@@ -208,6 +209,34 @@ def test_a_run_with_no_input_is_not_resumed_with_a_prompt_that_needs_one(project
 def test_any_command_of_a_script_can_fail_it(project, start, status):
     project.write("p.yaml", f'steps: {{id: a, type: command, script: "{start}false\\necho on"}}')
     assert project.run(status=status).stdout == ("" if status else "on\n")
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "said"),
+    [
+        ("false | tee log\necho on", 1, "exited with status 1"),
+        ("set +o pipefail; yes | head -1", 0, "y\n"),
+        ("echo 'a\\tb' | cat", 0, "a\tb\n"),
+        ("echo on | while read x; do echo $x; done", 0, "on\n"),
+        ("if false || [ $(echo | wc -l) = 1 ]; then echo 'if | on'; fi", 0, "if | on\n"),
+        ("cat <<'END'\nif a | b:\nEND", 0, "if a | b:\n"),
+        ("if false | grep -q FAILED; then exit 1; fi", 1, "has a pipe as a condition"),
+        ("true\n! false | grep FAILED", 1, "has a pipe as a condition"),
+        ("false | grep -q FAILED && exit 1; true", 1, "has a pipe as a condition"),
+        ("set +o pipefail; if false | true; then echo on; fi", 0, "on\n"),
+    ],
+)
+def test_a_pipe_hides_no_failure(project, script, status, said):
+    project.write("p.yaml", f"steps: {{id: a, type: command, script: {json.dumps(script)}}}")
+    done = project.run(status=status)
+    assert said in done.stderr if status else done.stdout == said
+
+
+def test_an_agent_that_fails_inside_a_pipe_fails_its_step(project):
+    project.write(
+        "p.yaml", "{personas: {p: '(echo half; false) | cat'}, steps: {id: a, persona: p}}"
+    )
+    assert "exited with status 1" in project.run(status=1).stderr
 
 
 @pytest.mark.parametrize(
