@@ -83,6 +83,16 @@ class Cluster:
             with self._processes.pop(name) as process:
                 process.kill()
 
+    def stop(self, name):
+        """End a server in good order, so that the others know at once."""
+        with self._processes.pop(name) as process:
+            process.send_signal(signal.SIGINT)
+
+    def follower(self, stream):
+        """A server that leads neither a stream nor the cluster."""
+        leader = until(lambda: self._ask("n0", "jsz")["meta_cluster"].get("leader"))
+        return min(self._ports.keys() - {leader, self.stream_info(stream).cluster.leader})
+
     def jetstream(self, action):
         """Return the result of `action(jetstream)`, a coroutine."""
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from msgpack import packb
 
+from hubbub.apps.nats_link.connection import NATS_ERRORS
 from tests.harness import fails, in_thread, python, texts  # noqa: F401
 from tests.programs import require
 from tests.remote.wires import Wires
@@ -162,6 +163,35 @@ def test_a_machine_that_is_cut_off_grants_nothing_and_catches_up(
         assert claim().message.text == "a job"
 
 
+def test_what_is_made_while_a_server_is_away_gets_its_replicas_later(
+    start_nats, share, home, connect
+):
+    nats, ada, stream = start_nats(3), connect("ada"), "HUBBUB_fleet~early"
+
+    def replicas(prefix):
+        with contextlib.suppress(*NATS_ERRORS):
+            streams = nats.jetstream(lambda jetstream: jetstream.streams_info())
+            return [x.config.num_replicas for x in streams if x.config.name.startswith(prefix)]
+
+    def take_a_snapshot():
+        first = nats.stream_info(stream).state.first_seq
+        for _ in range(20):
+            ada.put("fleet.early", "large", LARGE)
+        until(lambda: nats.stream_info(stream).state.first_seq > first)
+
+    share(home, nats.url, channel="fleet.*")
+    ada.send("fleet.early", "made with three servers")
+    until(lambda: replicas(stream) == [3])
+    nats.stop(away := nats.follower(stream))
+    ada.send("fleet.late", "made with two")
+    take_a_snapshot()
+    assert nats.stream_info("HUBBUB_fleet~late").config.num_replicas == 2
+    nats.start(away)
+    until(lambda: replicas("HUBBUB_") == [3, 3])
+    take_a_snapshot()
+    assert replicas("OBJ_") == [3]
+
+
 def test_the_recipe_from_one_machine_to_three(tmp_path, free_ports):
     page = (Path(__file__).parents[2] / "docs" / "remote.md").read_text()
     section = page.partition("### From one machine to three")[2].partition("\n### ")[0]
@@ -215,7 +245,7 @@ def test_a_stream_that_the_last_release_made_goes_on(start_nats, cli, connect):
         await jetstream.publish("hubbub.fleet", packb((1, "ada", "k", 0, ["old job"], None)))
 
     nats.jetstream(as_the_release_did)
-    assert "grows with every request" in cli("share", "fleet", "--nats", nats.url)["warning"]
+    assert "warning" not in cli("share", "fleet", "--nats", nats.url)
     ada = connect("ada")
     assert ada.send("fleet", "old job", key="k").id == 1
     assert ada.claim("fleet", group="g").finish("new answer") == {"id": 1, "reply": 2}

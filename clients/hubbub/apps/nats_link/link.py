@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from time import monotonic
 
 from hubbub.apps.nats_link import stream
 from hubbub.apps.nats_link.connection import (
@@ -21,6 +22,7 @@ from hubbub.errors import HubbubError, Refused
 from hubbub.steps.eventloop import run
 from hubbub.verbs import admin
 from hubbub.wire.patterns import is_pattern
+from hubbub.wire.sharing import stream_name
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ _RETRY_SECONDS = 0.25
 _REFUSED_RETRY_SECONDS = 2.0
 _HOLDUP_CHECK_SECONDS = 1.0
 _DISCOVERY_SECONDS = 0.5
+_REPLICATE_SECONDS = 5.0
 
 
 class _SharedChannel:
@@ -127,6 +130,8 @@ class _SharedChannel:
 async def _discover(session: Session, pattern: str, settings: ShareSettings) -> None:
     """Make each member of a pattern here once another machine has. Runs until cancelled."""
     known: set[str] = set()
+    # A member that was made while a server was away has too few replicas, and nobody was warned.
+    unchecked: dict[str, float] = {}  # with when to look at each
     while True:
         with contextlib.suppress(HubbubError, ValueError, *NATS_ERRORS):
             async with connected(settings) as connection:
@@ -137,8 +142,23 @@ async def _discover(session: Session, pattern: str, settings: ShareSettings) -> 
                         except Refused as refusal:
                             logger.warning("%s is not shared here: %s", channel, refusal)
                         known.add(channel)
+                        if "replicas" not in settings:
+                            unchecked[channel] = 0
+                    await _replicate(connection, unchecked)
                     await asyncio.sleep(_DISCOVERY_SECONDS)
         await asyncio.sleep(_REFUSED_RETRY_SECONDS)
+
+
+async def _replicate(connection: Connection, unchecked: dict[str, float]) -> None:
+    """Give the members that are due their replicas, for as long as discovery can wait."""
+    manager, began = connection.jsm(timeout=REQUEST_SECONDS), monotonic()
+    for channel in sorted(unchecked, key=unchecked.__getitem__):
+        if unchecked[channel] > began or monotonic() > began + _DISCOVERY_SECONDS:
+            return
+        unchecked[channel] = began + _REPLICATE_SECONDS
+        with contextlib.suppress(*NATS_ERRORS):
+            if await stream.replicate(manager, stream_name(channel)):
+                del unchecked[channel]
 
 
 async def serve_shares(session: Session) -> None:

@@ -14,6 +14,7 @@ from nats.js.api import ObjectMeta, ObjectMetaOptions, ObjectStoreConfig, Stream
 from nats.js.errors import NotFoundError
 
 from hubbub.apps.nats_link.connection import REQUEST_SECONDS, Connection, ShareSettings
+from hubbub.apps.nats_link.stream import drop_before, replicate, with_most_replicas
 from hubbub.core.session import Session
 from hubbub.errors import Refused
 from hubbub.steps.eventloop import run
@@ -77,8 +78,6 @@ class Snapshots:
     async def save(self) -> None:
         """Save the broker's copy as it is now, and drop what that makes needless."""
         info = await self._jetstream.stream_info(self._stream)
-        if info.config.deny_purge:
-            return
         replica = Replica(*(await self._call("snapshot"))["position"])
         records = bytearray()
         while more := (await self._call("snapshot", more=True))["records"]:
@@ -88,7 +87,7 @@ class Snapshots:
         await self._save_log(replica, pieces)
         await self._put(replica, records)
         await asyncio.sleep(_PURGE_AFTER_SECONDS)
-        await self._jetstream.purge_stream(self._stream, seq=replica.sequence)
+        await drop_before(self._jetstream, self._stream, replica.sequence)
         for older in replicas:
             if older.sequence < replica.sequence:
                 await self._delete(older)
@@ -98,15 +97,20 @@ class Snapshots:
 
     async def _open(self, stream: StreamInfo) -> None:
         """Make the object store, with the stream's number of replicas and its bound on size."""
-        try:
-            await self._jetstream.object_store(self._bucket)
-        except NotFoundError:
+
+        async def make(replicas: int) -> None:
             config = ObjectStoreConfig(
                 description=f"Snapshots of {self._stream}",
                 max_bytes=stream.config.max_bytes,
-                replicas=stream.config.num_replicas or 1,
+                replicas=replicas,
             )
             await self._jetstream.create_object_store(self._bucket, config)
+
+        wanted = stream.config.num_replicas or 1
+        try:
+            await replicate(self._jetstream, f"OBJ_{self._bucket}", wanted)
+        except NotFoundError:
+            await with_most_replicas(make, wanted)  # a server may be lost for good
 
     async def _save_log(self, replica: Replica, pieces: list[Piece]) -> None:
         since = replica.expired_upto
