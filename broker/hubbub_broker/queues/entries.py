@@ -91,7 +91,10 @@ class Entry(NamedTuple):
     @property
     def error(self) -> str | None:
         """The last error that a worker gave."""
-        return next((each.error for each in reversed(self.attempts) if each.error), None)
+        for attempt in reversed(self.past):
+            if attempt[-1]:
+                return str(attempt[-1])
+        return None
 
     def after_attempt(
         self, state: str, outcome: str, ended: int, error: str | None = None

@@ -5,6 +5,7 @@ key `CHANNEL/ID` has `[parent's channel, parent's id]`, and `/CHANNEL/ID` marks 
 cancelled tree. A name never gives out an id twice, so a key stays true through a close or a reset.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -16,10 +17,11 @@ from hubbub_broker.files.journal import Journal
 
 MAX_LINKS = 250_000  # with the marks. The oldest are forgotten.
 _FORGOTTEN_AT_ONCE = 500
+_JOBS_PER_SLICE = 2000
 
 
 class Lineage:
-    """Owned by the broker. It is read at its first use, so call `load` until that says it is."""
+    """Owned by the broker. Before each use, call `load` until that says that it is ready."""
 
     def __init__(self, disk: Disk, journal: Journal | None = None) -> None:
         """A shared channel gives its own `journal`."""
@@ -28,15 +30,23 @@ class Lineage:
         self._is_loaded = False
         self._children: dict[JobId, dict[JobId, None]] = {}
         self.cancelled: set[JobId] = set()  # the roots, and all their descendants
+        self._unmarked: deque[Iterator[JobId]] = deque()  # descendants that it lacks so far
 
     def load(self) -> bool:
-        """Load a slice, if any is left. Return whether all is loaded."""
+        """Do a slice of reading, or of marking cancelled trees. Return whether that was all."""
         if not self._is_loaded:
             # A step that fails leaves a new generator, so that the next call starts over.
             steps, self._loading = self._loading, self._read()
             self._is_loaded = next(steps, True)
             self._loading = steps
-        return self._is_loaded
+        room = _JOBS_PER_SLICE if self._is_loaded else 0
+        while room > 0 and self._unmarked:
+            jobs = [*islice(self._unmarked[0], room)]
+            self.cancelled.update(jobs)
+            if len(jobs) < room:
+                self._unmarked.popleft()
+            room -= 1 + len(jobs)
+        return self._is_loaded and not self._unmarked
 
     def _read(self) -> Iterator[bool]:
         self._journal = self._given or Journal(
@@ -46,10 +56,10 @@ class Lineage:
             yield False
         for count, (key, parent) in enumerate(self._journal.values.items(), 1):
             if key.startswith("/"):
-                self.cancelled.update(self.tree(_job_in(key)))
+                self._mark(_job_in(key))
             else:
                 self._link(_job_in(key), parent)
-            if not count % 2000:
+            if not count % _JOBS_PER_SLICE:
                 yield False
 
     def adopt(self, parents: dict[JobId, JobId]) -> None:
@@ -59,30 +69,38 @@ class Lineage:
             # The jobs are stored already, so their send must not seem refused.
             self._journal.update_or_remember(self._make_room() | changes)
             for job, parent in parents.items():
-                self._link(job, parent)
+                if _key(job) in changes:
+                    self._link(job, parent)
 
     def _link(self, job: JobId, parent: JobId) -> None:
         self._children.setdefault(parent, {})[job] = None
         if parent in self.cancelled:
-            self.cancelled.update(self.tree(job))
+            self._mark(job)
 
-    def cancel(self, root: JobId) -> list[JobId]:
-        """Mark a tree as cancelled, and return the descendants that its root has so far."""
+    def _mark(self, job: JobId) -> None:
+        if job not in self.cancelled and job in self._children:
+            self._unmarked.append(self.descendants(job))
+        self.cancelled.add(job)
+
+    def cancel(self, root: JobId) -> None:
+        """Store that a tree is cancelled. `load` marks the descendants."""
         self._journal.update(self._make_room() | {f"/{_key(root)}": (True,)})
-        self.cancelled.update(tree := self.tree(root))
-        return tree[1:]
+        self._mark(root)
 
     def has_children(self, job: JobId) -> bool:
         return job in self._children
 
-    def tree(self, root: JobId) -> list[JobId]:
-        """A job and its descendants, parents first."""
-        jobs, seen = [root], {root}  # imported jobs may name each other in a ring
-        for job in jobs:
-            children = [each for each in self._children.get(job, ()) if each not in seen]
-            seen.update(children)
-            jobs += children
-        return jobs
+    def descendants(self, root: JobId) -> Iterator[JobId]:
+        """Parents come first. Links may be added and forgotten while this is under way."""
+        parents = deque([root])
+        while parents:
+            for job in [*self._children.get(parents.popleft(), ())]:
+                # Imported jobs may name each other in a ring. Each has one parent, so a ring that
+                # is reached passes through the root.
+                if job != root:
+                    if job in self._children:
+                        parents.append(job)
+                    yield job
 
     def _make_room(self) -> dict[str, Any]:
         """Forget the oldest keys if there are too many, and return the changes that store that."""

@@ -1,6 +1,7 @@
 """Where each job of a channel stands for a group, by its entries and by the index of jobs."""
 
 from bisect import bisect_right
+from collections.abc import Generator, Iterable
 from itertools import filterfalse, islice
 from typing import Any
 
@@ -20,6 +21,9 @@ from hubbub_broker.queues.group import Group
 
 # Users see no difference between a job that came back and one that nobody has had.
 WAITING = "waiting"
+_LISTED = (RETURNED, DELAYED, HELD, DEAD, CANCELLED)
+_SORTED_PER_SLICE = 5000
+_DESCRIBED_PER_SLICE = 500
 
 
 class Survey:
@@ -53,10 +57,14 @@ class Survey:
             "expired": totals.expired,
         }
 
-    def lists(self, group: Group, limit: int) -> dict[str, list[dict[str, Any]]]:
-        """The oldest jobs of each open state, and the newest of the dead and the cancelled."""
+    def lists(self, group: Group, limit: int) -> Generator[None, None, dict[str, list[Any]]]:
+        """The oldest jobs of each open state, and the newest of the dead and the cancelled.
+
+        It yields after each slice of work. The jobs are shown as they were before the first, except
+        in a state that has very many. Its list leaves out those that move on meanwhile.
+        """
         if not limit:
-            return {state: [] for state in (WAITING, DELAYED, HELD, DEAD, CANCELLED)}
+            return {_shown(state): [] for state in _LISTED}
         by_state, position = group.by_state, group.totals.position
         index, is_cancelled = self._index, self._marks.__contains__
         waiting_count, _, _ = self._unreached(group)
@@ -65,22 +73,35 @@ class Survey:
         later = index.delayed[bisect_right(index.delayed, position) :]
         delayed = islice(filterfalse(is_cancelled, later), limit)
         cancelled = self._cancelled[bisect_right(self._cancelled, position) :]
-        listed = {
-            WAITING: sorted([*by_state[RETURNED], *waiting])[:limit],
-            DELAYED: sorted([*by_state[DELAYED], *delayed])[:limit],
-            HELD: sorted(by_state[HELD])[:limit],
-            DEAD: sorted(by_state[DEAD])[-limit:],
-            CANCELLED: sorted([*by_state[CANCELLED], *cancelled])[-limit:],
-        }
-        return {
-            state: [describe(id, self._entry(group, id)) for id in ids]
-            for state, ids in listed.items()
-        }
+        unreached = {RETURNED: waiting, DELAYED: delayed, CANCELLED: cancelled[-limit:]}
+        found: dict[str, dict[int, Entry]] = {}
+        long = [state for state in _LISTED if len(by_state[state]) > _SORTED_PER_SLICE]
+        for state in _LISTED:
+            found[state] = {id: self._entry(group, id) for id in unreached.get(state, ())}
+            if state not in long:
+                found[state] |= by_state[state]
+        for state in long:
+            yield
+            ids, best = [*by_state[state]], list[int]()
+            while ids:
+                yield
+                best = _choose(state, best + ids[-_SORTED_PER_SLICE:], limit)
+                del ids[-_SORTED_PER_SLICE:]
+            found[state] |= {id: entry for id in best if (entry := by_state[state].get(id))}
+        lists, work = {}, 0
+        for state, entries in found.items():
+            if work >= _DESCRIBED_PER_SLICE:
+                work = 0
+                yield
+            ids = _choose(state, entries, limit)
+            lists[_shown(state)] = [describe(id, entries[id]) for id in ids]
+            work += len(ids)
+        return lists
 
     def job(self, group: Group, id: int) -> dict[str, Any]:
         """Describe the job with this id, with its `state`."""
         entry = self._entry(group, id)
-        return {"state": WAITING if entry.state == RETURNED else entry.state, **describe(id, entry)}
+        return {"state": _shown(entry.state), **describe(id, entry)}
 
     def history(self, group: Group, id: int) -> dict[str, Any]:
         """As `job`, with each attempt. The last has no `ended` if it still holds the job."""
@@ -106,6 +127,14 @@ class Survey:
             return Entry(CANCELLED, 0)
         due = self._index.due.get(id, 0)
         return Entry(DELAYED if due else RETURNED, 0, until=due)
+
+
+def _shown(state: str) -> str:
+    return WAITING if state == RETURNED else state
+
+
+def _choose(state: str, ids: Iterable[int], limit: int) -> list[int]:
+    return sorted(ids)[-limit:] if state in (DEAD, CANCELLED) else sorted(ids)[:limit]
 
 
 def describe(id: int, entry: Entry) -> dict[str, Any]:

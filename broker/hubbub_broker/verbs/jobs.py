@@ -1,6 +1,6 @@
 """The verbs by which someone who is not a worker looks at a queue, or changes it."""
 
-from functools import partial
+from collections.abc import Generator
 from time import monotonic
 from typing import Any
 
@@ -8,6 +8,7 @@ from hubbub.errors import Refused, bad_request, too_large
 from hubbub.wire.jobs import MAX_JOBS_LISTED, JobId, is_job
 from hubbub.wire.records import decode_batches
 from hubbub_broker.channels.channel import Channel
+from hubbub_broker.channels.deferred import Deferred
 from hubbub_broker.channels.job_counts import count_jobs, survey_of
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core import rights
@@ -16,7 +17,7 @@ from hubbub_broker.core.requests import PAUSE, Park, Request, verb
 from hubbub_broker.invitation import WRITE
 from hubbub_broker.queues.entries import CANCELLED, DEAD, DELAYED, DONE, HELD
 from hubbub_broker.queues.group import Group
-from hubbub_broker.queues.survey import WAITING
+from hubbub_broker.queues.survey import WAITING, Survey
 from hubbub_broker.verbs.endings import withdraw
 from hubbub_broker.verbs.once import once
 from hubbub_broker.verbs.queues import SLICE_SECONDS, check_claimable, group_name
@@ -24,6 +25,9 @@ from hubbub_broker.verbs.read import read
 
 # A job's state as a whole is the first of these that it has in some group.
 _STATES = (HELD, WAITING, DELAYED, DONE, "unknown", DEAD, CANCELLED)
+
+# Long work, which yields after each slice.
+Steps = Generator[None, None, dict[str, Any]]
 
 
 @verb("groups")
@@ -47,20 +51,43 @@ def group(
     ids: list[int] | None = None,
 ) -> dict[str, Any] | Park:
     """List up to `limit` jobs of each state, and say where each job in `ids` stands."""
-    source, ids = broker.store.get(channel), _checked_ids(ids or [])
-    if not source.load_queues():
-        return PAUSE
-    queue = _group_or_blank(source, group)
-    if (survey := survey_of(source, [queue])) is None:
-        return PAUSE
-    return {
+    if request.progress is None:
+        source, ids = broker.store.get(channel), _checked_ids(ids or [])
+        if (steps := listing(source, group, min(limit, MAX_JOBS_LISTED), ids)) is None:
+            return PAUSE
+        request.progress = steps
+    return _go_on(request.progress)
+
+
+def listing(channel: Channel, group: str, limit: int, ids: list[int]) -> Steps | None:
+    """The steps that make the result of `group`, or None if it takes another call to begin."""
+    if not channel.load_queues():
+        return None
+    queue = _group_or_blank(channel, group)
+    if (survey := survey_of(channel, [queue])) is None:
+        return None
+    return _list(channel, queue, survey, limit, ids)
+
+
+def _list(channel: Channel, queue: Group, survey: Survey, limit: int, ids: list[int]) -> Steps:
+    result = {
         "max_attempts": queue.totals.max_attempts,
         "backoff": queue.backoff_ms / 1000,
-        "groups": sorted(source.queues.groups),
+        "groups": sorted(channel.queues.groups),
         "counts": survey.counts(queue),
         "jobs": [survey.job(queue, id) for id in ids],
-        **survey.lists(queue, min(limit, MAX_JOBS_LISTED)),
     }
+    return result | (yield from survey.lists(queue, limit))
+
+
+def _go_on(steps: Steps) -> dict[str, Any] | Park:
+    """Do a slice of work. The handler of a verb that shared channels order is no generator."""
+    try:
+        next(steps)
+    except StopIteration as end:
+        result: dict[str, Any] = end.value
+        return result
+    return PAUSE
 
 
 @verb("job")
@@ -116,47 +143,97 @@ def cancel(
 ) -> dict[str, Any] | Park:
     """With `tree`, also withdraw the job's descendants, and those that it gets later."""
     if request.progress is None:
-        if tree and not broker.lineage.load():
-            return PAUSE
-        source: Channel | None
-        try:
-            check_claimable(source := broker.store.get(channel))
-            if not source.load_queues():
-                return PAUSE
-            _check_is_job(broker, request, source, id)
-        except Refused as refusal:
-            # Descendants may outlast their root's message or channel, and a root need be no job.
-            is_root = tree and broker.lineage.has_children((channel, id))
-            if not is_root or refusal.code not in ("not_found", "bad_request"):
-                raise
-            source = None
-        if tree and rights.limits_of(request):
-            _check_may_cancel(request, broker.lineage.tree((channel, id)))
-        # The tree is marked first. Claims then hand out none of it, whatever becomes of the rest.
-        left = broker.lineage.cancel((channel, id)) if tree else []
-        if source and not withdraw(broker, source, id):
-            return PAUSE
-        groups = source.queues.groups if source else {}
-        finished = sorted(name for name, queue in groups.items() if queue.has_finished(id))
-        cancelled = source is not None and (not finished or len(finished) < len(groups))
-        result = {"id": id, "cancelled": cancelled, "finished_by": finished}
-        left.sort(key=partial(_is_held, broker))  # holders are told first
-        request.progress = result | {"descendants": len(left)} if tree else result, left
-    result, left = request.progress
-    slice_ends = monotonic() + SLICE_SECONDS
-    while left and monotonic() < slice_ends:
-        if _withdraw_descendant(broker, *left[-1]):
-            left.pop()
-    return PAUSE if left else result
+        broker.store.find(channel)  # which defers the request, in its order, while that loads
+        request.progress = _cancel(broker, request, (channel, id), tree)
+    return _go_on(request.progress)
 
 
-def _check_may_cancel(request: Request, jobs: list[JobId]) -> None:
-    if not all(rights.may(request, WRITE, name) for name in {name for name, _ in jobs}):
+def _cancel(broker: Broker, request: Request, root: JobId, tree: bool) -> Steps:
+    (name, id), lineage = root, broker.lineage
+    may_cancel = True
+    if tree and rights.limits_of(request):
+        may_cancel = yield from _may_cancel_descendants(broker, request, root)
+    while not (_load(broker, name) and (not tree or lineage.load())):
+        yield
+    source: Channel | None
+    try:
+        check_claimable(source := broker.store.get(name))
+        _check_is_job(broker, request, source, id)
+    except Refused as refusal:
+        # Descendants may outlast their root's message or channel, and a root need be no job.
+        is_root = tree and lineage.has_children(root)
+        if not is_root or refusal.code not in ("not_found", "bad_request"):
+            raise
+        source = None
+    if not may_cancel:
         raise Refused(
             "forbidden",
             "the job has descendants in a channel that this key may not write; "
             "nothing was cancelled",
         )
+    if tree:  # Claims then hand out none of it, whatever becomes of the rest.
+        lineage.cancel(root)
+    while source and not _withdraw(broker, name, id):
+        yield
+    groups = source.queues.groups if source else {}
+    finished = sorted(name for name, queue in groups.items() if queue.has_finished(id))
+    cancelled = source is not None and (not finished or len(finished) < len(groups))
+    result = {"id": id, "cancelled": cancelled, "finished_by": finished}
+    if tree:
+        result["descendants"] = yield from _withdraw_descendants(broker, root)
+    return result
+
+
+def _may_cancel_descendants(
+    broker: Broker, request: Request, root: JobId
+) -> Generator[None, None, bool]:
+    while not broker.lineage.load():
+        yield
+    slices, allowed = _Slices(), set()
+    for name, _ in broker.lineage.descendants(root):
+        if name not in allowed and not rights.may(request, WRITE, name):
+            return False
+        allowed.add(name)
+        if slices.is_over():
+            yield
+    return True
+
+
+def _withdraw_descendants(broker: Broker, root: JobId) -> Generator[None, None, int]:
+    """Return how many there are. Those that are held go first, so that holders are told soon."""
+    slices, count, others = _Slices(), 0, []
+    for job in broker.lineage.descendants(root):
+        count += 1
+        if not _is_held(broker, job):
+            others.append(job)
+        else:
+            while not _withdraw(broker, *job):
+                yield
+        if slices.is_over():
+            yield
+    while others:
+        if not _withdraw(broker, *others[-1]):
+            yield
+            continue
+        others.pop()
+        if slices.is_over():
+            yield
+    while not broker.lineage.load():
+        yield
+    return count
+
+
+class _Slices:
+    """Tells long work when to let others have a turn."""
+
+    _ends: float | None = None
+
+    def is_over(self) -> bool:
+        if self._ends is None:
+            self._ends = monotonic() + SLICE_SECONDS
+        elif monotonic() > self._ends:
+            self._ends = None
+        return self._ends is None
 
 
 def _is_held(broker: Broker, job: JobId) -> bool:
@@ -165,13 +242,21 @@ def _is_held(broker: Broker, job: JobId) -> bool:
     return any(job[1] in queue.by_state[HELD] for queue in groups)
 
 
-def _withdraw_descendant(broker: Broker, name: str, id: int) -> bool:
-    """Return False if it takes another call. A job that has left its channel needs nothing."""
-    channel = broker.store.find(name)
-    if channel is None:
-        return True
-    if not channel.load_queues():
+def _load(broker: Broker, name: str) -> bool:
+    """Load a slice of a channel and its queues. Return whether nothing is left to load."""
+    try:
+        channel = broker.store.find(name)
+    except Deferred:
         return False
+    return channel is None or channel.load_queues()
+
+
+def _withdraw(broker: Broker, name: str, id: int) -> bool:
+    """Return False if it takes another call. A job that has left its channel needs nothing."""
+    if not _load(broker, name):
+        return False
+    if (channel := broker.store.find(name)) is None:
+        return True
     is_reached = any(id in queue.entries for queue in channel.queues.groups.values())
     if not is_reached and channel.batch_with(id, whole=False) is None:
         return True

@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
-from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -24,7 +23,7 @@ from hubbub_broker.core.parking import change_of
 from hubbub_broker.core.requests import PAUSE, RUN_AGAIN, WORK_SECONDS, Park, Request, verb
 from hubbub_broker.invitation import READ, WORK
 from hubbub_broker.queues.entries import route_of
-from hubbub_broker.verbs.jobs import group as list_group
+from hubbub_broker.verbs.jobs import listing
 
 Fields = dict[str, Any]
 Pausing = Generator[Park, None, Fields]
@@ -265,9 +264,10 @@ class Look:
 
     def _claimable(self, channel: Channel, group: str) -> Work[list[Fields]]:
         """The count of a group's jobs that the alias could claim, with a mark that follows them."""
-        ask = partial(list_group, self._broker, self._request, channel=channel.name, group=group)
-        while isinstance(listed := ask(limit=_MOST_JOBS_SEARCHED), Park):
+        find = self._broker.store.get
+        while (steps := listing(find(channel.name), group, _MOST_JOBS_SEARCHED, [])) is None:
             yield
+        listed = yield from steps
         self.next_change = min([self.next_change, *(each["due"] for each in listed["delayed"])])
         held = (x.worker for of, _, x in jobs.held(channel, channel.now_ms()) if of.name == group)
         if self._is_hook and self._key in map(alias_key, filter(None, held)):
