@@ -13,6 +13,8 @@ from hubbub_broker.questions.matching import (
     ADDRESSED_MARK,
     ANY_REPLY,
     REPLY_MARK,
+    SOME_ALIAS,
+    Conversation,
     Gathered,
     OpenQuestions,
     Record,
@@ -22,6 +24,7 @@ from hubbub_broker.questions.matching import (
     records_of,
     subjects_of,
 )
+from hubbub_broker.questions.subject_index import SubjectIndex
 
 _RECORDS_PER_SLICE = 500
 # If senders get this far ahead, they are made to wait, which bounds the memory that is held.
@@ -39,6 +42,7 @@ class Watches:
         self.gathered = Gathered()
         # For a few loaded channels, the log's size when `asked` began to read, and what it found.
         self.recent: WeakKeyDictionary[object, tuple[int, OpenQuestions]] = WeakKeyDictionary()
+        self.indexes: WeakKeyDictionary[object, SubjectIndex] = WeakKeyDictionary()  # likewise
 
     def add(self, channel: str, watch: Watch) -> None:
         by_subject = self.by_channel.setdefault(channel, {})
@@ -69,9 +73,8 @@ class Watches:
         """
         if body and body[1] == 1 and channel not in self.unshown:
             return self.show_message(channel, body)
-        # Whoever watches for messages to an alias also watches for any reply.
         if REPLY_MARK not in batches and not (
-            ANY_REPLY in self.by_channel[channel] and ADDRESSED_MARK in batches
+            SOME_ALIAS in self.by_channel[channel] and ADDRESSED_MARK in batches
         ):
             return []
         self.unshown.setdefault(channel, deque()).append((records_in(batches, 0), len(batches)))
@@ -105,3 +108,7 @@ def _show(record: Record, by_subject: dict[Subject, set[Watch]], due: list[Watch
                 watch.since = record[0]
                 if watch.is_complete or watch.is_ready:
                     due.append(watch)
+                    if type(watch) is Conversation and ANY_REPLY not in watch.subjects:
+                        # From now on, any reply may be the one that closes a question to the asker.
+                        watch.subjects = (*watch.subjects, ANY_REPLY)
+                        by_subject.setdefault(ANY_REPLY, set()).add(watch)

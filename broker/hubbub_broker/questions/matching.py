@@ -19,6 +19,8 @@ Record = tuple[int, int, str, str, Extra]
 # What a watch asks to be shown: the replies to an id, the messages to an alias key, or any reply.
 Subject = int | str | None
 ANY_REPLY = None
+# No message has this subject. It shows that some watch of a channel has an alias key for one.
+SOME_ALIAS = ""
 
 # The broker packs every batch itself, so one that lacks these bytes has no such field.
 REPLY_MARK: bytes = packb("in_reply_to")
@@ -167,8 +169,7 @@ class Conversation(Exchange):
     def __init__(self, id: int, asker_key: str, question: Extra, since: int) -> None:
         super().__init__(id, asker_key, question, since)
         self._open = OpenQuestions(since)
-        # Any reply may be the one that closes a question.
-        self.subjects = (ANY_REPLY, asker_key, id)
+        self.subjects = (SOME_ALIAS, asker_key, id)
 
     def may_concern(self, batches: bytes) -> bool:
         return self._open.may_concern(batches) or ADDRESSED_MARK in batches

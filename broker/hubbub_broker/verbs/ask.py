@@ -25,6 +25,7 @@ from hubbub_broker.questions.matching import (
     Watch,
     records_in,
 )
+from hubbub_broker.questions.subject_index import MAX_INDEXED, SubjectIndex
 from hubbub_broker.verbs.endings import find_failures
 from hubbub_broker.verbs.joining import check_token, find_same
 from hubbub_broker.verbs.read import read
@@ -40,6 +41,9 @@ _SLICE_SECONDS = 0.002
 _SLICES_PER_ROUND = 100
 _RECENT_BYTES = 256 << 10
 _MOST_RECENT_CHANNELS = 32
+# An asker that is no more ids behind than this reads them itself.
+_FEW_IDS = 16
+_MOST_INDEXES = 8
 
 
 @verb("ask", batched=True)
@@ -212,6 +216,7 @@ class Round:
 
     _is_watching = _has_left = False
     _slices = 0
+    _index: SubjectIndex | None = None
 
     def __init__(
         self, broker: Broker, watch: Watch, result: Result, timeout: float, stay: bool = False
@@ -249,7 +254,7 @@ class Round:
     def _look(self, source: Channel) -> Result | Park:
         watch = self._watch
         is_behind = not self._is_watching and watch.since < source.log.last_id
-        if is_behind and not _catch_up(watch, source):
+        if is_behind and not self._catch_up(source):
             self._slices += 1
             # A question to the asker counts only at the log's end, since its answer may follow.
             if self._slices < _SLICES_PER_ROUND or watch.is_ready:
@@ -268,6 +273,20 @@ class Round:
             self._is_watching = True
         events = () if self._token is None else (self._token,)
         return Park(watch, self._seconds, self._answer, events)
+
+    def _catch_up(self, source: Channel) -> bool:
+        """Read a slice of what came before the round. Return whether that was all."""
+        watch = self._watch
+        if not self._slices and isinstance(watch, Exchange):
+            self._index = _index_from(self._broker, source, watch.since)
+        if self._slices > _SLICES_PER_ROUND // 2:
+            self._index = None  # the asker itself must get on in each round
+        if self._index is not None and not _catch_up(self._index, source):
+            return False
+        is_done = _catch_up(watch, source, self._index)
+        if is_done:
+            self._index = None  # a parked request must not keep it in memory
+        return is_done
 
     def _answer(self, *, more: bool = False) -> Result:
         watch, result = self._watch, self._result
@@ -308,11 +327,31 @@ class Round:
         self._seat.leave(self._broker.presence, monotonic(), returns=returns)
 
 
-def _catch_up(watch: Watch, source: Channel) -> bool:
+def _index_from(broker: Broker, source: Channel, since: int) -> SubjectIndex | None:
+    """The index for an asker to catch up by. It costs a few times what its own reading would."""
+    indexes, behind = broker.watches.indexes, source.log.last_id - since
+    if not _FEW_IDS < behind <= MAX_INDEXED // 3:
+        return None
+    index = indexes.get(source)
+    if index is None or not index.serves(since, behind):
+        # Going back twice as far as it must keeps askers who come newest first from each doing so.
+        start = max(since - behind, 0) if index and since < index.start else since
+        if index is None and len(indexes) >= _MOST_INDEXES:
+            del indexes[next(iter(indexes))]
+        index = indexes[source] = SubjectIndex(start)
+    return index
+
+
+def _catch_up(watch: Watch, source: Channel, index: SubjectIndex | None = None) -> bool:
     """Show a watch one slice of the log. Return whether it has no more to read."""
     log, slice_ends = source.log, monotonic() + _SLICE_SECONDS
     while watch.since < log.last_id and not watch.is_complete:
-        watch.skim(*log.read_page(watch.since, _SLICE_BYTES))
+        upto = None
+        if index and watch.since < index.since and not watch.is_ready:
+            watch.since = index.quiet_upto(watch.subjects, watch.since)
+            upto = watch.since + 1
+        if watch.since < log.last_id:
+            watch.skim(*log.read_page(watch.since, _SLICE_BYTES, upto))
         if monotonic() > slice_ends:
             break
     return watch.since >= log.last_id or watch.is_complete
