@@ -5,12 +5,14 @@ only at the members that have had a write, or a move of a cursor, since. All of 
 memory only.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from heapq import heappop, heappush
+from itertools import takewhile
 from time import monotonic
 
 from hubbub.errors import HubbubError
-from hubbub.wire.patterns import stem_of
+from hubbub.wire.patterns import is_pattern, stem_of
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.store import Store
 
@@ -30,23 +32,29 @@ class FamilyNews:
         excluded: Collection[str],
         alias_key: str | None,
     ) -> None:
-        """`starts` has an id or "stored" for each pattern, and for members that start elsewhere."""
+        """`starts` has an id or "stored" for each pattern, and for members that start elsewhere.
+
+        The patterns come first.
+        """
         self._families, self._store = families, families.store
         self._starts, self._excluded, self._alias_key = starts, excluded, alias_key
-        self._stems = tuple(stem_of(name) for name in starts if name.endswith("*"))
+        self.stems = tuple(map(stem_of, takewhile(is_pattern, starts)))
         self._are_all_stored = {*starts.values()} == {"stored"}
         self._revision = families.revision
+        # Many names to look at, in no order that matters. At first these are all the members.
         self._unseen: Iterator[str] | None = self._all_members()
         self._changed: dict[str, None] = {}
-        self._times: dict[str, int] = {}  # of each member's newest message, during the first look
+        # A heap of those among them that have news, by the time of their newest message.
+        self._by_time: list[tuple[int, str]] = []
         # By member, the ids after the start. Those that are next to have a turn come first.
         self.unread: OrderedDict[str, int] = OrderedDict()
         self.total = 0
-        self.unsearched: dict[str, None] = {}  # the unread that may have a message for the alias
+        # The unread that may have a message for the alias.
+        self.unsearched: OrderedDict[str, None] = OrderedDict()
         self.failures: dict[str, Exception] = {}
 
     def _all_members(self) -> Iterator[str]:
-        for stem in self._stems:
+        for stem in self.stems:
             names = [""]
             while names := self._store.names_from(stem, names[-1], _NAMES_AT_ONCE):
                 yield from names
@@ -69,27 +77,42 @@ class FamilyNews:
     def look_again(self, names: Collection[str]) -> None:
         """Have `catch_up` look at those of these channels that are members."""
         for name in names:
-            if name.startswith(self._stems):
+            if name.startswith(self.stems):
                 self._changed[name] = None
 
     def catch_up(self, deadline: float) -> bool:
         """Bring `unread` up to date. Return False if time ran out first."""
-        if self._unseen is not None:
-            for name in self._unseen:
-                self._changed[name] = None  # in case looking at it raises Deferred
-                self._times[name] = self._look_at(name)
-                if monotonic() > deadline:
-                    return False
-            for name in sorted(self.unread, key=lambda name: self._times.get(name, 0)):
-                self.unread.move_to_end(name)
-            self._unseen, self._times = None, {}
+        if self._unseen is not None and not self._look_at_unseen(self._unseen, deadline):
+            return False
         if self._revision != self._families.revision:
-            self.look_again(self._families.changed_since(self._revision))
+            names = self._families.changed_since(self._revision)
             self._revision = self._families.revision
+            if len(names) > _NAMES_AT_ONCE:
+                self._unseen = iter(names)
+                return False
+            self.look_again(names)
         for name in list(self._changed):
             self._look_at(name)
             if self._changed and monotonic() > deadline:
                 return False
+        return True
+
+    def _look_at_unseen(self, names: Iterator[str], deadline: float) -> bool:
+        for name in names:
+            if name.startswith(self.stems):
+                had_news = name in self.unread
+                self._changed[name] = None  # in case looking at it raises Deferred
+                last_ts = self._look_at(name)
+                if not had_news and name in self.unread:
+                    heappush(self._by_time, (last_ts, name))
+            if monotonic() > deadline:
+                return False
+        while self._by_time:
+            if (name := heappop(self._by_time)[1]) in self.unread:
+                self.unread.move_to_end(name)
+            if monotonic() > deadline:
+                return False
+        self._unseen = None
         return True
 
     def _look_at(self, name: str) -> int:
@@ -142,6 +165,7 @@ class Families:
         self.is_read = False  # until someone waits on a pattern, changes need not be noted
         self.revision = 0  # counts changes
         self._changes: OrderedDict[str, int] = OrderedDict()  # by channel, its last revision
+        self._removed: deque[str] = deque()  # the channels that were closed or reset, oldest first
         self._kept: OrderedDict[Hashable, FamilyNews] = OrderedDict()
 
     def note_change(self, channel: str) -> None:
@@ -151,16 +175,23 @@ class Families:
 
     def note_removal(self, channel: str) -> None:
         """Readers must look at a closed or reset channel again. Closed ones must not pile up."""
-        self.note_change(channel)
-        if len(self._changes) > 2 * len(self.store.names) + _NAMES_AT_ONCE:
-            changes = self._changes.items()
-            self._changes = OrderedDict(each for each in changes if self.store.exists(each[0]))
+        if self.is_read:
+            self.note_change(channel)
+            self._removed.append(channel)
+            for _ in range(2):  # the bound falls by one with each close
+                is_over = len(self._removed) > len(self.store.names) + _NAMES_AT_ONCE
+                if is_over and not self.store.exists(name := self._removed.popleft()):
+                    self._changes.pop(name, None)
 
     def changed_since(self, revision: int) -> list[str]:
-        names = []
+        """They are in the order of their changes, unless there are very many."""
+        names: list[str] = []
         for name in reversed(self._changes):
             if self._changes[name] <= revision:
                 break
+            if len(names) > _NAMES_AT_ONCE:
+                # To go through them in their order would take ten times as long.
+                return [name for name, last in dict.items(self._changes) if last > revision]
             names.append(name)
         return names[::-1]
 

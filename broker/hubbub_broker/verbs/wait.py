@@ -1,13 +1,12 @@
 """`wait`: one request that moves cursors, joins channels, waits, returns pages and leaves."""
 
 import math
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from itertools import islice
 from time import monotonic
 from typing import Any
 
 from hubbub.errors import bad_request
-from hubbub.wire.patterns import is_pattern, stem_of
 from hubbub_broker.channels import addressing, spent
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.channels.deferred import Deferred
@@ -65,7 +64,9 @@ def wait(
     listener = joining.new_listener(broker, request, token, alias, reader, human)
     listener.id = id = (listener.owner, reader or token or request.ref)
     listener.waits = True
-    starts = patterns and _family_starts(patterns, members)
+    starts = patterns and _pattern_starts(patterns)
+    if starts and members:
+        yield from _add_members(starts, members)
     pages = yield from joining.join(
         broker, listener, channels, patterns, resume, stored or (), commit or {}
     )
@@ -111,18 +112,23 @@ def wait(
     return answer
 
 
-def _family_starts(
-    patterns: dict[str, Any], members: dict[str, Any] | None
-) -> dict[str, int | str]:
-    starts = {joining.fold_pattern(pattern): start for pattern, start in patterns.items()}
-    if members:
-        if any(type(name) is not str or "*" in name for name in members):
+def _pattern_starts(patterns: dict[str, Any]) -> dict[str, int | str]:
+    return {joining.fold_pattern(pattern): _checked(start) for pattern, start in patterns.items()}
+
+
+def _add_members(starts: dict[str, int | str], members: dict[str, Any]) -> Iterator[Park]:
+    for count, (name, start) in enumerate(members.items(), 1):
+        if type(name) is not str or "*" in name:
             raise bad_request("members maps names of channels to where they start")
-        starts |= members
-    for start in starts.values():
-        if start != "stored" and (type(start) is not int or start < 0):
-            raise bad_request("in a wait, a pattern or a member starts at an id or at 'stored'")
-    return starts
+        starts[name] = _checked(start)
+        if not count % _MOST_MEMBERS:
+            yield PAUSE
+
+
+def _checked(start: int | str) -> int | str:
+    if start != "stored" and (type(start) is not int or start < 0):
+        raise bad_request("in a wait, a pattern or a member starts at an id or at 'stored'")
+    return start
 
 
 class Waiter:
@@ -157,10 +163,7 @@ class Waiter:
                 self._sources[name] = broker.store.loaded[name]
 
     def follow(self, starts: dict[str, int | str], closed_after: int | None) -> None:
-        self._starts, self._closed_after = (
-            starts,
-            math.inf if closed_after is None else closed_after,
-        )
+        self._closed_after = math.inf if closed_after is None else closed_after
         options = self._skipped, self._addressee
         named, key = [*self._pages], self._listener.alias_key
         self.family = self._broker.families.news(starts, named, key, options)
@@ -245,8 +248,7 @@ class Waiter:
     def _look_at_family(self, family: FamilyNews, has_news: bool) -> bool | None:
         self._turn = ()
         if (closures := self._broker.closures).latest > self._closed_after:
-            stems = tuple(stem_of(name) for name in self._starts if is_pattern(name))
-            self._has_missed |= any(closures.after(int(self._closed_after), stems))
+            self._has_missed |= any(closures.after(int(self._closed_after), family.stems))
         if not family.catch_up(self._deadline):
             return None
         if not family.unread:
@@ -297,7 +299,8 @@ class Waiter:
         return None
 
     def _search_family(self, family: FamilyNews) -> bool | None:
-        for name in list(family.unsearched):
+        while family.unsearched:
+            name = next(iter(family.unsearched))
             if channel := self._member(family, name):
                 if (has_match := self._search(channel, family.start_in(channel))) is not False:
                     return has_match
