@@ -98,7 +98,7 @@ class Broker:
         self.streams = Streams(Saved(disk), followers, self.wake, self.echo)
         self.job_cache = JobCache()
         self.lineage = Lineage(disk)
-        self.losses = Losses(self.wake)
+        self.losses = Losses(self.wake_channel)
         self.gates: list[Gate] = []
         self.writer = writer = Writer(
             disk,

@@ -14,14 +14,17 @@ from hubbub.wire.jobs import MAX_JOBS_LISTED
 from hubbub.wire.names import alias_key
 
 _MOST_KEPT = 10_000
+# The event of losses that could be anyone's. No channel's event has this form.
+UNKNOWN_LOSSES = ("lost",)
 
 
-def wait_key_of(worker: str | None) -> Hashable:
-    return "lost", None if worker is None else alias_key(worker)
+def loss_of(worker: str | None) -> Hashable:
+    """The event of a worker's losing a job."""
+    return UNKNOWN_LOSSES, None if worker is None else alias_key(worker)
 
 
 class Losses:
-    """Owned by the broker."""
+    """Owned by the broker. `wake` is given each event."""
 
     def __init__(self, wake: Callable[[Hashable], None]) -> None:
         self._wake = wake
@@ -31,18 +34,19 @@ class Losses:
 
     def note(self, worker: str | None, job: dict[str, Any]) -> None:
         self._count += 1
-        self._latest.append((wait_key := wait_key_of(worker), job))
-        self._wake(wait_key)
+        self._latest.append((event := loss_of(worker), job))
+        self._wake(event)
 
     def note_unknown(self) -> None:
         """Say that jobs may have been lost without a `note`, so that each holder asks."""
         self._life += 1
+        self._wake(UNKNOWN_LOSSES)
 
     def after(self, worker: str | None, mark: Sequence[int] | None) -> dict[str, Any]:
         """The answer for a worker, with the newest loss first."""
         is_known = mark is not None and mark[0] == self._life and mark[1] <= self._count
         count = self._count - mark[1] if mark and is_known else self._count
-        own = wait_key_of(worker)
+        own = loss_of(worker)
         jobs = [job for key, job in islice(reversed(self._latest), count) if key == own]
         complete = is_known and count <= _MOST_KEPT and len(jobs) <= MAX_JOBS_LISTED
         new_mark = self._life, self._count

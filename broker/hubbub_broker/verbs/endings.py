@@ -16,7 +16,7 @@ from hubbub_broker.invitation import WORK
 from hubbub_broker.questions.matching import Watch
 from hubbub_broker.queues.entries import CANCELLED, HELD, Entry
 from hubbub_broker.queues.group import Group
-from hubbub_broker.queues.losses import wait_key_of
+from hubbub_broker.queues.losses import UNKNOWN_LOSSES, loss_of
 
 _WAS_CANCELLED = "it was cancelled"
 
@@ -108,7 +108,8 @@ def lost(
     result = losses()
     if result["jobs"] or not result["complete"]:
         return result
-    return Park(wait_key_of(alias), timeout, losses)
+    # Listeners of one alias may differ in their rights, so none must stand behind another.
+    return Park(request, timeout, losses, (loss_of(alias), UNKNOWN_LOSSES))
 
 
 @verb("holds")

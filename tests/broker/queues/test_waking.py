@@ -1,9 +1,13 @@
 """A parked claim is looked at again when something concerns it, and at no other time."""
 
+from copy import copy
 from time import monotonic
 
+import msgpack
 import pytest
 
+from hubbub.wire import PROTOCOL
+from hubbub_broker.invitation import Invitation
 from hubbub_broker.verbs import queues
 
 QUEUE = {"channel": "q", "group": "g"}
@@ -113,3 +117,25 @@ def test_a_finish_that_waits_for_the_next_job_succeeds_whatever_comes(rig, event
     if event == "job":
         assert result["message"][0] == 3
         assert rig("finish", **finish) == result  # as after a lost reply
+
+
+def test_a_holder_hears_of_a_cancel_behind_a_namesake_who_may_not(rig):
+    rig.send("q", "job")
+    rig("claim", alias="w", **QUEUE)
+    listen = {"alias": "w", "after": rig("lost", alias="w")["mark"], "timeout": 20}
+    remote, scope = copy(rig), {right: ["other"] for right in ("read", "write", "work")}
+    remote.invitation = Invitation.from_record(
+        {"alias": "w", "family": False, "all": False, "human": False, **scope}
+    )
+    rig.broker.receive(remote, msgpack.packb((PROTOCOL, 2, "lost", listen)))
+    rig.queue("lost", **listen)
+    rig.queue("cancel", channel="q", id=1)
+    [_, (_, heard)] = rig.drain()
+    assert [job["id"] for job in heard["jobs"]] == [1]
+
+
+def test_holders_are_told_to_check_when_a_snapshot_may_have_taken_their_jobs(rig):
+    rig.queue("lost", alias="w", after=rig("lost", alias="w")["mark"], timeout=20)
+    assert rig.drain() == []
+    rig.broker.losses.note_unknown()
+    assert [result["complete"] for _, result in rig.drain()] == [False]

@@ -143,6 +143,18 @@ def test_a_workers_notes_and_questions_are_no_jobs(boss, ada):
     assert claim(ada, "other").message.text == "elsewhere"
 
 
+def test_a_loop_of_ones_own_queues_jobs_with_send_and_reports_with_note(boss, ada):
+    boss.send("jobs", "page")
+    seen = []
+    for job in ada.work("jobs", group="g", timeout=0):
+        seen.append(job.message.text)
+        if len(seen) == 1:
+            job.note("started")
+            ada.send("jobs", "link")
+        job.ack()
+    assert seen == ["page", "link"]
+
+
 def test_holders_learn_of_a_cancelled_tree(boss, ada):
     root = boss.send("plans", "root")
     parent = claim(ada, "plans")
