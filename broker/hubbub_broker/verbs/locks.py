@@ -12,6 +12,7 @@ from hubbub.wire.state import LockName, lock_name, lock_names
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import PAUSE, Park, Request, explain, verb
+from hubbub_broker.files.disk import is_full
 from hubbub_broker.state.line import Line, Obstacle, wait_key
 from hubbub_broker.state.locks import (
     MOST_DELETED_AT_ONCE,
@@ -88,19 +89,30 @@ def lock(
         return PAUSE
     is_repeat, token = token, token or broker.versions.take(state.table.newest_loaded)
     try:
-        locks.grant(asked, lapsed, token, now + length, now)
+        locks.grant(asked, lapsed, token, lease_ends := now + length, now)
     except OSError as error:
-        if is_repeat:  # a refusal would say that the caller holds nothing
-            message = f"the lock was granted, and cannot be renewed: {explain(error).message}"
-            raise OutcomeUnknown("outcome_unknown", message) from None
-        raise
+        if not is_repeat:
+            raise
+        lease_ends = _end_of_first_lease(locks, asked, token, now, error)
     if line:
         _note_grant(broker, channel, line, asked, place, held)
     # A grant that nobody hears of is undone, unless the alias held some of it already.
     request.undo = None if held else partial(_take_back, broker, channel, asked, token)
     if reentrant:
         return {"token": token, **locks.renewal(asked)}
-    return {"token": token, "lease_ends": now + length}
+    return {"token": token, "lease_ends": lease_ends}
+
+
+def _end_of_first_lease(
+    locks: Locks, asked: LockRequest, token: int, now: int, error: OSError
+) -> int:
+    """For a repeat that cannot be stored. A refusal would say that the caller holds nothing."""
+    held = [locks.at(path, now) for _, path in asked.names]
+    ends = [each.lease_ends for each in held if each and each.token == token]
+    if not is_full(error) or len(ends) < len(held):
+        message = f"the lock was granted, and cannot be renewed: {explain(error).message}"
+        raise OutcomeUnknown("outcome_unknown", message) from None
+    return min(ends)
 
 
 def refuse_as_closed(channel: str) -> NoReturn:

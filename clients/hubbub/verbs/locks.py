@@ -19,7 +19,7 @@ from hubbub import dicts
 from hubbub.core.arguments import as_list
 from hubbub.core.held import AGAIN, hold
 from hubbub.core.renewer import Renewer
-from hubbub.core.retry import KEYED_WRITE, LISTEN_BRIEFLY, Retry, deadline_after
+from hubbub.core.retry import KEYED_WRITE, LISTEN_BRIEFLY, WRITE, Retry, deadline_after
 from hubbub.core.session import Session
 from hubbub.errors import HubbubError, Refused, closed
 from hubbub.steps import Steps, run
@@ -206,8 +206,9 @@ def lock(session: Session, request: dict[str, Any], lock_type: type[L]) -> Steps
         if "place" in reply:
             reply = yield from _wait_for_grant(session, request | reply, deadline)
         if time() - began >= request["lease"] * RENEW_AFTER:
-            began = time()  # The lease began at some time during the wait, and a repeat renews it.
-            reply = yield from _wait_for_grant(session, request, deadline)
+            began = time()  # The lease began at some time during the wait, and may even be over.
+            if not (yield from _renew_late_grant(session, request, reply["token"])):
+                reply = yield from _wait_for_grant(session, request, deadline)
         if held.is_closing:
             raise closed("client")
         return lock_type(session, request, reply["token"], began)
@@ -218,6 +219,18 @@ def lock(session: Session, request: dict[str, Any], lock_type: type[L]) -> Steps
         raise
     finally:
         del held.requests[number]
+
+
+def _renew_late_grant(session: Session, request: dict[str, Any], token: int) -> Steps[bool]:
+    """Return whether the lock was still held."""
+    arguments = {name: request[name] for name in ("channel", "names", "alias", "lease")}
+    try:
+        yield from session.call("renew", arguments | {"token": token}, WRITE)
+    except Refused as refusal:
+        if refusal.code != "lease_lost":
+            raise
+        return False
+    return True
 
 
 def _wait_for_grant(session: Session, request: dict[str, Any], deadline: float) -> Steps[Any]:

@@ -232,8 +232,7 @@ change("restore_jobs", GROUP | KEY | {"upto": 3, "done_after": 0, "done_upto": 3
 # Locks and state
 change("lock", ADA | KEY | {"names": ["free"], "lease": LEASE}, {"token": some},
        SAME, SAME, ARCHIVED, SAME, FULL,
-       repeats={"close": {"token": some}, "reset": {"token": some}, "full": "outcome_unknown"},
-       is_grant=True)
+       repeats={"close": {"token": some}, "reset": {"token": some}}, is_grant=True)
 row("renew", LOCK | {"lease": 2 * LEASE}, {"lease_ends": some},
     "lease_lost", "lease_lost", SAME, SAME, FULL)
 change("unlock", LOCK | KEY, {"unlocked": 1},
