@@ -1219,8 +1219,8 @@ class Client:
     ) -> dicts.Closed:
         """Remove a channel, and return the `snapshot` path of its log.
 
-        Raises Refused with `not_found` if it is missing, and with `in_use` if a lock is held that
-        is no `Lock` of this client, and `force` is off.
+        Raises Refused with `not_found` if it is missing, and with `in_use` if `force` is off and a
+        limit's place is held, or a lock that is no `Lock` of this client.
 
         The log is kept for seven days. With `purge` it is not kept, and `snapshot` is None.
 

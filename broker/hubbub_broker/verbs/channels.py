@@ -200,11 +200,17 @@ def _limit_held(channel: Channel) -> str | None:
     return next((name for name, each in channel.state.limits.in_use.items() if each.holders), None)
 
 
-def _refuse_if_locked(channel: Channel, does: str, own: Container[int] = ()) -> None:
+def _refuse_if_held(channel: Channel, does: str, own: Container[int] = ()) -> None:
     if lock := _first_lock(channel, own):
         raise Refused(
             "in_use",
             f"{lock.alias} holds the lock {lock.name!r} in {channel.name!r}; "
+            f"--force {does} it all the same",
+        )
+    if name := _limit_held(channel):
+        raise Refused(
+            "in_use",
+            f"a place of the limit {name!r} is held in {channel.name!r}; "
             f"--force {does} it all the same",
         )
 
@@ -252,7 +258,7 @@ def close(
     if is_loading(target, request):
         return PAUSE
     if not force:
-        _refuse_if_locked(target, "closes", set(own or ()))
+        _refuse_if_held(target, "closes", set(own or ()))
     try:
         with taking_jobs_away(broker, target, "closed"):
             snapshot = broker.store.close_channel(target, purge=purge)
@@ -284,13 +290,7 @@ def reset(
             f"({', '.join(roster.aliases()) or 'anonymous'}); --force empties it all the same",
         )
     if not force:
-        _refuse_if_locked(target, "empties")
-        if name := _limit_held(target):
-            raise Refused(
-                "in_use",
-                f"a place of the limit {name!r} is held in {channel!r}; "
-                "--force empties it all the same",
-            )
+        _refuse_if_held(target, "empties")
     workers = workers_of(broker, target)
     if workers.total and not force:
         raise Refused(

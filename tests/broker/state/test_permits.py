@@ -61,6 +61,14 @@ def test_a_repeat_does_not_confirm_room_that_has_gone_to_another(broker, terms):
         take(broker, b"one", **terms)
 
 
+def test_a_close_is_refused_while_a_place_is_held(broker):
+    take(broker, b"one", rate=9, per=60, concurrency=1)
+    with fails("in_use", "a place of the limit 'model'"):
+        broker("close", channel="c")
+    broker("return_permit", **LIMIT, permit=b"one")
+    broker("close", channel="c")
+
+
 def test_a_withdrawn_request_is_refused_if_it_arrives_late(broker):
     broker("return_permit", **LIMIT, permit=b"late", unused=True)
     with fails("bad_request", "withdrawn"):
