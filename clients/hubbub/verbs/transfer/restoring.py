@@ -5,7 +5,9 @@ restored, since their holders were told that they had lost them.
 """
 
 from collections.abc import Iterator
+from math import inf
 from pathlib import Path
+from time import time
 from typing import Any
 
 from hubbub.core.retry import KEYED_WRITE
@@ -53,12 +55,18 @@ class Restore:
         """Read the snapshot."""
         self._session, self._folder, self._channel = session, folder, channel
         state, journal = read_journal(folder / "state"), read_journal(folder / "jobs")
-        self._values = {name[1:]: entry[1] for name, entry in state.items() if name[0] == "v"}
+        entries = {name[1:]: entry for name, entry in state.items() if name[0] == "v"}
+        self._expiries = {name: x[2] / 1000 for name, x in entries.items() if len(x) > 2}
+        self._values = {name: x[1] for name, x in entries.items() if self._life_of(name) > 0}
         self._groups: dict[str, _Group] = {}
         self._cancelled: list[int] = []
         self._first_id = 0
         if journal:
             self._read_queues(journal)
+
+    def _life_of(self, name: str) -> float:
+        """The seconds that are left of a value's `ttl`, which has run on since the snapshot."""
+        return float(self._expiries.get(name, inf)) - time()
 
     def _read_queues(self, journal: Fields) -> None:
         def group(name: str) -> _Group:
@@ -122,7 +130,9 @@ class Restore:
     def end(self) -> Steps[None]:
         for name, value in self._values.items():
             arguments = {"channel": self._channel, "name": name, "value": value, "if_version": 0}
-            yield from self._session.call("put", arguments, KEYED_WRITE)
+            if (life := self._life_of(name)) > 0:
+                arguments["ttl"] = None if life == inf else life
+                yield from self._session.call("put", arguments, KEYED_WRITE)
         for name, group in self._groups.items():
             done = {"done_after": max(self._first_id - 1, 0), "done_upto": group.position}
             for page in group.pages():

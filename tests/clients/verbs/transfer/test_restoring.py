@@ -1,13 +1,15 @@
 """A snapshot brings back its shared values, and what each group had done with its jobs."""
 
+import time
 from pathlib import Path
 
 import pytest
 
 from hubbub.steps import run
+from hubbub.verbs.transfer import restoring
 from hubbub.verbs.transfer.importing import import_log
 from tests.harness import fails
-from tests.support import kill_broker
+from tests.support import kill_broker, until
 
 
 @pytest.fixture
@@ -70,6 +72,18 @@ def test_an_interrupted_restore_hands_out_nothing_until_it_is_completed(hub, hom
         hub.claim("q", group="g")
     hub.import_log(snapshot)
     assert rest(hub) == [("held", 2), ("new", 1)]
+
+
+def test_a_restored_value_expires_when_it_would_have(hub, monkeypatch):
+    hub.put("beats", "gone", 1, ttl=1000)
+    hub.put("beats", "going", 1, ttl=3000)
+    hub.put("beats", "kept", 1)
+    hub.send("beats", "hello")
+    snapshot = hub.close_channel("beats")["snapshot"]
+    monkeypatch.setattr(restoring, "time", lambda: time.time() + 2999)
+    hub.import_log(snapshot)
+    assert hub.get("beats", "gone") is None
+    until(lambda: hub.keys("beats") == ["kept"])
 
 
 def test_a_newer_value_is_never_overwritten(hub):
