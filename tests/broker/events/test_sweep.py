@@ -22,6 +22,7 @@ from tests.broker.rig import QuickDisk
 
 LEASE = 86_400
 MEMORY = "/dev/shm"
+UNKEYED = ("commit", "ack", "finish", "limit", "return_permit", "open_stream")
 WRITES = [(os, "pwrite"), (os, "mkdir"), (os, "rename"), (disk, "open")]
 OTHERS = [(os, name) for name in ("open", "pread", "ftruncate", "replace", "unlink", "rmdir")]
 OTHERS += [(disk, "FileIO"), (disk.Disk, "size"), (QuickDisk, "flush")]
@@ -60,7 +61,7 @@ class History:
 
     def step(self, has_trace, verb, **arguments):
         """Return the result, or None if the request failed."""
-        if verb not in ("commit", "ack", "finish"):
+        if verb not in UNKEYED:
             arguments |= {"key": b"%d" % len(self.steps), "seq": 1}
         self.rig.queue(verb, **arguments)
         self.rig.broker.resume_deferred()  # as the server does when an fsync has ended
@@ -93,7 +94,7 @@ class History:
     def prepare(self):
         """What the history starts from. Nothing fails here."""
         rig = self.rig
-        for channel in ("a", "closed", "reset", "purged", "old", "archived"):
+        for channel in ("a", "closed", "reset", "purged", "old", "archived", "idle"):
             self.ids[channel, rig.send(channel, "first")] = "first"
         rig.send("q", *"123456")
         claim = {"channel": "q", "group": "g", "lease": LEASE, "max_attempts": 1}
@@ -101,7 +102,9 @@ class History:
         rig("nack", channel="q", group="g", token=self.tokens.pop())
         rig("put", channel="a", name="doomed", value=packb(0))
         rig("lock", channel="a", names=["doomed"], alias="ada", lease=LEASE)
+        rig("limit", channel="a", name="returned", permit=b"old", concurrency=1, lease=LEASE)
         rig("open", channel="old", retain_age=60)
+        rig("open", channel="idle", expire_after=60)
         rig("open", channel="reset", max_turns=50)
         rig("invite", alias="guest", public_key="g" * 40, all=True)
         rig.stop()
@@ -114,6 +117,8 @@ class History:
         # A cursor that the disk refuses is kept in memory only, and so may step back.
         step(None, "commit", channel="a", alias="bo", cursor=1)
         self._change_state()
+        self._use_limits()
+        self._stream()
         self._work()
         step(self.setting("a", "topic"), "open", channel="a", topic="plans")
         step(self.setting("archived", "archived"), "archive", channel="archived")
@@ -125,7 +130,7 @@ class History:
             step(lambda x=channel: not self.has(x, "first")(), verb, channel=channel)
             self.send(channel, "after")
         step(lambda: not self.has("purged", "first")(), "close", channel="purged", purge=True)
-        rig.wait(120)  # retention
+        rig.wait(120)  # retention, and the close of an idle channel
         self.send("old", "after retention", is_kept=False)
         rig.wait(700)  # unloading
         self.send("a", "after unloading")
@@ -137,8 +142,31 @@ class History:
         step, lock = self.step, {"channel": "a", "alias": "ada"}
         step(lambda: is_there("keys", "put"), "put", channel="a", name="put", value=packb(1))
         step(lambda: not is_there("keys", "doomed"), "delete", channel="a", name="doomed")
+        step(lambda: is_there("keys", "sum"), "add", channel="a", name="sum", amount=packb(1))
         step(lambda: is_there("locks", "mine"), "lock", **lock, names=["mine"], lease=LEASE)
         step(lambda: not is_there("locks", "doomed"), "unlock", **lock, names=["doomed"])
+
+    def _use_limits(self):
+        def step(verb, name, is_left, **arguments):
+            def has_trace():
+                return (name in str(self.rig("limits", channel="a"))) == is_left
+
+            self.step(has_trace, verb, channel="a", name=name, **arguments)
+
+        step("limit", "taken", True, permit=b"new", concurrency=1, lease=LEASE)
+        step("pause", "resting", True, seconds=LEASE)
+        step("return_permit", "returned", False, permit=b"old")
+
+    def _stream(self):
+        def is_whole():
+            """A stream that could not be ended leaves its text later, as an aborted message."""
+            ids = [id for id, text in self.texts("a").items() if text == "so"]
+            return ids and b"aborted" not in self.rig("read", channel="a", id=ids[0])
+
+        writer = {"channel": "a", "alias": "ada"}
+        if opened := self.step(None, "open_stream", **writer, key="s"):
+            self.rig("piece", stream=opened["stream"], alias="ada", offset=0, text="so")
+            self.step(is_whole, "end_stream", **writer, stream=opened["stream"], texts=["so"])
 
     def _work(self):
         step, job_is, group = self.step, self.job_is, {"channel": "q", "group": "g"}
@@ -175,7 +203,7 @@ class History:
                 self.rig(verb, **arguments)
                 texts = list(self.texts(arguments["channel"]).values())
                 assert texts.count(arguments["texts"][0]) == 1
-        for channel in ("a", "new", "closed", "reset", "old"):
+        for channel in ("a", "new", "closed", "reset", "old", "idle"):
             earlier = [id for name, id in self.ids if name == channel]
             assert self.rig.send(channel, "last") > max(earlier, default=0)
 
