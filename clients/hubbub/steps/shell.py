@@ -34,6 +34,7 @@ class Ending(NamedTuple):
     stdout: str
     stderr: str
     is_cut: bool = False  # whether stdout was too long to keep
+    is_garbled: bool = False  # whether bytes of stdout were not UTF-8, and have been replaced
 
     @property
     def last_complaint(self) -> str:
@@ -71,6 +72,13 @@ class _Stream:
     def text(self) -> str:
         mark = _OVERFLOW_MARK if self.overflowed else b""
         return (self._start + mark + self._end).decode(errors="replace")
+
+    def is_garbled(self) -> bool:
+        try:
+            (self._start + self._end).decode()
+        except UnicodeDecodeError:
+            return True
+        return False
 
 
 def run(
@@ -110,7 +118,8 @@ def run(
         else:
             failure = _explain(process.returncode)
         yield from read()
-        return Ending(failure, streams[0].text(), streams[1].text(), streams[0].overflowed)
+        out, err = streams
+        return Ending(failure, out.text(), err.text(), out.overflowed, out.is_garbled())
 
 
 def _start(

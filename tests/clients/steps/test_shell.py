@@ -10,8 +10,8 @@ from tests.support import broker_pid, is_alive, until
 
 def test_large_input_and_output_do_not_block_each_other():
     text = "é" * 1_000_000
-    assert run(shell.run("tee /dev/stderr", stdin=text)) == (None, text, text, False)
-    assert run(shell.run("echo unread", stdin=text)) == (None, "unread\n", "", False)
+    assert run(shell.run("tee /dev/stderr", stdin=text)) == (None, text, text, False, False)
+    assert run(shell.run("echo unread", stdin=text)) == (None, "unread\n", "", False, False)
 
 
 def test_endless_output_keeps_its_start_and_end():
@@ -22,7 +22,8 @@ def test_endless_output_keeps_its_start_and_end():
 
 
 def test_failures_are_put_in_words():
-    assert run(shell.run("printf '\\377'; exit 4")) == ("exited with status 4", "\ufffd", "", False)
+    ending = run(shell.run("printf '\\377'; exit 4"))
+    assert ending == ("exited with status 4", "\ufffd", "", False, True)
     assert run(shell.run("kill -9 $$")).failure == "was killed by signal 9"
     assert "could not be started" in run(shell.run("echo \0")).failure
 

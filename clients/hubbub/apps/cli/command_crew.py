@@ -10,6 +10,7 @@ from typing import Any
 
 from hubbub.apps.cli.output import note, write
 from hubbub.core import tracing
+from hubbub.core.durable import DurableSession
 from hubbub.core.holdings import LOSSES, WAS_CANCELLED
 from hubbub.core.session import Session
 from hubbub.errors import Refused
@@ -100,6 +101,8 @@ class Commands(Threads):
             cause = ending.failure
         elif ending.is_cut:
             cause = "its output was too long for a reply"
+        elif ending.is_garbled:
+            cause = "its output was not UTF-8 text"
         elif job.message.ask and not ending.stdout.strip():
             cause = "it printed no answer to the question"
         else:
@@ -143,7 +146,7 @@ class Commands(Threads):
         if session.dialer.allows_any_alias:
             names = (self._server.group, "worker", "worker-2")
             name = next(each for each in names if alias_key(each) != session.alias_key)
-            self._stand_in = self._stand_in or Session(session.dialer, name)
+            self._stand_in = self._stand_in or DurableSession(session.dialer, name)
             return self._stand_in
         if not self._has_had_own_job:
             self._has_had_own_job = True

@@ -13,6 +13,7 @@ from hubbub.verbs.context.clipping import clip, cut_mark, size
 # This stands for the middle of an output that was too long to keep, as `shell.run` leaves it.
 CUT_MARK = "\n[… cut; the output was too long to keep …]\n"
 _LEAST_CUT_BYTES = 6 << 20
+_NOT_TEXT = "\N{REPLACEMENT CHARACTER}"
 _FAILURE_BYTES = 16 << 10
 # Linux takes 128 KiB in one variable, and macOS 1 MiB in all.
 _VARIABLE_BYTES = 120_000
@@ -111,6 +112,8 @@ def damage(
             if name in values and (text := values[name][0]) != variables[name]:
                 cause = "has a NUL byte" if "\0" in text else f"has {size(text):,} bytes"
                 return f"reads ${name}, which {cause} and does not fit a variable; {remedy}"
+            if name in values and name != templates.INPUT_VARIABLE and _NOT_TEXT in text:
+                return f"reads ${name}, which had bytes that are not UTF-8; {remedy}"
         return None
     for placeholder in templates.PLACEHOLDER.findall(step.source or ""):
         result = schedule.latest.get(templates.step_named(placeholder) or "")

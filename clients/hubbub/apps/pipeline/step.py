@@ -212,7 +212,9 @@ class Visit:
         stdout, stderr = ending.stdout.rstrip("\r\n"), ending.stderr.rstrip("\r\n")
         failure = ending.failure
         if not failure and self.step.type == "prompt":
-            failure = _flaw(stdout)
+            failure = "gave an answer that is not UTF-8" if ending.is_garbled else _flaw(stdout)
+        if not failure and ending.is_cut and any(edge.test for edge in self.step.edges):
+            failure = "printed too much for its edges to test"
         if failure:
             return self._outcome(failure, "\n".join(filter(None, [stdout, stderr])))
         return self._outcome(None, stdout, stderr)

@@ -115,6 +115,12 @@ def test_stderr_is_the_error_and_silence_answers_no_question(hub, worker, channe
     assert failure.value.error == "it printed no answer to the question: session expired"
 
 
+def test_output_that_is_not_text_is_no_reply(hub, worker, channel):
+    hub.send(channel, "job")
+    line = next_line(worker("printf 'caf\\351'", "--max-attempts", 1))
+    assert (line["outcome"], line["cause"]) == ("dead", "its output was not UTF-8 text")
+
+
 @pytest.mark.parametrize("words", [(), ("cat",), ("--", "no-such-program"), ("--", "echo hi")])
 def test_a_command_that_cannot_run_claims_nothing(hub, command, channel, words):
     hub.send(channel, "job")

@@ -232,6 +232,18 @@ def test_a_pipe_hides_no_failure(project, script, status, said):
     assert said in done.stderr if status else done.stdout == said
 
 
+def test_an_answer_that_is_not_text_fails_its_step(project):
+    project.write("p.yaml", "steps: {id: a}")
+    project.write("a.sh", "printf 'caf\\351'")
+    assert "not UTF-8" in project.run(status=1).stderr
+
+
+def test_no_edge_tests_part_of_an_output(project):
+    edges = "[{target: a, condition: output contains 550000}]"
+    project.write("p.yaml", f"steps: {{id: a, type: command, script: seq 1100000, edges: {edges}}}")
+    assert "too much for its edges" in project.run(status=1).stderr
+
+
 def test_an_agent_that_fails_inside_a_pipe_fails_its_step(project):
     project.write(
         "p.yaml", "{personas: {p: '(echo half; false) | cat'}, steps: {id: a, persona: p}}"
@@ -244,6 +256,7 @@ def test_an_agent_that_fails_inside_a_pipe_fails_its_step(project):
     [
         ("seq 100000", "type: command, script: echo $HUBBUB_OUTPUT_A", "has 588,894 bytes"),
         ("head -c 1 /dev/zero", "type: command, script: echo $HUBBUB_OUTPUT_A", "has a NUL"),
+        ("printf '\\351'", "type: command, script: echo $HUBBUB_OUTPUT_A", "not UTF-8"),
         ("seq 1100000", "exec: {source: '{{ steps.a.output }}'}", "too long to keep"),
     ],
 )
