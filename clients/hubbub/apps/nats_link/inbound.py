@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header, StreamConfig
 
 from hubbub.apps.nats_link.connection import NATS_ERRORS, REQUEST_SECONDS, Connection, ShareSettings
+from hubbub.apps.nats_link.consumers import add_consumer, delete_consumer
 from hubbub.apps.nats_link.snapshots import Snapshots
 from hubbub.apps.nats_link.stream import check_fit
 from hubbub.core.session import Session
@@ -93,7 +94,8 @@ class Inbound:
             return
         # A server counts a consumer as idle while its messages are on their way.
         idle_seconds = _CONSUMER_IDLE_SECONDS + 2 * int(self._longest_pull_seconds)
-        consumer = await manager.add_consumer(
+        consumer = await add_consumer(
+            connection,
             stream,
             ConsumerConfig(
                 deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
@@ -131,11 +133,9 @@ class Inbound:
             if (first := (await manager.stream_info(stream)).state.first_seq) <= delivery.wanted:
                 raise
         finally:
-            # An account has only so many consumers. No answer is awaited: the server may be gone.
             with contextlib.suppress(*NATS_ERRORS):
                 await subscription.unsubscribe()
-                delete = f"$JS.API.CONSUMER.DELETE.{stream}.{consumer.name}"
-                await connection.publish(delete, reply=inbox)
+            await delete_consumer(connection, stream, consumer.name)
         await Snapshots(self._session, self._channel, self._settings, connection).restore(first)
 
     async def _adopt(self, config: StreamConfig) -> bool:
