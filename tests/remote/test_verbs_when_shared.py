@@ -24,7 +24,6 @@ LEFT_OUT = {
     "a shared channel claims no job ahead": """
         claimed_ahead  claim_that_goes_with_it  does_not_wait_for_strands  one_request_a_job
     """,
-    "a tree must be within one shared channel": "a_cancelled_tree",
     "a message must fit NATS's max_payload": "slow_follower_of_a_pattern  the_size_of_a_message",
     "a member of a pattern is made by any request that its stream must order": "create_nothing",
     "broker.toml has no say in a shared channel": "retention_removes",

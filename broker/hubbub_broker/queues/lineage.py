@@ -29,6 +29,8 @@ class Lineage:
         self._loading = self._read()
         self._is_loaded = False
         self._children: dict[JobId, dict[JobId, None]] = {}
+        # By channel, the parents there that have children in another, until they are marked here.
+        self.outside: dict[str, set[JobId]] = {}
         self.cancelled: set[JobId] = set()  # the roots, and all their descendants
         self._unmarked: deque[Iterator[JobId]] = deque()  # descendants that it lacks so far
 
@@ -74,6 +76,8 @@ class Lineage:
 
     def _link(self, job: JobId, parent: JobId) -> None:
         self._children.setdefault(parent, {})[job] = None
+        if parent[0] != job[0]:
+            self.outside.setdefault(parent[0], set()).update({parent} - self.cancelled)
         if parent in self.cancelled:
             self._mark(job)
 
@@ -81,6 +85,8 @@ class Lineage:
         if job not in self.cancelled and job in self._children:
             self._unmarked.append(self.descendants(job))
         self.cancelled.add(job)
+        if parents := self.outside.get(job[0]):
+            parents.discard(job)
 
     def cancel(self, root: JobId) -> None:
         """Store that a tree is cancelled. `load` marks the descendants."""
@@ -90,11 +96,14 @@ class Lineage:
     def has_children(self, job: JobId) -> bool:
         return job in self._children
 
+    def children(self, job: JobId) -> list[JobId]:
+        return [*self._children.get(job, ())]
+
     def descendants(self, root: JobId) -> Iterator[JobId]:
         """Parents come first. Links may be added and forgotten while this is under way."""
         parents = deque([root])
         while parents:
-            for job in [*self._children.get(parents.popleft(), ())]:
+            for job in self.children(parents.popleft()):
                 # Imported jobs may name each other in a ring. Each has one parent, so a ring that
                 # is reached passes through the root.
                 if job != root:
@@ -113,8 +122,15 @@ class Lineage:
             if siblings := self._children.get(values[key]):
                 siblings.pop(job, None)
                 if not siblings:
-                    del self._children[values[key]]
+                    self._forget_parent(values[key])
         return dict.fromkeys(keys)
+
+    def _forget_parent(self, parent: JobId) -> None:
+        del self._children[parent]
+        if (parents := self.outside.get(parent[0])) is not None:
+            parents.discard(parent)
+            if not parents:
+                del self.outside[parent[0]]
 
 
 def _key(job: JobId) -> str:

@@ -3,6 +3,7 @@
 import logging
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from time import monotonic
 from typing import Any
@@ -66,6 +67,8 @@ class Shares:
         self.patterns: dict[str, Any] = record_file.load(disk, SHARED_PATTERNS_FILE) or {}
         self.is_any = bool(self.by_name or self.patterns)
         self.revision = 1  # rises when the link has new settings to fetch
+        # The work of withdrawing local jobs whose shared ancestors have been cancelled.
+        self.withdrawals: deque[Iterator[None]] = deque()
         self._link: subprocess.Popen[bytes] | None = None
         self._respawn_at = 0.0
 

@@ -1,14 +1,20 @@
 """What a `send` of jobs with a `parent` does before and after it stores them."""
 
 import contextlib
+import math
 
 from hubbub.errors import Refused
 from hubbub.wire.fields import Extras
-from hubbub.wire.jobs import parent_of
+from hubbub.wire.jobs import JobId, parent_of
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.verbs import relaying
+from hubbub_broker.core.requests import PAUSE, Park, Request
+from hubbub_broker.core.routing import is_shared
+from hubbub_broker.verbs import trees
 from hubbub_broker.verbs.endings import withdraw
+
+# How long a send waits for its parent to reach this machine's copy of a shared channel.
+_COPYING_SECONDS = 2.0
 
 
 def has_parents(extras: Extras) -> bool:
@@ -18,14 +24,43 @@ def has_parents(extras: Extras) -> bool:
     return False
 
 
-def check_parents(broker: Broker, target: Channel | None, extras: Extras) -> None:
-    for name, id in set(filter(None, map(parent_of, extras or ()))):
-        if target and name != target.name:  # no stream would order the two
-            relaying.refuse_if_shared(target, "a job whose parent is in another channel")
-        if (source := broker.store.find(name)) and source is not target:
-            relaying.refuse_if_shared(source, "a job's children in another channel")
-        if id > (source.head if source else broker.store.spent_upto(name)):
-            raise Refused("not_found", f"no such parent: {name!r} has had no message {id}")
+def prepare(broker: Broker, request: Request, channel: str, extras: Extras) -> Park | None:
+    """Check a batch's parents. A shared channel's stream checks those that are in it."""
+    parents = set(filter(None, map(parent_of, extras or ())))
+    if is_shared(broker.shares, broker.store, channel):
+        if request.progress is not None:  # the batch has been relayed
+            return None
+        parents = {parent for parent in parents if parent[0] != channel}
+        for name, _ in parents:
+            if not is_shared(broker.shares, broker.store, name):
+                raise Refused(
+                    "shared",
+                    f"a job in the shared channel {channel!r} cannot have a parent in {name!r}, "
+                    "which other machines do not know; share that channel too",
+                )
+    for parent in parents:
+        if refusal := _missing(broker, parent):
+            if not is_shared(broker.shares, broker.store, parent[0]):
+                raise refusal
+            return Park(request, _COPYING_SECONDS, refusal, parent[:1])
+    request.deadline = math.inf  # if it has waited for a parent, that time is over
+    if parents and is_shared(broker.shares, broker.store, channel):
+        broker.store.get_or_create(channel)
+    return None if trees.prepare_for_children(broker, channel, parents) else PAUSE
+
+
+def check_own_parents(broker: Broker, channel: Channel, extras: Extras) -> None:
+    for parent in filter(None, map(parent_of, extras or ())):
+        if parent[0] == channel.name and (refusal := _missing(broker, parent)):
+            raise refusal
+
+
+def _missing(broker: Broker, parent: JobId) -> Refused | None:
+    name, id = parent
+    source = broker.store.find(name)
+    if id > (source.head if source else broker.store.spent_upto(name)):
+        return Refused("not_found", f"no such parent: {name!r} has had no message {id}")
+    return None
 
 
 def adopt(broker: Broker, channel: Channel, first_id: int, extras: Extras) -> None:

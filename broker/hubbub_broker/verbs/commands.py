@@ -18,7 +18,7 @@ from hubbub_broker.queues.job_cache import JobCache
 from hubbub_broker.sharing.elsewhere import Announcement
 from hubbub_broker.sharing.envelope import checked_batch
 from hubbub_broker.streams.stream import Ending, Stream
-from hubbub_broker.verbs import children, mirroring, relaying, standing
+from hubbub_broker.verbs import children, mirroring, relaying, standing, trees
 from hubbub_broker.verbs.answer import check_still_open
 from hubbub_broker.verbs.endings import tell_askers
 from hubbub_broker.verbs.relaying import Run
@@ -48,7 +48,7 @@ def append_batch(run: Run, *fields: Any) -> KeyedSend:
     if has_parents := children.has_parents(batch.extras):
         while not broker.lineage.load():
             pass
-        children.check_parents(broker, channel, batch.extras)
+        children.check_own_parents(broker, channel, batch.extras)
     first_id = append(broker, channel, *batch, staged=True)
     if has_parents:
         children.adopt(broker, channel, first_id, batch.extras)
@@ -169,6 +169,7 @@ def _close(run: Run, id: str, ending: Ending) -> None:
 COMMANDS: dict[str, Callable[..., Any]] = {
     "append": append_batch,
     "stand": standing.stand,
+    "cancel_under": trees.cancel_under,
     "tick": tick,
     "expire": expire,
     "leave": leave,

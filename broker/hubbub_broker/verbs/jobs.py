@@ -166,11 +166,7 @@ def _cancel(broker: Broker, request: Request, root: JobId, tree: bool) -> Steps:
             raise
         source = None
     if not may_cancel:
-        raise Refused(
-            "forbidden",
-            "the job has descendants in a channel that this key may not write; "
-            "nothing was cancelled",
-        )
+        raise may_not_cancel_tree()
     if tree:  # Claims then hand out none of it, whatever becomes of the rest.
         lineage.cancel(root)
     while source and not _withdraw(broker, name, id):
@@ -180,8 +176,15 @@ def _cancel(broker: Broker, request: Request, root: JobId, tree: bool) -> Steps:
     cancelled = source is not None and (not finished or len(finished) < len(groups))
     result = {"id": id, "cancelled": cancelled, "finished_by": finished}
     if tree:
-        result["descendants"] = yield from _withdraw_descendants(broker, root)
+        result["descendants"] = yield from withdraw_descendants(broker, root)
     return result
+
+
+def may_not_cancel_tree() -> Refused:
+    return Refused(
+        "forbidden",
+        "the job has descendants in a channel that this key may not write; nothing was cancelled",
+    )
 
 
 def _may_cancel_descendants(
@@ -199,7 +202,7 @@ def _may_cancel_descendants(
     return True
 
 
-def _withdraw_descendants(broker: Broker, root: JobId) -> Generator[None, None, int]:
+def withdraw_descendants(broker: Broker, root: JobId) -> Generator[None, None, int]:
     """Return how many there are. Those that are held go first, so that holders are told soon."""
     slices, count, others = _Slices(), 0, []
     for job in broker.lineage.descendants(root):

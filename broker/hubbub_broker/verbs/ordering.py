@@ -22,7 +22,7 @@ from hubbub_broker.queues.entries import RETURNED
 from hubbub_broker.queues.job_cache import read_jobs
 from hubbub_broker.sharing.envelope import encode_command
 from hubbub_broker.sharing.stand_ins import LINE_ROUND_SECONDS
-from hubbub_broker.verbs import relaying, standing
+from hubbub_broker.verbs import relaying, standing, trees
 from hubbub_broker.verbs.arguments import request_id
 from hubbub_broker.verbs.mentions import resolve_mentions
 from hubbub_broker.verbs.queues import NOTHING_WAITING, Claim, checked_names, claim, group_name
@@ -55,6 +55,10 @@ def _order(broker: Broker, request: Request, **arguments: Any) -> Steps:
         standing.note_round(broker, request)
     if arguments.get("also"):
         return (yield from _claim_from_several(broker, request, arguments))
+    if arguments.get("tree") and _needs_stream(broker, request, arguments):
+        root = arguments["channel"], arguments["id"]
+        cancel_root = send_request(broker, request, "cancel", arguments)
+        return (yield from trees.cancel(broker, request, root, cancel_root))
     woken_by = None
     longest = LINE_ROUND_SECONDS if "place" in arguments else LONGEST_WAIT_SECONDS
     deadline = monotonic() + min(arguments.get("timeout", 0), longest)

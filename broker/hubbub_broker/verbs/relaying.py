@@ -45,6 +45,16 @@ class Run(NamedTuple):
         return self.origin == self.share.outbox.origin
 
 
+def shared(broker: Broker, name: str) -> tuple[Share, Copier]:
+    channel = broker.store.get(name)
+    if not channel.meta.shared:
+        raise Refused("not_shared", f"{name!r} is not shared")
+    state = broker.shares.get(name)
+    if state.copier is None or state.copier.channel is not channel:
+        state.copier = Copier(broker.disk, channel, broker.wake)
+    return state, state.copier
+
+
 def refuse_if_shared(channel: Channel, what: str) -> None:
     if channel.meta.shared:
         raise Refused(

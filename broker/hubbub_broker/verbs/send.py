@@ -14,7 +14,7 @@ from hubbub_broker.clock import now_ms
 from hubbub_broker.concerns.messages import has_been_shown_all, will_be_told
 from hubbub_broker.core import rights
 from hubbub_broker.core.broker import Broker
-from hubbub_broker.core.requests import PAUSE, Park, Request, verb
+from hubbub_broker.core.requests import Park, Request, verb
 from hubbub_broker.core.routing import is_shared
 from hubbub_broker.invitation import READ
 from hubbub_broker.sharing.envelope import SharedBatch
@@ -47,10 +47,10 @@ def send(
     check_batch(request.size, texts, extras, key)
     target = broker.store.find(channel)
     has_parents = extras and children.has_parents(extras)
-    if has_parents := has_parents and not is_shared(broker.shares, broker.store, channel):
-        if not broker.lineage.load():
-            return PAUSE
-        children.check_parents(broker, target, extras)
+    if has_parents:
+        if park := children.prepare(broker, request, channel, extras):
+            return park
+        has_parents = not is_shared(broker.shares, broker.store, channel)  # or its stream adopts
     first_id = None
     ledger = target.ledger if target else broker.store.ledger(channel)
     earlier = key and (ledger.keys.get((sender_key, key)) or ledger.last_send(sender_key, key))

@@ -8,10 +8,11 @@ from typing import Any
 from hubbub.errors import HubbubError, Refused
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.core.broker import Broker
+from hubbub_broker.core.requests import attempt
 from hubbub_broker.sharing.elsewhere import ANNOUNCE_SECONDS, MOST_NAMED, Announcement
 from hubbub_broker.sharing.envelope import encode_command
 from hubbub_broker.sharing.shares import Share
-from hubbub_broker.verbs import mirroring, relaying
+from hubbub_broker.verbs import mirroring, relaying, trees
 from hubbub_broker.verbs.workers import waiting_workers
 
 _AFTER_FAILURE_SECONDS = 5.0
@@ -28,6 +29,7 @@ def look_after_shares(broker: Broker) -> None:
         is_ready = now >= share.upkeep_at and not share.outbox.problem and share.has_caught_up
         if is_ready and (command := _next_command(broker, share, channel, now)):
             _send(broker, share, channel.name, command)
+    attempt(trees.look_after, broker)
     broker.drain()
 
 

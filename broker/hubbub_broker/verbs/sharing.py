@@ -22,6 +22,7 @@ from hubbub_broker.sharing.shares import SETTINGS_CHANGED, Share
 from hubbub_broker.verbs.applying import Applier
 from hubbub_broker.verbs.channels import is_loading
 from hubbub_broker.verbs.once import once
+from hubbub_broker.verbs.relaying import shared
 from hubbub_broker.verbs.state import values_of
 
 _REQUIRED_SETTINGS = ("url", "stream", "identity")
@@ -126,16 +127,6 @@ def _stop(broker: Broker, channel: Channel) -> None:
     channel.meta.update(clock_offset=None)
     _set_link(broker, channel, None)
     broker.disk.remove(replica.path_in(channel.folder))
-
-
-def shared(broker: Broker, name: str) -> tuple[Share, Copier]:
-    channel = broker.store.get(name)
-    if not channel.meta.shared:
-        raise Refused("not_shared", f"{name!r} is not shared")
-    state = broker.shares.get(name)
-    if state.copier is None or state.copier.channel is not channel:
-        state.copier = Copier(broker.disk, channel, broker.wake)
-    return state, state.copier
 
 
 @verb("shares", local_only=True)

@@ -16,7 +16,7 @@ from hubbub_broker.files.compaction import records_of
 from hubbub_broker.files.disk import UNFINISHED
 from hubbub_broker.sharing.copier import Copier
 from hubbub_broker.sharing.envelope import SharedBatch
-from hubbub_broker.verbs.sharing import shared
+from hubbub_broker.verbs.relaying import shared
 
 _PAGE_BYTES = 64 << 10
 
