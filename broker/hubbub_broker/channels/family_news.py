@@ -49,8 +49,7 @@ class FamilyNews:
         # By member, the ids after the start. Those that are next to have a turn come first.
         self.unread: OrderedDict[str, int] = OrderedDict()
         self.total = 0
-        # The unread that may have a message for the alias.
-        self.unsearched: OrderedDict[str, None] = OrderedDict()
+        self.unsearched: dict[str, None] = {}  # the unread that may have a message for the alias
         self.failures: dict[str, Exception] = {}
 
     def _all_members(self) -> Iterator[str]:

@@ -11,7 +11,15 @@ from hubbub_broker.files.disk import Disk
 from hubbub_broker.files.journal import Journal
 from hubbub_broker.log import Log
 from hubbub_broker.queues import Queues, runs
-from hubbub_broker.queues.entries import DEAD, RETURNED, Totals, unclaimed
+from hubbub_broker.queues.entries import (
+    DEAD,
+    RETURNED,
+    ROUND,
+    UNFINISHED,
+    Totals,
+    route_of,
+    unclaimed,
+)
 from hubbub_broker.queues.finishes import Finish
 from hubbub_broker.queues.group import Group
 from hubbub_broker.queues.job_cache import read_jobs
@@ -35,9 +43,9 @@ def load(disk: Disk, path: str, log: Log, finishes: list[Finish]) -> Loading:
         # A job with no entry counts as done, so one whose claim was in the damage would be lost.
         for name, group in queues.groups.items():
             since = Totals(*journal.before_damage.get(name, [b""])).position
-            yield from _reach(
-                log, group, since, group.totals.position, journal.changed_after_damage
-            )
+            known_keys = journal.changed_after_damage
+            yield from _refill_lines(log, group, since, known_keys)
+            yield from _reach(log, group, since, group.totals.position, known_keys)
     for count, (reply, name, id, attempt) in enumerate(finishes, 1):
         group = queues.groups.get(name) or queues.create(name, 0)
         yield from _reach(log, group, group.totals.position, id)  # its claim may have been lost
@@ -62,6 +70,30 @@ def restore(queues: Queues, journal: Journal) -> Iterator[None]:
         if (count := count + queues.restore(key, value)) >= _ITEMS_PER_SLICE:
             count = 0
             yield
+
+
+def _refill_lines(log: Log, group: Group, upto: int, known_keys: Container[str]) -> Iterator[None]:
+    """Bring back the runs that damage took from a compacted journal, each with many jobs.
+
+    The jobs of a key go in order, so none after an unfinished one is done, unless that was retried.
+    """
+    firsts: dict[str | None, int] = {}
+    for id, entry in group.entries.items():
+        if entry.order_key and entry.state in UNFINISHED and entry.attempt < ROUND:
+            firsts[entry.order_key] = min(id, firsts.get(entry.order_key, id))
+    since = min(firsts.values(), default=upto)
+    while since < upto:
+        page = read_jobs(log, since)
+        since = page.upto if page.upto > since else upto
+        if entries := {
+            id: unclaimed(due_at(ts, extra) or _LONG_AGO, extra)
+            for id, _, _, ts, extra in page.rows
+            if firsts.get(route_of(extra)[0], upto) < id <= upto
+            and id not in group.entries
+            and f"{group.name}/{id}" not in known_keys
+        }:
+            group.pass_over(group.totals.position, entries)
+        yield
 
 
 def _reach(

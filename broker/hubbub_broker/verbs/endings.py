@@ -1,6 +1,7 @@
 """Tells holders and askers how jobs have ended, and has the verbs `lost` and `holds` for that."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from hubbub.wire.names import channel_name
 from hubbub_broker.channels.channel import Channel
 from hubbub_broker.clock import now_ms
 from hubbub_broker.core import rights
+from hubbub_broker.core.agents import MAX_EVENTS
 from hubbub_broker.core.broker import Broker
 from hubbub_broker.core.requests import PAUSE, Park, Request, verb
 from hubbub_broker.invitation import WORK
@@ -19,6 +21,7 @@ from hubbub_broker.queues.group import Group
 from hubbub_broker.queues.losses import UNKNOWN_LOSSES, loss_of
 
 _WAS_CANCELLED = "it was cancelled"
+_MOST_TOLD = 2000  # of the jobs that a group holds when its channel goes
 
 
 def withdraw(broker: Broker, channel: Channel, id: int) -> bool:
@@ -42,9 +45,17 @@ def taking_jobs_away(broker: Broker, channel: Channel, how: str) -> Iterator[Non
     """Tell a channel's holders once the block has closed it or reset it."""
     yield
     for queue in channel.queues.groups.values() if channel.has_read_queues else ():
-        for id, entry in queue.by_state[HELD].items():
-            _tell_holder(broker, channel, queue, id, entry, f"its channel was {how}")
-            broker.agents.note_removed(entry.worker, channel.name, queue.name, id)
+        by_worker: defaultdict[str | None, list[int]] = defaultdict(list)
+        for id, entry in (held := queue.by_state[HELD]).items():
+            by_worker[entry.worker].append(id)
+        is_crowded = len(held) > _MOST_TOLD
+        if is_crowded:  # each holder hears of one job, and then asks about its others
+            broker.losses.note_unknown()
+        for worker, ids in by_worker.items():
+            for id in ids[-1:] if is_crowded else ids:
+                _tell_holder(broker, channel, queue, id, held[id], f"its channel was {how}")
+            for id in ids[-MAX_EVENTS:]:
+                broker.agents.note_removed(worker, channel.name, queue.name, id)
 
 
 def _tell_holder(

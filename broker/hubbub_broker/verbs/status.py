@@ -66,10 +66,11 @@ def status(
         if channel.meta.has_groups and rights.may(request, WORK, channel.name):
             while not channel.load_queues():
                 yield
+            held = jobs.held(channel, channel.now_ms())
+            mine = (each for each in held if alias_key(each[2].worker or "") == key)
             lists["held"] = [
                 _job_row(group.name, id, entry.until) | {"token": group.token(id, entry.attempt)}
-                for group, id, entry in jobs.held(channel, channel.now_ms())
-                if alias_key(entry.worker or "") == key
+                for group, id, entry in islice(mine, MAX_LISTED)
             ]
         has_part = human or channel.knows(key) or key in channel.ledger.addressees
         if may_read and has_part and not channel.meta.archived:

@@ -300,13 +300,13 @@ class Waiter:
 
     def _search_family(self, family: FamilyNews) -> bool | None:
         while family.unsearched:
-            name = next(iter(family.unsearched))
-            if channel := self._member(family, name):
-                if (has_match := self._search(channel, family.start_in(channel))) is not False:
-                    return has_match
-                del family.unsearched[name]
-            if monotonic() > self._deadline:
-                return None
+            for name in [*islice(family.unsearched, _MOST_MEMBERS)]:
+                if channel := self._member(family, name):
+                    if (has_match := self._search(channel, family.start_in(channel))) is not False:
+                        return has_match
+                    del family.unsearched[name]
+                if monotonic() > self._deadline:
+                    return None
         return False
 
     def _choose_members(self, family: FamilyNews) -> bool:

@@ -6,7 +6,8 @@ import pytest
 
 from hubbub_broker.core import broker as broker_module
 from hubbub_broker.queues import lineage, survey
-from hubbub_broker.verbs import jobs
+from hubbub_broker.queues.group import Group
+from hubbub_broker.verbs import endings, jobs
 
 G = {"channel": "c", "group": "g"}
 
@@ -105,6 +106,27 @@ def test_a_crowded_group_is_listed_a_slice_at_a_time(rig, crowded, monkeypatch):
     for state, first in (("dead", 191), ("held", 201), ("waiting", 401)):
         assert [job["id"] for job in result[state]] == [*range(first, first + 10)]
     assert result["dead"][0]["error"] == "no"
+
+
+def test_status_signs_only_the_tokens_that_it_lists(rig, monkeypatch):
+    rig.send("c", *["job"] * 150)
+    for _ in range(150):
+        rig("claim", **G, alias="bo")
+    signed = calls_of(monkeypatch, Group, "token")
+    assert len(rig("status", alias="bo")["channels"]["c"]["held"]) == len(signed) == 100
+
+
+def test_a_close_has_the_holders_of_very_many_jobs_ask_about_them(rig, monkeypatch):
+    monkeypatch.setattr(endings, "_MOST_TOLD", 5)
+    rig.send("c", *["job"] * 20)
+    tokens = [rig("claim", **G, alias=alias)["token"] for alias in ["bo", "cy"] * 10]
+    for alias in ("bo", "cy"):
+        rig.queue("lost", alias=alias, after=rig.broker.losses.after(None, None)["mark"], timeout=9)
+    assert rig.drain() == []
+    rig.queue("close", channel="c")
+    told = [result for _, result in rig.drain() if "mark" in result]
+    assert [(len(each["jobs"]), each["complete"]) for each in told] == [(1, False)] * 2
+    assert "closed" in rig("holds", jobs=[["c", "g", tokens[0]]])["jobs"][0]["cause"]
 
 
 def test_a_job_that_ends_while_its_group_is_listed_is_left_out(rig, crowded):

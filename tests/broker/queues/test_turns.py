@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hubbub.errors import Refused
+from hubbub.wire.records import FILE_HEADER, seal
 from hubbub_broker.queues import job_cache
 from hubbub_broker.queues.entries import DEAD, HELD, UNFINISHED, route_of, unclaimed
 from tests.broker.queues.test_group import Saved
@@ -153,6 +154,21 @@ def test_damage_to_a_claim_neither_loses_its_job_nor_repeats_it(rig, then, left)
     data[position] ^= 1
     journal.write_bytes(data)
     assert work_off(rig.restart()) == left
+
+
+def test_damage_to_a_compacted_journal_loses_no_job_behind_a_held_one(rig):
+    send(rig, 600, order_key="a")
+    send(rig, 2, order_key="b")
+    (_, token), (_, other) = claim(rig), claim(rig)
+    rig("ack", **G, token=other)
+    values = rig.broker.store.get("c").queues._journal.values
+    records = [seal({key: value}) for key, value in values.items()]
+    rig.kill()
+    spoilt = [x[:-1] + bytes([x[-1] ^ 1]) if b"g/run/1/" in x else x for x in records]
+    assert spoilt != records
+    (rig.home / "channels/c/jobs").write_bytes(FILE_HEADER + b"".join(spoilt))
+    rig.restart()("ack", **G, token=token)
+    assert work_off(rig) == [*range(2, 601), 602]
 
 
 def test_an_addressed_job_goes_only_to_an_addressee(rig):
