@@ -223,6 +223,8 @@ def test_the_recipe_from_one_machine_to_three(tmp_path, free_ports):
         assert "HELLO" in start("n1", ask).stdout.read()
         for machine in machines:
             until(lambda machine=machine: "HELLO" in start(machine, look).stdout.read())
+        # A server that has only just started may get its replica late, as the page says.
+        until(lambda: len([*tmp_path.glob("n?/nats-data/**/HUBBUB_swarm~jobs/meta.inf")]) == 3, 60)
         for process in servers[0], workers[0]:
             process.kill()
         end_broker(tmp_path / "n1" / "home")
