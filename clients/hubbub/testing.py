@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,8 @@ def broker() -> Iterator[Path]:
     test runs, use it in place of the user's own.
     """
     with contextlib.ExitStack() as cleanup:
-        home = Home(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hubbub-")))
+        home = Home(tempfile.mkdtemp(prefix="hubbub-"))
+        cleanup.callback(_delete, home)
         for name in ("HUBBUB_HOME", "HUBBUB_URL"):
             cleanup.callback(_restore, name, os.environ.pop(name, None))
         os.environ["HUBBUB_HOME"] = home.path
@@ -40,3 +42,10 @@ def _stop_for_good(home: Home) -> None:
     # If the test has killed the broker, this file keeps a listener from starting another.
     Path(home.stopped_file).touch()
     stop_broker(home)
+
+
+def _delete(home: Home) -> None:
+    # A listener would take a home that has lost only some files for one whose broker has crashed.
+    with contextlib.suppress(FileNotFoundError):
+        os.rename(home.path, aside := f"{home.path}.deleted")
+        shutil.rmtree(aside)
