@@ -13,7 +13,7 @@ from hubbub.wire.names import alias_key
 from hubbub.wire.records import bodies
 from hubbub_broker.channels.channel import Channel
 
-_PAGE_BYTES = 64 << 10
+_PAGE_BYTES = 16 << 10
 
 
 def search(channel: Channel, *, is_queue: bool) -> Iterator[bool | None]:

@@ -22,7 +22,11 @@ def broker(rig, tmp_path):
 
 
 def names(broker):
-    return [each["name"] for each in broker("list")["channels"]]
+    found, page = [], {"more": True}
+    while page["more"]:  # a page ends early on a busy machine
+        page = broker("list", after=found[-1] if found else "")
+        found += [each["name"] for each in page["channels"]]
+    return found
 
 
 def pass_minutes(broker, minutes):
