@@ -11,7 +11,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from time import monotonic
 from typing import Any, Protocol
 
@@ -29,6 +29,8 @@ _MOST_AT_ONCE = 32
 # Damage to one record of a compacted file costs this many keys at most.
 _KEYS_PER_RECORD = 64
 
+IsVital = Callable[[str], bool]
+
 
 class Files(Protocol):
     """What a compaction needs of the `Disk`, which owns it."""
@@ -40,11 +42,20 @@ class Files(Protocol):
     def remove(self, path: str) -> None: ...
 
 
-def records_of(values: dict[str, Any]) -> Iterator[bytes]:
-    """The pieces of a journal that holds a map and no history."""
+def records_of(values: dict[str, Any], is_vital: IsVital | None = None) -> Iterator[bytes]:
+    """The pieces of a journal that holds a map and no history.
+
+    Vital keys are written twice, so that damage to one record loses none of them.
+    """
     yield FILE_HEADER
+    if is_vital:
+        yield from _records(item for item in values.items() if is_vital(item[0]))
+    yield from _records(values.items())
+
+
+def _records(items: Iterable[tuple[str, Any]]) -> Iterator[bytes]:
     pack, size, changes = Packer().pack, 0, {}
-    for key, value in values.items():
+    for key, value in items:
         changes[key] = value
         size += len(key) + len(pack(value))
         if len(changes) == _KEYS_PER_RECORD or size > SLICE_BYTES:
@@ -58,11 +69,11 @@ class _Copy:
     """One compaction that is under way."""
 
     def __init__(
-        self, disk: Files, path: str, values: dict[str, Any], on_swap: Callable[[int, int], None]
+        self, disk: Files, path: str, records: Iterator[bytes], on_swap: Callable[[int, int], None]
     ) -> None:
         self._disk, self._source, self.on_swap = disk, path, on_swap
         self.path = path + COPY_SUFFIX
-        self._records = records_of(values.copy())
+        self._records = records
         self._copied_upto = disk.size(path)  # a position in the journal
         self._lacking = 0  # of the journal's bytes, as of the last write
         self.size = 0
@@ -108,12 +119,19 @@ class Compactions:
     def __len__(self) -> int:
         return len(self._copies)
 
-    def begin(self, path: str, values: dict[str, Any], on_swap: Callable[[int, int], None]) -> None:
+    def begin(
+        self,
+        path: str,
+        values: dict[str, Any],
+        is_vital: IsVital | None,
+        on_swap: Callable[[int, int], None],
+    ) -> None:
         """Begin, if there is room for one more. `on_swap` gets the sizes of file and snapshot."""
         if path not in self._copies and len(self._copies) < _MOST_AT_ONCE:
             with self._or_give_up(path):
                 self._disk.remove(path + COPY_SUFFIX)  # a crash may have left one
-                self._copies[path] = copy = _Copy(self._disk, path, values, on_swap)
+                records = records_of(values.copy(), is_vital)
+                self._copies[path] = copy = _Copy(self._disk, path, records, on_swap)
                 copy.write(SLICE_BYTES)
 
     def advance(self, path: str, amount: float) -> bool:

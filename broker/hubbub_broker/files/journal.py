@@ -9,7 +9,7 @@ from typing import Any
 
 from hubbub.wire.records import FILE_HEADER, bodies, seal, stated_size
 from hubbub.wire.scan import intact_size, scan
-from hubbub_broker.files.compaction import SLICE_BYTES, records_of
+from hubbub_broker.files.compaction import SLICE_BYTES, IsVital, records_of
 from hubbub_broker.files.damage import set_aside
 from hubbub_broker.files.disk import Disk, Unwritten, parent_of, unless_full
 
@@ -29,6 +29,8 @@ def write_whole(disk: Disk, path: str, values: dict[str, Any]) -> None:
 
 class Journal:
     """The map in memory, and its file. Only one object at a time may write to a file."""
+
+    is_vital: IsVital | None = None  # a subclass may name keys that a compaction writes twice
 
     def __init__(
         self, disk: Disk, path: str, *, in_slices: bool = False, as_tuples: bool = False
@@ -176,7 +178,7 @@ class Journal:
             self._begin_compaction()
 
     def _begin_compaction(self) -> None:
-        self._disk.compactions.begin(self.path, self.values, self._note_compacted)
+        self._disk.compactions.begin(self.path, self.values, self.is_vital, self._note_compacted)
         self._note_step()
 
     def _note_step(self) -> None:
@@ -191,7 +193,7 @@ class Journal:
     def _repair(self) -> None:
         """Rewrite a damaged file at once."""
         try:
-            self._disk.replace(self.path, b"".join(records_of(self.values)))
+            self._disk.replace(self.path, b"".join(records_of(self.values, self.is_vital)))
         finally:
             # The swap may have happened even if the fsync after it failed.
             self._size = self._disk.size(self.path)

@@ -14,10 +14,7 @@ from hubbub_broker.queues import Queues, runs
 from hubbub_broker.queues.entries import (
     DEAD,
     RETURNED,
-    ROUND,
-    UNFINISHED,
     Totals,
-    route_of,
     unclaimed,
 )
 from hubbub_broker.queues.finishes import Finish
@@ -30,9 +27,16 @@ _LONG_AGO = 1  # in Unix milliseconds, where 0 stands for no time at all
 Loading = Generator[None, None, Queues]
 
 
+class _JobsJournal(Journal):
+    @staticmethod
+    def is_vital(key: str) -> bool:
+        """A job whose entry is lost counts as done. Only the ring of done jobs can be spared."""
+        return not key.partition("/")[2].startswith("done/")
+
+
 def load(disk: Disk, path: str, log: Log, finishes: list[Finish]) -> Loading:
     """`finishes` is the ledger's list of the replies that the journal may not know of."""
-    journal = Journal(disk, path, in_slices=True)
+    journal = _JobsJournal(disk, path, in_slices=True)
     while journal.load_some():
         yield
     if journal.was_damaged:
@@ -44,7 +48,6 @@ def load(disk: Disk, path: str, log: Log, finishes: list[Finish]) -> Loading:
         for name, group in queues.groups.items():
             since = Totals(*journal.before_damage.get(name, [b""])).position
             known_keys = journal.changed_after_damage
-            yield from _refill_lines(log, group, since, known_keys)
             yield from _reach(log, group, since, group.totals.position, known_keys)
     for count, (reply, name, id, attempt) in enumerate(finishes, 1):
         group = queues.groups.get(name) or queues.create(name, 0)
@@ -70,30 +73,6 @@ def restore(queues: Queues, journal: Journal) -> Iterator[None]:
         if (count := count + queues.restore(key, value)) >= _ITEMS_PER_SLICE:
             count = 0
             yield
-
-
-def _refill_lines(log: Log, group: Group, upto: int, known_keys: Container[str]) -> Iterator[None]:
-    """Bring back the runs that damage took from a compacted journal, each with many jobs.
-
-    The jobs of a key go in order, so none after an unfinished one is done, unless that was retried.
-    """
-    firsts: dict[str | None, int] = {}
-    for id, entry in group.entries.items():
-        if entry.order_key and entry.state in UNFINISHED and entry.attempt < ROUND:
-            firsts[entry.order_key] = min(id, firsts.get(entry.order_key, id))
-    since = min(firsts.values(), default=upto)
-    while since < upto:
-        page = read_jobs(log, since)
-        since = page.upto if page.upto > since else upto
-        if entries := {
-            id: unclaimed(due_at(ts, extra) or _LONG_AGO, extra)
-            for id, _, _, ts, extra in page.rows
-            if firsts.get(route_of(extra)[0], upto) < id <= upto
-            and id not in group.entries
-            and f"{group.name}/{id}" not in known_keys
-        }:
-            group.pass_over(group.totals.position, entries)
-        yield
 
 
 def _reach(

@@ -1,11 +1,13 @@
 """Order keys and addressees decide which job a claim gets."""
 
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hubbub.errors import Refused
-from hubbub.wire.records import FILE_HEADER, seal
+from hubbub_broker.files import compaction
 from hubbub_broker.queues import job_cache
 from hubbub_broker.queues.entries import DEAD, HELD, UNFINISHED, route_of, unclaimed
 from tests.broker.queues.test_group import Saved
@@ -156,19 +158,25 @@ def test_damage_to_a_claim_neither_loses_its_job_nor_repeats_it(rig, then, left)
     assert work_off(rig.restart()) == left
 
 
-def test_damage_to_a_compacted_journal_loses_no_job_behind_a_held_one(rig):
-    send(rig, 600, order_key="a")
+def test_damage_to_any_record_of_a_compacted_journal_loses_no_job(rig, monkeypatch, tmp_path):
+    monkeypatch.setattr(compaction, "_KEYS_PER_RECORD", 2)
+    send(rig, 300, order_key="a")
     send(rig, 2, order_key="b")
-    (_, token), (_, other) = claim(rig), claim(rig)
-    rig("ack", **G, token=other)
-    values = rig.broker.store.get("c").queues._journal.values
-    records = [seal({key: value}) for key, value in values.items()]
-    rig.kill()
-    spoilt = [x[:-1] + bytes([x[-1] ^ 1]) if b"g/run/1/" in x else x for x in records]
-    assert spoilt != records
-    (rig.home / "channels/c/jobs").write_bytes(FILE_HEADER + b"".join(spoilt))
-    rig.restart()("ack", **G, token=token)
-    assert work_off(rig) == [*range(2, 601), 602]
+    send(rig, 4)
+    tokens = dict(claim(rig) for _ in range(6))
+    for id in (301, 303):
+        rig("ack", **G, token=tokens[id])
+    journal = rig.broker.store.get("c").queues._journal
+    header, *records = compaction.records_of(journal.values, journal.is_vital)
+    rig.stop()
+    home = rig.home
+    for index, record in enumerate(records):
+        copy = shutil.copytree(home, tmp_path / f"copy-{index}")
+        spoilt = [*records[:index], record[:-1] + bytes([record[-1] ^ 1]), *records[index + 1 :]]
+        (copy / "channels/c/jobs").write_bytes(header + b"".join(spoilt))
+        rig.start(copy).wait(3600)
+        assert {*range(1, 307)} - {*work_off(rig)} <= {301, 303}, f"record {index}"
+        rig.rewind()
 
 
 def test_an_addressed_job_goes_only_to_an_addressee(rig):
