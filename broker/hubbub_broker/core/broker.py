@@ -47,6 +47,7 @@ from hubbub_broker.core.writer import Writer
 from hubbub_broker.files.disk import Disk
 from hubbub_broker.keyring import Keyring
 from hubbub_broker.questions import Watches
+from hubbub_broker.questions.matching import Watch
 from hubbub_broker.queues.job_cache import JobCache
 from hubbub_broker.queues.lineage import Lineage
 from hubbub_broker.queues.losses import Losses
@@ -331,14 +332,17 @@ class Broker:
 
         They then leave `who`, so this is not for a handler whose receipt counts the listeners.
         """
-        if (written := self.writer.unnoted) and (
-            name := written[0].name
-        ) in self.watches.by_channel:
-            for watch in self.watches.show(name, written[1], written[3]):
-                if watch.is_complete and (request := self.parking.first(watch)):
-                    self._run(request)
-                else:
-                    self.wake(watch)
+        if (written := self.writer.unnoted) is None:  # it was staged, and has been shown
+            due = [key for key in self._woken if isinstance(key, Watch)]
+        elif (name := written[0].name) in self.watches.by_channel:
+            due = self.watches.show(name, written[1], written[3])
+        else:
+            return
+        for watch in due:
+            if watch.is_complete and (request := self.parking.first(watch)):
+                self._run(request)
+            else:
+                self.wake(watch)
 
     def pass_on(self, request: Request) -> None:
         """Serve those who wait for what a handler has just written, before it goes on.

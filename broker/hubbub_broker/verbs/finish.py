@@ -51,11 +51,11 @@ def finish(
         result["reply"] = reply = append(
             broker, source, alias, queue.name, -attempt, [text], extras
         )
+        if source.staged and (failure := broker.write_staged()):
+            raise failure
         broker.answer_askers()
         queue.finish(id, attempt, now)
         source.queues.finishes.save_after_sync(reply)
-        if source.staged and (failure := broker.write_staged()):
-            raise failure
         queue.skip(reply)  # only now, since the id of a write that fails may go to a job
         broker.store.outcomes.endings.append((channel, group, token, id, reply))
         if held and held.order_key and not queue.idle_until(source.head):
