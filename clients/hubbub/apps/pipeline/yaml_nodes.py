@@ -31,7 +31,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def scan_plain(self) -> Any:
-        token = super().scan_plain()
+        token: Any = super().scan_plain()
         # A comment that is meant as one has a space after its `#`, or more than one before.
         is_adjacent = (self.line, self.column) == (token.end_mark.line, token.end_mark.column + 1)
         if is_adjacent and re.fullmatch(r"#\w", self.prefix(2)):
