@@ -1,11 +1,14 @@
-"""How the link begins and ends."""
+"""How the link begins, keeps going and ends."""
 
+import contextlib
+import re
 import subprocess
 import sys
 
 from hubbub.steps import run
 from hubbub.verbs import admin
-from tests.support import DEADLINE
+from tests.remote.wires import Wires
+from tests.support import DEADLINE, until
 
 
 def test_a_link_whose_broker_has_gone_ends_without_a_word(tmp_path):
@@ -26,3 +29,17 @@ def test_a_machine_whose_stream_another_made_at_the_same_moment_joins_that_one(
     ada.send("fleet", "job")
     token = ada.claim("fleet", group="g").token
     assert connect("bob", home=other_home).ack("fleet", token, group="g") == {"id": 1}
+
+
+def test_a_pull_that_the_server_ends_without_a_word_is_no_outage(
+    start_nats, share, home, connect, free_ports
+):
+    nats, [port], dropped = start_nats(), free_ports(1), []
+    end_of_long_pull = re.compile(rb"HMSG .*\nNATS/1.0 408 .*\n.*Messages: \d\d+\r\n.*\n\r\n\r\n")
+    with contextlib.closing(Wires()) as wires:
+        wires.edit = lambda data: end_of_long_pull.sub(lambda x: dropped.append(x) or b"", data)
+        wires.add(port, nats.port, set())
+        share(home, f"nats://127.0.0.1:{port}")
+        until(lambda: len(dropped) >= 2)
+        assert connect("ada").send("fleet", "hello").id == 1
+        assert "WARNING" not in (home / "broker.log").read_text()

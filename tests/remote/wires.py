@@ -10,6 +10,7 @@ class Wires:
 
     def __init__(self):
         self.cut_off = set()  # the names of the ends that can reach nobody
+        self.edit = bytes  # is given each piece, and returns what to pass on
         self._loop, self._ending = asyncio.new_event_loop(), asyncio.Event()
         self._servers = []
         self._thread = threading.Thread(target=self._run)
@@ -27,7 +28,7 @@ class Wires:
                 while data := await reader.read(1 << 16):
                     while self.cut_off & ends:  # as TCP would, it delivers this late or never
                         await asyncio.sleep(0.05)
-                    writer.write(data)
+                    writer.write(self.edit(data))
                     await writer.drain()
 
         async def serve(reader, writer):

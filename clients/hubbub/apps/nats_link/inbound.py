@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -24,13 +25,15 @@ from hubbub.wire import MAX_SHARED_BYTES
 _PULL_MESSAGES = 128
 # A server drops a client that takes too long over what it asked for, so a pull is kept small.
 _PULL_BYTES = 256 << 10
-# The server answers each pull within its time, so a longer silence means the consumer is gone.
 # Pulls grow longer while nothing comes, so that many quiet channels cost little.
 _PULL_SECONDS = 0.5
 _LONGEST_PULL_SECONDS = 3.0
-_LATE_SECONDS = 1.0
 # The link counts as up only once a pull has worked, so the first one is short.
-_FIRST_PULL_SECONDS = 0.01
+_SHORT_PULL_SECONDS = 0.01
+# A server should say when a pull's time is up, but 2.9.10 does not if a message comes just then.
+# So a pull that is overdue is followed by a short one. If that is late, the consumer is gone.
+_OVERDUE_SECONDS = 0.05
+_LATE_SECONDS = 1.0
 _BATCH_CAP = re.compile(r"Exceeded MaxRequestBatch of (\d+)")
 _NO_ROOM = "Message Size Exceeds MaxBytes"
 _BATCH_COMPLETED = "Batch Completed"  # newer servers add this after a pull's last message
@@ -46,10 +49,11 @@ class _Delivery:
     """How far one consumer has got."""
 
     pull: str  # the subject on which it is asked for more
+    inbox: str  # each pull is answered on a subject of its own, below this one
     wanted: int  # the stream's sequence that it gives next
     lag: int  # how many more messages it has
     count: int = 0  # how many it has given
-    silence: float = 0  # for how many seconds it may say nothing
+    pulls: int = 0  # how often it has been asked
     arrived: list[Msg] = field(default_factory=list)
     news: asyncio.Future[None] | None = None  # done when the next message arrives
 
@@ -107,20 +111,17 @@ class Inbound:
             ),
         )
         pull = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}"
-        delivery = _Delivery(pull, wanted, consumer.num_pending or 0)
-        inbox = connection.new_inbox()
-        subscription = await connection.listen(inbox, delivery.add)
+        delivery = _Delivery(pull, connection.new_inbox(), wanted, consumer.num_pending or 0)
+        subscription = await connection.listen(f"{delivery.inbox}.*", delivery.add)
+        copy_one_pull = partial(self._copy_one_pull, connection, delivery)
         try:
-            seconds, takes_one = _FIRST_PULL_SECONDS, True
+            seconds, takes_one = _SHORT_PULL_SECONDS, True
             while True:
-                # nats-py's `fetch` holds messages back until its batch is full or its time is up.
-                request = {"batch": 1, "expires": int(seconds * 1e9)}
-                if not takes_one:
-                    request |= {"batch": self._pull_messages, "max_bytes": _PULL_BYTES}
                 began, count = monotonic(), delivery.count
-                delivery.silence = max(seconds, _PULL_SECONDS) + _LATE_SECONDS
-                await connection.publish(pull, json.dumps(request).encode(), reply=inbox)
-                takes_one = await self._copy_one_pull(connection, delivery, request["batch"])
+                try:
+                    takes_one = await copy_one_pull(takes_one, seconds, _OVERDUE_SECONDS)
+                except TimeoutError:
+                    takes_one = await copy_one_pull(True, _SHORT_PULL_SECONDS, _LATE_SECONDS)
                 self._longest_pull_seconds = max(self._longest_pull_seconds, monotonic() - began)
                 if await self.report(sequence=delivery.wanted, lag=delivery.lag) != delivery.wanted:
                     return
@@ -152,20 +153,40 @@ class Inbound:
             return False
         return True
 
-    async def _copy_one_pull(self, connection: Connection, delivery: _Delivery, owed: int) -> bool:
-        """Return whether the pull ended at a message for which it had no room."""
-        is_full = False
-        while owed:
+    async def _copy_one_pull(
+        self,
+        connection: Connection,
+        delivery: _Delivery,
+        takes_one: bool,
+        seconds: float,
+        patience: float,
+    ) -> bool:
+        """Ask for messages, and copy each as it comes. nats-py's `fetch` would hold them back.
+
+        Return whether the pull ended at a message for which it had no room. Raise TimeoutError if
+        its time is up, and the server then says nothing for `patience` seconds.
+        """
+        request = {"batch": 1, "expires": int(seconds * 1e9)}
+        if not takes_one:
+            request |= {"batch": self._pull_messages, "max_bytes": _PULL_BYTES}
+        delivery.pulls += 1
+        reply = f"{delivery.inbox}.{delivery.pulls}"
+        await connection.publish(delivery.pull, json.dumps(request).encode(), reply=reply)
+        owed, is_full, ends_at = request["batch"], False, monotonic() + seconds
+        while owed > 0:
             if not delivery.arrived:
                 delivery.news = asyncio.get_running_loop().create_future()
-                await connection.answer_to(delivery.pull, delivery.news, delivery.silence)
+                silence = max(ends_at - monotonic(), 0) + patience
+                await connection.answer_to(delivery.pull, delivery.news, silence)
             arrived, delivery.arrived = delivery.arrived, []
             sequence, messages = delivery.wanted, []
             for message in arrived:
                 if message.reply:
                     messages.append(self._take(delivery, message))
                     owed -= 1
-                elif (status := self._read_status(message)) != _BATCH_COMPLETED:
+                    continue
+                status = self._read_status(message)
+                if message.subject == reply:
                     owed, is_full = 0, status == _NO_ROOM
             if messages:
                 wanted = await self.report(sequence=sequence, messages=messages, lag=delivery.lag)
