@@ -22,11 +22,12 @@ SPIN_SECONDS = 0.0006
 # One whose waits are shorter than this finds its peer awake, and so keeps off the peer's core.
 _BUSY_WAIT_SECONDS = 0.002
 # A yield to a busy neighbour loses the core for a whole time slice, whereas a sleeper would have
-# been woken ahead of it. After such a loss, spinning rests for many times as long, and longer
-# still if it loses the core again soon after a rest.
+# been woken ahead of it. So spinning rests after such a loss. The first rest is brief, since a
+# swarm's own agents are busy now and then. Each is four times the last while the losses go on.
 _LOST_CORE_SECONDS = 0.001
-_REST_FACTOR = 20
-_SOON_AGAIN_SECONDS = 0.01
+_FIRST_REST_FACTOR = 1 / 16  # of the time that was lost
+# Losses go on while they take one part in this many of the spins, or of the time between rests.
+_OFTEN = 20
 _LONGEST_REST_SECONDS = 1.0
 _LONGEST_POLL_SECONDS = 3600.0
 # A look at the peer's core costs about as much as one message.
@@ -37,12 +38,14 @@ class Rest:
     """A time in which nothing yields, because a yield has lost the core to a busy neighbour."""
 
     until = 0.0
-    factor = _REST_FACTOR
+    seconds = 0.0
+    spins = _OFTEN  # since the last one
 
     def begin(self, now: float, lost_seconds: float) -> None:
-        is_again = now - self.until < _SOON_AGAIN_SECONDS
-        self.factor = min(self.factor * 4, _REST_FACTOR * 64) if is_again else _REST_FACTOR
-        self.until = now + min(lost_seconds * self.factor, _LONGEST_REST_SECONDS)
+        is_again = self.spins < _OFTEN or now - self.until < lost_seconds * _OFTEN
+        seconds = 4 * self.seconds if is_again else lost_seconds * _FIRST_REST_FACTOR
+        self.seconds = min(seconds, _LONGEST_REST_SECONDS)
+        self.until, self.spins = now + self.seconds, 0
 
     def begin_for_good(self) -> None:
         """Have this process always sleep, and stay on whichever core it is given."""
@@ -66,13 +69,14 @@ class Spinner(Generic[Ready]):
 
     def spin(self, now: float, until: float) -> Ready:
         """Poll at least once, and until something is ready or the time has come."""
+        rest.spins += 1
         while True:
             sched_yield()
             ready = self.poll(0)
             before, now = now, monotonic()
             # A core that was lost to the peer shows no busy machine, and a move is the cure.
             if now - before > _LOST_CORE_SECONDS and not self._leave_peers_core():
-                rest.begin(before, now - before)
+                rest.begin(now, now - before)
             if ready or now >= until:
                 return ready
 

@@ -63,21 +63,28 @@ def test_spinning_rests_after_losing_the_core_and_then_resumes(world):
     world.yield_seconds = 0.004
     assert world.turns_spun(0.0001) == 1
     assert world.turns_spun(0.0001) == 0
-    world.now += 1
+    world.now += 0.001
     assert world.turns_spun(0.0001) == 1
 
 
-def test_rests_grow_while_the_machine_stays_busy_and_hold_for_every_spinner(world):
+@pytest.mark.parametrize(
+    ("good_spins", "pause", "grow"), [(0, 0, True), (0, 9, True), (30, 0, True), (30, 9, False)]
+)
+def test_rests_grow_while_losses_are_frequent_and_hold_for_every_spinner(
+    world, good_spins, pause, grow
+):
     world.turns_spun(0.0001)
-    world.yield_seconds = 0.004
     rests = []
-    for _ in range(3):
+    for _ in range(6):
+        world.yield_seconds = 0.016
         assert world.turns_spun(0.0001) == 1
         began, world.spinner = world.now, Spinner(world.poll)
         while spinning.rest.until > world.now:
             assert world.turns_spun(0.0002) == 0
-        rests.append(round(world.now - began, 2))
-    assert rests == [0.08, 0.32, 1.0]
+        rests.append(round((world.now - began) * 1000))
+        world.now, world.yield_seconds = world.now + pause, TURN_SECONDS
+        assert all(world.turns_spun(0.0001) for _ in range(good_spins))
+    assert rests == ([1, 4, 16, 64, 256, 1000] if grow else [1] * 6)
 
 
 @pytest.fixture
