@@ -444,12 +444,13 @@ class Broker:
         while woken:
             wait_key, self.news = woken.popitem(last=False)
             if queue := self.parking.by_wait_key.get(wait_key):
-                request = next(iter(queue.values()))
-                if not ((still_waits := request.park.still_waits) and still_waits(self, request)):
-                    self._run(request)
+                self._run(request := next(iter(queue.values())))
                 if queue and not request.number:
-                    woken[wait_key] = woken.get(wait_key, _NO_NEWS) | self.news
-                    woken.move_to_end(wait_key, last=False)  # the key's next request has its turn
+                    request = next(iter(queue.values()))
+                    still_waits = request.park.still_waits
+                    if not (still_waits and still_waits(self, request)):
+                        woken[wait_key] = woken.get(wait_key, _NO_NEWS) | self.news
+                        woken.move_to_end(wait_key, last=False)  # that one has its turn next
             self.news = _NO_NEWS
             if writer.answers or writer.staged:
                 writer.write_staged()

@@ -59,20 +59,16 @@ class Watches:
         if not by_subject:
             del self.by_channel[channel]
 
-    def show_message(self, channel: str, body: Body) -> list[Watch]:
-        """As `show`, for a batch of one, if no earlier write of the channel is unshown."""
-        due: list[Watch] = []
-        for record in records_of(body, 0):
-            _show(record, self.by_channel[channel], due)
-        return due
-
     def show(self, channel: str, batches: bytes, body: Body | None) -> list[Watch]:
         """Show what has just been stored in a watched channel. Return the watches to wake.
 
         `body` spares decoding it, if it is one batch. A watch passes over what it has seen.
         """
         if body and body[1] == 1 and channel not in self.unshown:
-            return self.show_message(channel, body)
+            due: list[Watch] = []
+            for record in records_of(body, 0):
+                _show(record, self.by_channel[channel], due)
+            return due
         if REPLY_MARK not in batches and not (
             SOME_ALIAS in self.by_channel[channel] and ADDRESSED_MARK in batches
         ):

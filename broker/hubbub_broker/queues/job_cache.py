@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Container, Hashable
 from dataclasses import dataclass
+from operator import itemgetter
 
 from hubbub.wire.fields import Extra
 from hubbub.wire.jobs import JOB_FIELDS, due_at, is_job
@@ -18,6 +19,7 @@ _PAGE_COST, _ROW_COST, _EXTRA_COST = 8 << 10, 200, 300
 _SPECIAL_FIELDS = frozenset(("to", *JOB_FIELDS))
 
 Row = tuple[int, str, str, int, Extra | None]  # id, sender, text, ts, extra
+ID_OF = itemgetter(0)
 # The end of a log: the id before it, its last id, its bytes, and its body if it is one batch.
 Newest = tuple[int, int, bytes, Body | None]
 
@@ -28,11 +30,10 @@ class JobPage:
 
     since: int
     upto: int
-    # No job of the page up to this id is delayed or cancelled, or has any of `_SPECIAL_FIELDS`.
-    plain_upto: int
-    ids: list[int]
     rows: list[Row]
     size: int
+    # No job of the page up to this id is delayed or cancelled, or has any of `_SPECIAL_FIELDS`.
+    plain_upto: int = 0
 
 
 class JobCache:
@@ -49,7 +50,7 @@ class JobCache:
         """The first job after `since`, if a kept page shows that any worker may have it."""
         page = self._kept.get(cache_key)
         if page is not None and page.since <= since < page.plain_upto:
-            return page.rows[bisect_right(page.ids, since)]
+            return page.rows[bisect_right(page.rows, since, key=ID_OF)]
         return None
 
     def after(
@@ -68,8 +69,16 @@ class JobCache:
             if page.since <= since < page.upto:
                 return page
             self.forget(cache_key)
-        page = read_jobs(log, since, cancelled, newest)
+        page = read_jobs(log, since, newest)
+        for id, _, _, ts, extra in page.rows:
+            if id in cancelled or (extra and not _SPECIAL_FIELDS.isdisjoint(extra)):
+                break
+            if extra and "delay_ms" in extra and due_at(ts, extra) > now_ms():
+                break
+            page.plain_upto = id
         if page.upto > since + 1:  # a page of one message is used up at once
+            with_extra = sum(map(bool, map(itemgetter(4), page.rows)))
+            page.size += _PAGE_COST + _ROW_COST * len(page.rows) + _EXTRA_COST * with_extra
             self._bytes += page.size
             while self._kept and self._bytes > _KEPT_BYTES:
                 self.forget(next(iter(self._kept)))
@@ -81,32 +90,19 @@ class JobCache:
             self._bytes -= page.size
 
 
-def read_jobs(
-    log: Log, since: int, cancelled: Container[int] = (), newest: Newest | None = None
-) -> JobPage:
+def read_jobs(log: Log, since: int, newest: Newest | None = None) -> JobPage:
     """Decode the page after an id. `newest` spares the read, and must begin after that id."""
     if newest:
         _, upto, batches, body = newest
     else:
         body, (batches, upto) = None, log.read_page(since, _PAGE_BYTES, since + _PAGE_IDS)
     decoded = [body] if body else bodies(batches)
-    if decoded and upto > since + _PAGE_IDS:  # ids may skip, so count from the first message
+    if upto > since + _PAGE_IDS and decoded:  # ids may skip, so count from the first message
         upto = min(upto, max(since, decoded[0][0] - 1) + _PAGE_IDS)
-    ids: list[int] = []
     rows: list[Row] = []
-    plain_upto, is_plain, size = since, True, _PAGE_COST + len(batches)
     for first_id, count, ts, sender, _, _, texts, extras in decoded:
         start = since + 1 if since >= first_id else first_id
         for id in range(start, first_id + count if first_id + count <= upto else upto + 1):
-            if extra := extras and extras[id - first_id]:
-                if not is_job(extra):
-                    continue
-                size += _EXTRA_COST
-                if "delay_ms" in extra and due_at(ts, extra) > now_ms():
-                    is_plain = False
-                is_plain = is_plain and _SPECIAL_FIELDS.isdisjoint(extra)
-            if is_plain := is_plain and id not in cancelled:
-                plain_upto = id
-            ids.append(id)
-            rows.append((id, sender, texts[id - first_id], ts, extra))
-    return JobPage(since, upto, plain_upto, ids, rows, size + _ROW_COST * len(rows))
+            if not (extra := extras and extras[id - first_id]) or is_job(extra):
+                rows.append((id, sender, texts[id - first_id], ts, extra))
+    return JobPage(since, upto, rows, len(batches))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from hubbub.errors import HubbubError, Refused, bad_request
+from hubbub.wire import MAX_MESSAGE_BYTES
 from hubbub.wire.fields import Extra, check_batch
 from hubbub.wire.names import alias_key
 from hubbub_broker.channels.channel import Channel
@@ -13,7 +14,7 @@ from hubbub_broker.core.requests import PAUSE, VERBS, Park, Request, verb
 from hubbub_broker.queues.entries import CANCELLED, HELD
 from hubbub_broker.queues.finishes import find_reply
 from hubbub_broker.queues.group import Group
-from hubbub_broker.verbs import arguments
+from hubbub_broker.verbs import arguments, queues
 from hubbub_broker.verbs.queues import Claim, claim, claim_ahead, group_of
 from hubbub_broker.verbs.send import append
 
@@ -47,7 +48,8 @@ def finish(
     held = queue.by_state[HELD].get(id)
     if state == HELD:
         extras: list[Extra | None] = [_reply_fields(extra, id)]
-        check_batch(request.size, [text], extras, None)
+        if extra or request.size > MAX_MESSAGE_BYTES:  # a short text alone cannot be refused
+            check_batch(request.size, [text], extras, None)
         result["reply"] = reply = append(
             broker, source, alias, queue.name, -attempt, [text], extras
         )
@@ -76,8 +78,10 @@ def finish(
             # From here on the request is that worker's claim, and waits in line with the others.
             terms = held.worker, lease_ms, (token.encode(), 0)
             request.verb = _CLAIM_NEXT
-            request.progress = Claim((channel,), queue.name, terms, timeout, result)
+            request.progress = waiting = Claim((channel,), queue.name, terms, timeout, result)
             request.arguments = {"channel": channel, "group": group, "alias": held.worker}
+            if queues.still_waits(broker, request):
+                return waiting.park
             return _claim_next(broker, request, channel=channel, group=group)
     return result
 

@@ -117,7 +117,7 @@ def _wait_for_a_job(broker: Broker, arguments: dict[str, Any]) -> Waiting | None
         return None
     position, (start, end) = group.totals.position, share.jobless
     if (since := end if start <= position <= end else position) < channel.head:
-        page = read_jobs(channel.log, since, (), channel.kept_after(since))
+        page = read_jobs(channel.log, since, channel.kept_after(since))
         if page.rows or page.upto < channel.head:
             return None
         share.jobless = position, channel.head

@@ -40,7 +40,7 @@ from hubbub_broker.queues.entries import (
     unclaimed,
 )
 from hubbub_broker.queues.group import Group, bad_token
-from hubbub_broker.queues.job_cache import JobCache, Row
+from hubbub_broker.queues.job_cache import ID_OF, JobCache, Row
 from hubbub_broker.verbs import arguments, hints, relaying
 from hubbub_broker.verbs.endings import tell_askers
 from hubbub_broker.verbs.once import once
@@ -172,7 +172,7 @@ def claim(
 def still_waits(broker: Broker, request: Request) -> bool:
     """Whether a claim's queue plainly has no job, which spares it a look. It sets the alarm too.
 
-    Most wakings of a claim are for nothing, as by a reply or by another worker's job.
+    That is the usual case for a new claim, and for the one behind a claim that has got a job.
     """
     kept: Claim = request.progress
     source, id = broker.store.loaded.get(kept.names[0]), kept.terms[2]
@@ -362,7 +362,7 @@ def _next_row(
     position, cancelled = queue.totals.position, channel.queues.cancelled
     kept = channel.kept_after(position)
     page = job_cache.after(queue.totals.secret, channel.log, position, cancelled, kept)
-    first = bisect_right(page.ids, position)
+    first = bisect_right(page.rows, position, key=ID_OF)
     if position < page.plain_upto:
         return page.rows[first]
     passed: dict[int, Entry] = {}
@@ -402,9 +402,9 @@ def _next_row(
 
 def _row_of(job_cache: JobCache, channel: Channel, queue: Group, id: int) -> Row | None:
     """A job that was reached before. Each stretch has a cache key, as order keys drift apart."""
-    page = job_cache.after((queue.totals.secret, id // _STRETCH_IDS), channel.log, id - 1)
-    index = bisect_right(page.ids, id - 1)
-    return page.rows[index] if index < len(page.ids) and page.ids[index] == id else None
+    rows = job_cache.after((queue.totals.secret, id // _STRETCH_IDS), channel.log, id - 1).rows
+    index = bisect_right(rows, id - 1, key=ID_OF)
+    return rows[index] if index < len(rows) and rows[index][0] == id else None
 
 
 def _job(request: Request, source: Channel, row: Row, attempt: int, token: str) -> dict[str, Any]:

@@ -124,7 +124,8 @@ def append(
     if channel.meta.archived:
         channel.check_writable()
     if extras:
-        check_replies(channel, extras)
+        if seq >= 0:  # the reply of a `finish` is to a job, which is there
+            check_replies(channel, extras)
         resolve_mentions(broker.agents, channel, texts, extras)
     reaches_limit = channel.max_turns and check_turns(channel, len(texts), extras)
     if not staged and not reaches_limit:

@@ -64,8 +64,9 @@ class Holdings:
         self._mark: list[int] | None = None
 
     def add(self, session: Session, job: Held, lease: float) -> None:
-        self._added_before, self._added_at = self._added_at, monotonic()
-        job._held_at, job._lease_ends = self._added_at, self._added_at + lease
+        self._added_before = self._added_at
+        self._added_at = job._held_at = now = monotonic()
+        job._lease_ends = now + lease
         self.jobs[job.token] = job
         if job.token in self._early:
             self.lose(job.token, self._early.get(job.token, WAS_CANCELLED))

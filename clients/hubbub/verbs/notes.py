@@ -10,8 +10,8 @@ from typing import Any
 from hubbub.errors import bad_request
 from hubbub.message import Message
 from hubbub.results import Receipt
-from hubbub.wire.fields import Extra, check_extra
-from hubbub.wire.jobs import JOB_FIELDS, JobId, is_job
+from hubbub.wire.fields import QUEUE_FIELDS, Extra
+from hubbub.wire.jobs import JOB_FIELDS, JobId, check_job_field, is_job
 from hubbub.wire.names import channel_name
 
 
@@ -51,7 +51,9 @@ def with_job_fields(
         fields["about"] = about
     if within and within[0] == channel and is_job(fields) and _MEANT_AS_JOB.isdisjoint(fields):
         fields["about"] = within[1]
-    check_extra(fields)
+    for name in QUEUE_FIELDS:
+        if name in fields:
+            check_job_field(fields, name)
     return fields or extra
 
 

@@ -210,10 +210,7 @@ def ack(session: Session, job: Fields) -> Steps[dicts.Acked]:
 def finish(session: Session, job: Fields, text: str, data: Any = None) -> Steps[dicts.Finished]:
     extra = make_extra(text, data if session.encode is None else session.encode(data))
     reply = {"alias": session.alias or session.require_alias(), "text": text, "extra": extra}
-    if session.publisher is not None:  # publishes take another socket, and must not be overtaken
-        yield from session.publisher.flush(channel_name(job["channel"]))
-    result: dicts.Finished = yield from _end(session, "finish", job | reply, WRITE)
-    return result
+    return _end(session, "finish", job | reply, WRITE)
 
 
 def nack(
@@ -243,6 +240,9 @@ def _error_text(error: object) -> str:
 
 def _end(session: Session, verb: str, arguments: Fields, retry: Retry) -> Steps[Any]:
     """Make a request that ends an attempt, after which the client no longer holds the job."""
+    if session.publisher is not None and verb == "finish":
+        # Publishes take another socket, and the reply must not overtake them.
+        yield from session.publisher.flush(channel_name(arguments["channel"]))
     request = session.call(verb, arguments, retry)
     if API in modules and (tracer := spans()):
         request = tracer.settle(request, verb, arguments, arguments)

@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Generator
-from types import AsyncGeneratorType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from hubbub.core.holdings import LOSSES
@@ -65,7 +65,7 @@ class Attempts:
             raise
         if type(result) is AsyncGeneratorType:
             raise bad_request(_NEEDS_LOOP)
-        if result is not None and inspect.iscoroutine(result):
+        if type(result) is CoroutineType:
             result.close()
             raise bad_request(_NEEDS_LOOP)
         return self.conclude(job, result, None)
@@ -142,12 +142,10 @@ class Attempts:
         server, session = self._server, self._server.session
         if isinstance(error, handlers.Unfit | Stopped):
             _log.warning("%s failed: %s", _name(job), error)
-            yield from server.store(job, lambda: queues.fail(session, job._holding, str(error)))
+            yield from server.store(queues.fail, session, job._holding, str(error))
         else:
             _log.warning("%s failed at attempt %d", _name(job), job.attempt, exc_info=error)
-            yield from server.store(
-                job, lambda: queues.nack(session, job._holding, None, cause or error)
-            )
+            yield from server.store(queues.nack, session, job._holding, None, cause or error)
 
 
 def _name(job: HeldJob) -> str:

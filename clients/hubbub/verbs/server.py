@@ -158,9 +158,11 @@ class Server(queues.Claims):
             yield freed, math.inf
 
     def _is_stopping(self) -> bool:
-        is_told = self.is_draining or (self._stop is not None and self._stop.is_set())
-        is_over = self.is_abandoned or self._holdings.is_closing or not self._is_claiming
-        return is_told or is_over or self._failure is not None
+        if self.is_draining or self.is_abandoned or self._holdings.is_closing:
+            return True
+        if self._failure is not None or not self._is_claiming:
+            return True
+        return self._stop is not None and self._stop.is_set()
 
     def _check_stopped(self) -> None:
         if self._is_stopping():
@@ -216,12 +218,12 @@ class Server(queues.Claims):
             self._freed_at = monotonic()
             self._freed.set()
 
-    def store(self, job: HeldJob, make_steps: Callable[[], Steps[T]]) -> Steps[T]:
+    def store(self, verb: Callable[..., Steps[T]], *arguments: Any) -> Steps[T]:
         """Make the request that ends a job. Wait out a full disk, or a link that is down."""
         has_warned = False
         while True:
             try:
-                return (yield from make_steps())
+                return (yield from verb(*arguments))
             except Refused as refusal:
                 if refusal.code not in queues.WAITED_OUT or self.is_abandoned:
                     raise
@@ -242,7 +244,7 @@ class Server(queues.Claims):
                 arguments["timeout"], self._finishing[job] = _NEXT_JOB_SECONDS, monotonic()
             holdings.claiming[claim] = self
         try:
-            result = yield from self.store(job, lambda: verb(self.session, arguments, *reply))
+            result = yield from self.store(verb, self.session, arguments, *reply)
         except BaseException as error:
             if claims and not isinstance(error, Refused):
                 self._unwanted.add(claim)

@@ -120,7 +120,7 @@ class WorkLoop(Claims):
             if self._spare is None or now - self._spare[2] >= SPARE_SECONDS:
                 self._drop_spare()
                 return None
-            (_, reply, _), self._spare = self._spare, None
+            reply, self._spare = self._spare[1], None
         return self._begin(job_type(self, reply), now)
 
     def take(self, job_type: type[J], timeout: float | None) -> Steps[J | None]:

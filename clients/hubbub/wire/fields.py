@@ -40,7 +40,7 @@ FIELD_TYPES: dict[str, type] = {
     "delay_ms": int,
 }
 # An import may have anything under these names, so only new messages are checked.
-_QUEUE_FIELDS = ("about", *JOB_FIELDS)
+QUEUE_FIELDS = ("about", *JOB_FIELDS)
 _STREAM_FIELDS = ("stream", "aborted")
 # W3C Trace Context, which gives the bound too.
 TRACE_FIELDS = ("traceparent", "tracestate")
@@ -57,7 +57,7 @@ def check_extra(extra: Extra, *, imported: bool = False) -> None:
     for field, value in extra.items():
         expected = FIELD_TYPES.get(field)
         if expected is None:
-            if field in _QUEUE_FIELDS and not imported:
+            if field in QUEUE_FIELDS and not imported:
                 check_job_field(extra, field)
                 continue
             if field in _STREAM_FIELDS and not imported:
@@ -72,11 +72,11 @@ def check_extra(extra: Extra, *, imported: bool = False) -> None:
             check_data(value)
         elif type(value) is not expected:
             raise bad_request(f"{field} must be {expected.__name__}, not {type(value).__name__}")
-        elif isinstance(value, list):
+        elif type(value) is list:
             _check_aliases(field, value)
-    if not imported and "kind" in extra and extra["kind"] not in KINDS:
+    if "kind" in extra and not imported and extra["kind"] not in KINDS:
         raise bad_request(f"kind must be one of {', '.join(KINDS)}, not {extra['kind']!r:.80}")
-    if not imported and "delay_ms" in extra:
+    if "delay_ms" in extra and not imported:
         check_delayed(extra)
 
 
@@ -139,10 +139,11 @@ def check_sizes(texts: Sequence[str], extras: Sequence[Extra | None] | None) -> 
 
 def check_batch(size: int, texts: list[str], extras: Extras, key: SendKey | None) -> None:
     """Make the checks that need no channel. `size` is that of the frame that brought the batch."""
-    if (len(texts) != 1 or type(texts[0]) is not str) and {*map(type, texts)} != _ONLY_TEXT:
-        raise bad_request("texts must be a list of one or more strings")
-    if len(texts) > MAX_BATCH_MESSAGES:
-        raise too_large("the batch", len(texts), MAX_BATCH_MESSAGES, "messages")
+    if len(texts) != 1 or type(texts[0]) is not str:
+        if {*map(type, texts)} != _ONLY_TEXT:
+            raise bad_request("texts must be a list of one or more strings")
+        if len(texts) > MAX_BATCH_MESSAGES:
+            raise too_large("the batch", len(texts), MAX_BATCH_MESSAGES, "messages")
     if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
         raise bad_request(f"a key has 1 to {MAX_KEY_LENGTH} characters, not {len(key)}")
     if extras is not None:
@@ -163,6 +164,6 @@ def check_batch(size: int, texts: list[str], extras: Extras, key: SendKey | None
 
 def _drop_nil_fields(extra: Extra) -> None:
     """Nil stands for a field that is not set. JavaScript sends it for undefined."""
-    for field in (*FIELD_TYPES, *_QUEUE_FIELDS, *_STREAM_FIELDS, *TRACE_FIELDS):
+    for field in (*FIELD_TYPES, *QUEUE_FIELDS, *_STREAM_FIELDS, *TRACE_FIELDS):
         if extra.get(field, "") is None:
             del extra[field]

@@ -75,7 +75,7 @@ class Commands(Threads):
             return (yield from self._run_command(job, session, reply))
         except Stopped as stop:
             server, cause = self._server, str(stop)
-            yield from server.store(job, lambda: queues.fail(server.session, job._holding, cause))
+            yield from server.store(queues.fail, server.session, job._holding, cause)
             return {"outcome": "dead", "cause": cause}
 
     def _run_command(self, job: HeldJob, session: Session, reply: LiveReply) -> Steps[Outcome]:
@@ -119,17 +119,13 @@ class Commands(Threads):
         self, job: HeldJob, session: Session, reply: LiveReply, stdout: str
     ) -> Steps[Outcome]:
         output = stdout.removesuffix("\n")
-        result = yield from self._server.store(
-            job, lambda: reply.finish(session, job._holding, output)
-        )
+        result = yield from self._server.store(reply.finish, session, job._holding, output)
         return {"outcome": "done", "reply": result["reply"]} if "reply" in result else _CANCELLED
 
     def _give_back(self, job: HeldJob, cause: str, stderr: str) -> Steps[Outcome]:
         server = self._server
         error = f"{cause}: {stderr[-_STDERR_CHARACTERS:]}" if stderr else cause
-        result = yield from server.store(
-            job, lambda: queues.nack(server.session, job._holding, None, error)
-        )
+        result = yield from server.store(queues.nack, server.session, job._holding, None, error)
         if result.get("cancelled"):
             return _CANCELLED
         due = {"due": result["due"]} if "due" in result else {}
