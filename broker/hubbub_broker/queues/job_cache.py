@@ -90,6 +90,15 @@ class JobCache:
             self._bytes -= page.size
 
 
+def only_job(newest: Newest) -> Row | None:
+    """The job that is all of a log's end, as it is for a worker that has been waiting."""
+    if (body := newest[3]) is None:
+        return None
+    id, count, ts, sender, _, _, texts, extras = body
+    extra = extras[0] if extras else None
+    return (id, sender, texts[0], ts, extra) if count == 1 and is_job(extra) else None
+
+
 def read_jobs(log: Log, since: int, newest: Newest | None = None) -> JobPage:
     """Decode the page after an id. `newest` spares the read, and must begin after that id."""
     if newest:

@@ -15,7 +15,14 @@ from hubbub_broker.queues.entries import CANCELLED, HELD
 from hubbub_broker.queues.finishes import find_reply
 from hubbub_broker.queues.group import Group
 from hubbub_broker.verbs import arguments, queues
-from hubbub_broker.verbs.queues import Claim, claim, claim_ahead, group_of
+from hubbub_broker.verbs.queues import (
+    Claim,
+    check_claimable,
+    claim_ahead,
+    group_of,
+    prepare_to_wait,
+    take_job,
+)
 from hubbub_broker.verbs.send import append
 
 
@@ -82,25 +89,28 @@ def finish(
             request.arguments = {"channel": channel, "group": group, "alias": held.worker}
             if queues.still_waits(broker, request):
                 return waiting.park
-            return _claim_next(broker, request, channel=channel, group=group)
+            return _claim_next(broker, request)
     return result
 
 
-def _claim_next(
-    broker: Broker, request: Request, *, channel: str, group: str, **_: Any
-) -> dict[str, Any] | Park:
-    """Claim for a `finish` that has succeeded. No failure here may hide that."""
-    park: Park = request.progress.park
-    finished: dict[str, Any] = park.otherwise
+def _claim_next(broker: Broker, request: Request, **_: Any) -> dict[str, Any] | Park:
+    """Claim for a `finish` that has succeeded. No failure here may hide that.
+
+    If the group has gone, or cannot be claimed from, the worker learns why from its next claim.
+    """
+    kept: Claim = request.progress
+    finished: dict[str, Any] = kept.park.otherwise
     try:
-        outcome = claim(
-            broker, request, channel=channel, group=group, timeout=park.timeout, create=False
-        )
+        check_claimable(source := broker.store.get(kept.names[0]))
+        if not source.has_read_queues or source.meta.is_restoring:
+            return finished
+        sole, now = [(source, group_of(source, kept.group, ""))], now_ms()
+        job = take_job(broker, request, sole, kept.terms, now, False)
     except (HubbubError, OSError):
         return finished
-    if isinstance(outcome, Park):
-        return outcome
-    return finished | outcome if "token" in outcome else finished
+    if job is None:
+        return PAUSE
+    return finished | job if job or not prepare_to_wait(broker, request, sole, now) else kept.park
 
 
 _CLAIM_NEXT = replace(VERBS["claim"], handler=_claim_next)

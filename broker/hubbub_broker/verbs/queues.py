@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Container
 from dataclasses import replace
 from functools import partial
 from time import monotonic
@@ -40,7 +41,7 @@ from hubbub_broker.queues.entries import (
     unclaimed,
 )
 from hubbub_broker.queues.group import Group, bad_token
-from hubbub_broker.queues.job_cache import ID_OF, JobCache, Row
+from hubbub_broker.queues.job_cache import ID_OF, JobCache, JobPage, Row, only_job
 from hubbub_broker.verbs import arguments, hints, relaying
 from hubbub_broker.verbs.endings import tell_askers
 from hubbub_broker.verbs.once import once
@@ -157,16 +158,24 @@ def claim(
         request.arguments.update(create=False, if_unset=True, ack=None)
     if job is None:
         return _STILL_LOOKING | notes if notes or ack is not None else PAUSE
+    if not prepare_to_wait(broker, request, queues, now):
+        return NOTHING_WAITING | notes
+    return replace(park, otherwise=NOTHING_WAITING | notes) if notes else park
+
+
+def prepare_to_wait(broker: Broker, request: Request, queues: list[Queue], now: int) -> bool:
+    """Set the alarms of a claim that has got no job. Return False if it is not to wait."""
+    kept: Claim = request.progress
     for source, queue in queues:
         if queue.turns.called:
             _call_addressees(broker, request, source, queue)
     for _, queue in queues:
-        if not timeout or terms[2] in queue.withdrawn:
-            return NOTHING_WAITING | notes
+        if not kept.park.timeout or kept.terms[2] in queue.withdrawn:
+            return False
     for _, queue in queues:
         if (due := queue.next_timer()) < math.inf:
-            broker.wake_after(park.wait_key, (due - now) / 1000)
-    return replace(park, otherwise=NOTHING_WAITING | notes) if notes else park
+            broker.wake_after(kept.park.wait_key, (due - now) / 1000)
+    return True
 
 
 def still_waits(broker: Broker, request: Request) -> bool:
@@ -233,7 +242,11 @@ def take_job(
         before = queue.totals
         if before.position >= source.log.last_id and not queue.by_state[RETURNED]:
             continue
-        if row := _oldest_waiting(broker, source, queue, worker, now):
+        if queue.by_state[RETURNED] and (id := _next_for(queue, worker)) is not None:
+            row = _returned_row(broker, source, queue, id)
+        else:
+            row = _next_row(cache, source, queue, worker, now)
+        if row:
             attempt, extra = queue.next_attempt(id := row[0]), row[4]
             if extra and "parent" in extra:
                 if not broker.lineage.load():
@@ -334,12 +347,8 @@ def _next_for(queue: Group, worker: str | None) -> int | None:
     return queue.turns.next_for(worker and alias_key(worker))
 
 
-def _oldest_waiting(
-    broker: Broker, channel: Channel, queue: Group, worker: str | None, now: int
-) -> Row | None:
-    """The job to hand out next, if it takes only one read of the log to find."""
-    if not queue.by_state[RETURNED] or (id := _next_for(queue, worker)) is None:
-        return _next_row(broker.job_cache, channel, queue, worker, now)
+def _returned_row(broker: Broker, channel: Channel, queue: Group, id: int) -> Row | None:
+    """A job that has its turn, unless it proves to be cancelled, gone or for someone else."""
     if id in channel.queues.cancelled:  # a crash interrupted the cancel
         queue.cancel(id)
     elif not (row := _row_of(broker.job_cache, channel, queue, id)):
@@ -355,19 +364,34 @@ def _oldest_waiting(
 def _next_row(
     job_cache: JobCache, channel: Channel, queue: Group, worker: str | None, now: int
 ) -> Row | None:
-    """The first job past the group's position that this worker may have now.
-
-    The group takes note of those before it.
-    """
+    """The first job past the group's position that this worker may have now."""
     position, cancelled = queue.totals.position, channel.queues.cancelled
     kept = channel.kept_after(position)
+    row = only_job(kept) if kept else None
+    if row and row[0] not in cancelled and _is_free(queue, row, worker, now):
+        return row
     page = job_cache.after(queue.totals.secret, channel.log, position, cancelled, kept)
-    first = bisect_right(page.rows, position, key=ID_OF)
-    if position < page.plain_upto:
+    return _pass_to_free(page, cancelled, queue, worker, now)
+
+
+def _is_free(queue: Group, row: Row, worker: str | None, now: int) -> bool:
+    """Whether a job is due, has no reached job of its key ahead of it, and is for this worker."""
+    key, to = route_of(row[4])
+    if to and not (worker and alias_key(worker) in to):
+        return False
+    return key not in queue.turns.by_key and due_at(row[3], row[4]) <= now
+
+
+def _pass_to_free(
+    page: JobPage, cancelled: Container[int], queue: Group, worker: str | None, now: int
+) -> Row | None:
+    """Return a page's first free job, and have the group take note of those before it."""
+    first = bisect_right(page.rows, queue.totals.position, key=ID_OF)
+    if queue.totals.position < page.plain_upto:
         return page.rows[first]
     passed: dict[int, Entry] = {}
     lines: dict[Route, list[int]] = {}
-    keys, worker_key = set(), worker and alias_key(worker)  # the order keys of those passed
+    keys = set()  # the order keys of those passed
     count = room = 0
     for index in range(first, len(page.rows)):
         id, _, _, ts, extra = row = page.rows[index]
@@ -376,9 +400,8 @@ def _next_row(
             line.append(id)
             count += 1
             continue
-        key, to = route
-        is_free = due <= now and not (key and (key in keys or key in queue.turns.by_key))
-        is_free = is_free and (not to or worker_key in to)
+        key = route[0]
+        is_free = not (key and key in keys) and _is_free(queue, row, worker, now)
         state = DELAYED if due > now else RETURNED
         if not is_free and id not in cancelled and count < queue.room_for(state):
             if key and state == RETURNED:

@@ -140,7 +140,7 @@ class Spans:
                 if "extras" in request:  # the reply was a stream
                     request["extras"] = [(request["extras"][0] or {}) | fields]
                 else:
-                    request["extra"] = (request["extra"] or {}) | fields
+                    request["extra"] = (request.get("extra") or {}) | fields
             result = yield from steps
         if attempt is not None:
             if isinstance(result, dict) and "cancelled" in result:

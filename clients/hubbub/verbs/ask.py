@@ -59,11 +59,13 @@ def ask(
     timeout: float | None = 30.0,
     resume: int | None = None,
     to_human: bool = False,
-    **job: Any,
+    key: str | None = None,
+    order_key: str | None = None,
+    parent: object = None,
 ) -> Steps[Message]:
     """Send a question and return its reply. Raise Timeout, which says why there may be none."""
     outcome = yield from converse(
-        session, channel, text, to, data, timeout, resume, to_human, **job
+        session, channel, text, to, data, timeout, resume, to_human, key, order_key, parent
     )
     if outcome.reply is not None:
         return outcome.reply
@@ -92,12 +94,13 @@ def converse(
     timeout: float | None = 30.0,
     resume: int | None = None,
     to_human: bool = False,
-    heed_others: bool = False,
-    on_sent: Callable[[Receipt], None] | None = None,
     key: str | None = None,
     order_key: str | None = None,
     parent: object = None,
+    *,
     about: int | None = None,
+    heed_others: bool = False,
+    on_sent: Callable[[Receipt], None] | None = None,
 ) -> Steps[Outcome]:
     """Ask, or resume, and wait. With `heed_others`, a question for the asker ends the wait too."""
     deadline, channel = deadline_after(timeout), channel_name(channel)

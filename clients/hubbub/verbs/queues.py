@@ -209,8 +209,10 @@ def ack(session: Session, job: Fields) -> Steps[dicts.Acked]:
 
 def finish(session: Session, job: Fields, text: str, data: Any = None) -> Steps[dicts.Finished]:
     extra = make_extra(text, data if session.encode is None else session.encode(data))
-    reply = {"alias": session.alias or session.require_alias(), "text": text, "extra": extra}
-    return _end(session, "finish", job | reply, WRITE)
+    arguments = {**job, "alias": session.alias or session.require_alias(), "text": text}
+    if extra is not None:
+        arguments["extra"] = extra
+    return _end(session, "finish", arguments, WRITE)
 
 
 def nack(

@@ -97,7 +97,14 @@ class Attempts:
                 if error is not None and not job.lost:
                     _log.error("%s failed after it had ended", _name(job), exc_info=error)
             elif error is None:
-                return (yield from self._reply(job, result))
+                try:
+                    return (yield from self._reply(job, result))
+                except Stopped as stop:
+                    yield from self._report(job, stop)
+                except Refused as refusal:
+                    if refusal.code not in _BAD_REPLIES:
+                        raise
+                    yield from self._report(job, refusal, f"its reply was refused: {refusal}")
             else:
                 yield from self._report(job, error)
         except HubbubError as failure:
@@ -108,27 +115,18 @@ class Attempts:
         return None
 
     def _reply(self, job: HeldJob, result: Any) -> Steps[HeldJob | None]:
+        """Return the steps that end a job with its handler's result."""
         server = self._server
-        if type(result) is Yielded and not result.texts:
+        if type(result) is Yielded:
+            if result.texts:
+                return self._end_stream(job, result)
             result = result.result
+        if isinstance(result, str):
+            return server.finish_and_claim(job, queues.finish, result)
         if result is None and not job.message.ask:
-            return (yield from server.finish_and_claim(job, queues.ack))
-        try:
-            if type(result) is Yielded:
-                return (yield from self._end_stream(job, result))
-            if result is None or isinstance(result, str):
-                text, data = result or "", None
-            else:
-                text, data = "", handlers.as_data(result, server.session.encode)
-            return (yield from server.finish_and_claim(job, queues.finish, text, data))
-        except Stopped as stop:
-            yield from self._report(job, stop)
-            return None
-        except Refused as refusal:
-            if refusal.code not in _BAD_REPLIES:
-                raise
-            yield from self._report(job, refusal, f"its reply was refused: {refusal}")
-            return None
+            return server.finish_and_claim(job, queues.ack)
+        data = None if result is None else handlers.as_data(result, server.session.encode)
+        return server.finish_and_claim(job, queues.finish, "", data)
 
     def _end_stream(self, job: HeldJob, reply: Yielded) -> Steps[HeldJob | None]:
         server, text = self._server, "".join(reply.texts)
