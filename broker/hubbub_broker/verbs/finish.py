@@ -15,13 +15,13 @@ from hubbub_broker.queues.entries import CANCELLED, HELD
 from hubbub_broker.queues.finishes import find_reply
 from hubbub_broker.queues.group import Group
 from hubbub_broker.verbs import arguments, queues
+from hubbub_broker.verbs.next_job import take_job
 from hubbub_broker.verbs.queues import (
     Claim,
     check_claimable,
     claim_ahead,
     group_of,
     prepare_to_wait,
-    take_job,
 )
 from hubbub_broker.verbs.send import append
 

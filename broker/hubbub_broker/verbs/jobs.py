@@ -19,8 +19,9 @@ from hubbub_broker.queues.entries import CANCELLED, DEAD, DELAYED, DONE, HELD
 from hubbub_broker.queues.group import Group
 from hubbub_broker.queues.survey import WAITING, Survey
 from hubbub_broker.verbs.endings import withdraw
+from hubbub_broker.verbs.next_job import SLICE_SECONDS
 from hubbub_broker.verbs.once import once
-from hubbub_broker.verbs.queues import SLICE_SECONDS, check_claimable, group_name
+from hubbub_broker.verbs.queues import check_claimable, group_name
 from hubbub_broker.verbs.read import read
 
 # A job's state as a whole is the first of these that it has in some group.

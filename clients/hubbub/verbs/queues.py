@@ -19,7 +19,7 @@ from hubbub.errors import HubbubError, Refused, bad_request, closed
 from hubbub.message import Message, new_tuple
 from hubbub.steps import Steps, T, despite_interruption, pause
 from hubbub.verbs.send import make_extra
-from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS, clipped_error
+from hubbub.wire.jobs import DEFAULT_LEASE_SECONDS, clipped_error, delay_ms
 from hubbub.wire.names import channel_name
 
 if TYPE_CHECKING:
@@ -218,7 +218,7 @@ def finish(session: Session, job: Fields, text: str, data: Any = None) -> Steps[
 def nack(
     session: Session, job: Fields, delay: float | None = None, error: object = None
 ) -> Steps[dicts.Nacked]:
-    fields = {"delay": delay, "error": None if error is None else _error_text(error)}
+    fields = {"delay": _checked(delay), "error": None if error is None else _error_text(error)}
     return _end(session, "nack", job | fields, KEYED_WRITE)
 
 
@@ -228,7 +228,14 @@ def fail(session: Session, job: Fields, error: object) -> Steps[dicts.Nacked]:
 
 
 def release(session: Session, job: Fields, delay: float | None = None) -> Steps[dicts.Nacked]:
-    return _end(session, "nack", job | {"outcome": "released", "delay": delay}, KEYED_WRITE)
+    fields = {"outcome": "released", "delay": _checked(delay)}
+    return _end(session, "nack", job | fields, KEYED_WRITE)
+
+
+def _checked(delay: float | None) -> float | None:
+    if delay is not None:
+        delay_ms("delay", delay)
+    return delay
 
 
 def _error_text(error: object) -> str:

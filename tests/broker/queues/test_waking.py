@@ -139,3 +139,29 @@ def test_holders_are_told_to_check_when_a_snapshot_may_have_taken_their_jobs(rig
     assert rig.drain() == []
     rig.broker.losses.note_unknown()
     assert [result["complete"] for _, result in rig.drain()] == [False]
+
+
+def finish_and_wait(rig):
+    token = rig("claim", **QUEUE)["token"]
+    rig.queue("finish", token=token, alias="bo", lease=60, timeout=20, **QUEUE)
+    assert rig.drain() == []
+
+
+@pytest.mark.parametrize("verb", ["close", "reset", "archive"])
+def test_a_finish_that_waits_for_a_job_gives_its_outcome_when_the_queue_goes(rig, verb):
+    rig.send("q", "job")
+    finish_and_wait(rig)
+    rig.queue(verb, channel="q", **{"force": True} if verb == "reset" else {})
+    [(refusal, _), answer] = rig.drain()
+    assert (refusal, answer) == (None, [None, {"id": 1, "reply": 2}])
+
+
+def test_a_finish_that_waits_for_a_job_gets_one_that_becomes_due(rig):
+    rig.send("q", "job")
+    finish_and_wait(rig)
+    rig.queue("send", channel="q", alias="ada", texts=["later"], extras=[{"delay_ms": 5000}])
+    assert len(rig.drain()) == 1
+    rig.wait(6)
+    rig.broker.expire_parked(monotonic() + 6)
+    [(_, result)] = rig.drain()
+    assert (result["reply"], result["message"][2]) == (2, "later")

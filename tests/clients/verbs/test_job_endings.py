@@ -222,3 +222,12 @@ def test_the_commands(cli, connect):
     assert cli("cancel", "plans", "1", "--tree")["descendants"] == 1
     asked = cli("ask", "jobs", "late", "--as", "boss", "--parent", "1", "--key", "q")
     assert (asked["timed_out"], asked["failed"]["state"]) == (False, "cancelled")
+
+
+@pytest.mark.parametrize("ending", ["nack", "release"])
+def test_a_negative_delay_is_refused_with_the_bounds_of_a_delay(ada, channel, ending):
+    ada.send(channel, "job")
+    job = ada.claim(channel, group="g")
+    with pytest.raises(hubbub.Refused, match=r"delay must be from 0 to [\d,]+ seconds"):
+        getattr(job, ending)(delay=-1)
+    job.ack()
