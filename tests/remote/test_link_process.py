@@ -35,7 +35,7 @@ def test_a_pull_that_the_server_ends_without_a_word_is_no_outage(
     start_nats, share, home, connect, free_ports
 ):
     nats, [port], dropped = start_nats(), free_ports(1), []
-    end_of_long_pull = re.compile(rb"HMSG .*\nNATS/1.0 408 .*\n.*Messages: \d\d+\r\n.*\n\r\n\r\n")
+    end_of_long_pull = re.compile(rb"HMSG .*\nNATS/1.0 408 .*\n.*\n.*Bytes: \d\d+\r\n\r\n\r\n")
     with contextlib.closing(Wires()) as wires:
         wires.edit = lambda data: end_of_long_pull.sub(lambda x: dropped.append(x) or b"", data)
         wires.add(port, nats.port, set())

@@ -31,9 +31,10 @@ _LONGEST_PULL_SECONDS = 3.0
 # The link counts as up only once a pull has worked, so the first one is short.
 _SHORT_PULL_SECONDS = 0.01
 # A server should say when a pull's time is up, but 2.9.10 does not if a message comes just then.
-# So a pull that is overdue is followed by a short one. If that is late, the consumer is gone.
+# So a pull that is overdue is followed by one with no room for any message. Its answer comes behind
+# all that is still on the way, and if that is late too, the consumer is gone.
 _OVERDUE_SECONDS = 0.05
-_LATE_SECONDS = 1.0
+_LATE_SECONDS = 1.5
 _BATCH_CAP = re.compile(r"Exceeded MaxRequestBatch of (\d+)")
 _NO_ROOM = "Message Size Exceeds MaxBytes"
 _BATCH_COMPLETED = "Batch Completed"  # newer servers add this after a pull's last message
@@ -118,10 +119,11 @@ class Inbound:
             seconds, takes_one = _SHORT_PULL_SECONDS, True
             while True:
                 began, count = monotonic(), delivery.count
+                max_bytes = None if takes_one else _PULL_BYTES
                 try:
-                    takes_one = await copy_one_pull(takes_one, seconds, _OVERDUE_SECONDS)
+                    takes_one = await copy_one_pull(max_bytes, seconds, _OVERDUE_SECONDS)
                 except TimeoutError:
-                    takes_one = await copy_one_pull(True, _SHORT_PULL_SECONDS, _LATE_SECONDS)
+                    takes_one = await copy_one_pull(1, _SHORT_PULL_SECONDS, _LATE_SECONDS)
                 self._longest_pull_seconds = max(self._longest_pull_seconds, monotonic() - began)
                 if await self.report(sequence=delivery.wanted, lag=delivery.lag) != delivery.wanted:
                     return
@@ -157,18 +159,19 @@ class Inbound:
         self,
         connection: Connection,
         delivery: _Delivery,
-        takes_one: bool,
+        max_bytes: int | None,
         seconds: float,
         patience: float,
     ) -> bool:
         """Ask for messages, and copy each as it comes. nats-py's `fetch` would hold them back.
 
-        Return whether the pull ended at a message for which it had no room. Raise TimeoutError if
-        its time is up, and the server then says nothing for `patience` seconds.
+        With no `max_bytes` it takes one message, of any size. Return whether the pull ended at a
+        message for which it had no room. Raise TimeoutError if its time is up, and the server then
+        says nothing for `patience` seconds.
         """
         request = {"batch": 1, "expires": int(seconds * 1e9)}
-        if not takes_one:
-            request |= {"batch": self._pull_messages, "max_bytes": _PULL_BYTES}
+        if max_bytes is not None:
+            request |= {"batch": self._pull_messages, "max_bytes": max_bytes}
         delivery.pulls += 1
         reply = f"{delivery.inbox}.{delivery.pulls}"
         await connection.publish(delivery.pull, json.dumps(request).encode(), reply=reply)
