@@ -444,13 +444,13 @@ class Broker:
         while woken:
             wait_key, self.news = woken.popitem(last=False)
             if queue := self.parking.by_wait_key.get(wait_key):
-                self._run(request := next(iter(queue.values())))
-                if queue and not request.number:
-                    request = next(iter(queue.values()))
-                    still_waits = request.park.still_waits
-                    if not (still_waits and still_waits(self, request)):
-                        woken[wait_key] = woken.get(wait_key, _NO_NEWS) | self.news
-                        woken.move_to_end(wait_key, last=False)  # that one has its turn next
+                request = next(iter(queue.values()))
+                if self.news or not self._still_waits(request):
+                    self._run(request)
+                is_served = queue and not request.number
+                if is_served and not self._still_waits(next(iter(queue.values()))):
+                    woken[wait_key] = woken.get(wait_key, _NO_NEWS) | self.news
+                    woken.move_to_end(wait_key, last=False)  # the key's next request has its turn
             self.news = _NO_NEWS
             if writer.answers or writer.staged:
                 writer.write_staged()
@@ -458,6 +458,10 @@ class Broker:
                 self._put_off.update(self._woken)
                 self._woken.clear()
                 return
+
+    def _still_waits(self, request: Request) -> bool:
+        still_waits = request.park.still_waits
+        return still_waits is not None and still_waits(self, request)
 
     def write_marks(self) -> None:
         """Save the next id of each channel written to. Called before sleeping and at each tick."""

@@ -87,7 +87,7 @@ def finish(
             request.verb = _CLAIM_NEXT
             request.progress = waiting = Claim((channel,), queue.name, terms, timeout, result)
             request.arguments = {"channel": channel, "group": group, "alias": held.worker}
-            if queues.still_waits(broker, request):
+            if not request.number and queues.still_waits(broker, request):
                 return waiting.park
             return _claim_next(broker, request)
     return result
@@ -106,11 +106,13 @@ def _claim_next(broker: Broker, request: Request, **_: Any) -> dict[str, Any] | 
             return finished
         sole, now = [(source, group_of(source, kept.group, ""))], now_ms()
         job = take_job(broker, request, sole, kept.terms, now, False)
+        if job is None:
+            return PAUSE
+        if job or not prepare_to_wait(broker, request, sole, now):
+            return finished | job
     except (HubbubError, OSError):
         return finished
-    if job is None:
-        return PAUSE
-    return finished | job if job or not prepare_to_wait(broker, request, sole, now) else kept.park
+    return kept.park
 
 
 _CLAIM_NEXT = replace(VERBS["claim"], handler=_claim_next)

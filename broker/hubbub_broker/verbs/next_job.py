@@ -1,4 +1,4 @@
-"""Finds the job that a worker gets next, and leases it. Each verb that hands one out uses this."""
+"""Finds the job that a worker gets next, and leases it."""
 
 from bisect import bisect_right
 from collections.abc import Container

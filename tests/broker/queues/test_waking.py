@@ -7,6 +7,7 @@ import msgpack
 import pytest
 
 from hubbub.wire import PROTOCOL
+from hubbub_broker.channels.channel import Channel
 from hubbub_broker.invitation import Invitation
 from hubbub_broker.verbs import queues
 
@@ -165,3 +166,23 @@ def test_a_finish_that_waits_for_a_job_gets_one_that_becomes_due(rig):
     rig.broker.expire_parked(monotonic() + 6)
     [(_, result)] = rig.drain()
     assert (result["reply"], result["message"][2]) == (2, "later")
+
+
+def test_a_finish_that_had_to_pause_still_wakes_for_a_delayed_job(rig, monkeypatch):
+    rig.send("q", "later", extras=[{"delay_ms": 5000}])
+    rig.send("q", "job")
+    token = rig("claim", **QUEUE)["token"]
+    channel, load_queues = rig.broker.store.get("q"), Channel.load_queues
+    channel.has_read_queues = False
+
+    def take_a_slice_first(channel):
+        monkeypatch.setattr(Channel, "load_queues", load_queues)
+        channel.has_read_queues = True
+        return False
+
+    monkeypatch.setattr(Channel, "load_queues", take_a_slice_first)
+    rig.queue("finish", token=token, alias="bo", lease=60, timeout=20, **QUEUE)
+    assert rig.drain() == []
+    rig.wait(6)
+    rig.broker.expire_parked(monotonic() + 6)
+    assert [result["message"][2] for _, result in rig.drain()] == ["later"]
