@@ -79,18 +79,18 @@ def finish(
             return _earlier_result(broker, (channel, group, token), refusal)
         if result["reply"] is None:
             return PAUSE
-    if lease_ms is not None and source.is_loaded:
-        result |= claim_ahead(broker, request, (source, queue), token, held, lease_ms)
-        if timeout and held and state == HELD and "token" not in result:
-            # From here on the request is that worker's claim, and waits in line with the others.
-            terms = held.worker, lease_ms, (token.encode(), 0)
-            request.verb = _CLAIM_NEXT
-            request.progress = waiting = Claim((channel,), queue.name, terms, timeout, result)
-            request.arguments = {"channel": channel, "group": group, "alias": held.worker}
-            if not request.number and queues.still_waits(broker, request):
-                return waiting.park
-            return _claim_next(broker, request)
-    return result
+    if lease_ms is None or not source.is_loaded:
+        return result
+    if not (timeout and held and state == HELD):
+        return result | claim_ahead(broker, request, (source, queue), token, held, lease_ms)
+    # From here on the request is that worker's claim, and waits in line with the others.
+    terms = held.worker, lease_ms, (token.encode(), 0)
+    request.verb = _CLAIM_NEXT
+    request.progress = kept = Claim((channel,), queue.name, terms, timeout, result)
+    request.arguments = {"channel": channel, "group": group, "alias": held.worker}
+    if not request.number and queues.still_waits(broker, request):
+        return kept.park
+    return _claim_next(broker, request)
 
 
 def _claim_next(broker: Broker, request: Request, **_: Any) -> dict[str, Any] | Park:
