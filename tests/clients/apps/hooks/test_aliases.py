@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from hubbub.apps.hooks.conversation import Conversation
-from tests.support import HUBBUB, is_alive, until
+from tests.support import DEADLINE, HUBBUB, is_alive, until
 
 CLAUDE = {"CLAUDE_CODE_SESSION_ID": "two"}
 
@@ -32,7 +32,12 @@ def other(tmp_path):
 
         process.tell = tell
         yield process
-        process.kill()
+        # A command goes on after it has printed, and would start a broker if it outlived the test.
+        process.stdin.close()
+        try:
+            process.wait(DEADLINE)
+        finally:
+            process.kill()
 
 
 def hook(runtime, name, **fields):
