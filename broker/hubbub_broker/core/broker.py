@@ -445,6 +445,7 @@ class Broker:
             wait_key, self.news = woken.popitem(last=False)
             if queue := self.parking.by_wait_key.get(wait_key):
                 request = next(iter(queue.values()))
+                # After a write there is usually a job, so `still_waits` is not worth asking.
                 if self.news or not self._still_waits(request):
                     self._run(request)
                 is_served = queue and not request.number

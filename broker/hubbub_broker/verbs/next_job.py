@@ -125,18 +125,20 @@ def _next_row(
     position, cancelled = queue.totals.position, channel.queues.cancelled
     kept = channel.kept_after(position)
     row = only_job(kept) if kept else None
-    if row and row[0] not in cancelled and _is_free(queue, row, worker, now):
-        return row
+    if row and row[0] not in cancelled:
+        _, _, _, ts, extra = row
+        if due_at(ts, extra) <= now and _has_turn(queue, route_of(extra), worker):
+            return row
     page = job_cache.after(queue.totals.secret, channel.log, position, cancelled, kept)
     return _pass_to_free(page, cancelled, queue, worker, now)
 
 
-def _is_free(queue: Group, row: Row, worker: str | None, now: int) -> bool:
-    """Whether a job is due, has no reached job of its key ahead of it, and is for this worker."""
-    key, to = route_of(row[4])
+def _has_turn(queue: Group, route: Route, worker: str | None) -> bool:
+    """Whether a job is for this worker, and has no reached job of its key ahead of it."""
+    key, to = route
     if to and not (worker and alias_key(worker) in to):
         return False
-    return key not in queue.turns.by_key and due_at(row[3], row[4]) <= now
+    return key not in queue.turns.by_key
 
 
 def _pass_to_free(
@@ -158,7 +160,7 @@ def _pass_to_free(
             count += 1
             continue
         key = route[0]
-        is_free = not (key and key in keys) and _is_free(queue, row, worker, now)
+        is_free = due <= now and not (key and key in keys) and _has_turn(queue, route, worker)
         state = DELAYED if due > now else RETURNED
         if not is_free and id not in cancelled and count < queue.room_for(state):
             if key and state == RETURNED:
