@@ -212,7 +212,16 @@ def finish(session: Session, job: Fields, text: str, data: Any = None) -> Steps[
     arguments = {**job, "alias": session.alias or session.require_alias(), "text": text}
     if extra is not None:
         arguments["extra"] = extra
-    return _end(session, "finish", arguments, WRITE)
+    ending = _end(session, "finish", arguments, WRITE)
+    if session.publisher is None:
+        return ending
+    # Publishes take another socket, and the reply must not overtake them.
+    return _after(session.publisher.flush(channel_name(job["channel"])), ending)
+
+
+def _after(first: Steps[object], then: Steps[T]) -> Steps[T]:
+    yield from first
+    return (yield from then)
 
 
 def nack(
@@ -249,9 +258,6 @@ def _error_text(error: object) -> str:
 
 def _end(session: Session, verb: str, arguments: Fields, retry: Retry) -> Steps[Any]:
     """Make a request that ends an attempt, after which the client no longer holds the job."""
-    if session.publisher is not None and verb == "finish":
-        # Publishes take another socket, and the reply must not overtake them.
-        yield from session.publisher.flush(channel_name(arguments["channel"]))
     request = session.call(verb, arguments, retry)
     if API in modules and (tracer := spans()):
         request = tracer.settle(request, verb, arguments, arguments)
