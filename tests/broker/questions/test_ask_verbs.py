@@ -168,12 +168,12 @@ def test_an_asker_that_does_not_come_back_leaves(rig):
     assert_nothing_is_kept(rig)
 
 
-def test_an_asker_that_has_gone_leaves_at_once(rig):
+def test_an_asker_that_has_gone_leaves_at_once(rig, monkeypatch):
+    monkeypatch.setattr("hubbub_broker.core.broker._SLICE_SECONDS", 60)  # even on a slow machine
     rig.queue("ask", **ADA, text="well?", timeout=9)
     rig.queue("gather", **ADA, since=1, timeout=9)
     rig.drain()
     rig.broker.peer_gone(rig)
-    rig.drain()  # on a slow machine, dropping them takes more than one slice
     assert_nothing_is_kept(rig)
 
 
